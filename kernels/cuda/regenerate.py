@@ -1,0 +1,68 @@
+#!/usr/bin/env python3
+"""Compile kernels.cu into kernels.ptx. Needs no GPU and no CUDA toolkit.
+
+The compiler is NVRTC 12.0 from PyPI. It emits PTX ISA 8.0 for sm_70, which every CUDA 12 driver
+loads; later compilers emit a later ISA, and CUDA 13's no longer know sm_70.
+"""
+
+import argparse
+import ctypes
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+WHEEL = "nvidia-cuda-nvrtc-cu12==12.0.140"
+OPTIONS = (b"--gpu-architecture=compute_70", b"--std=c++17")
+
+
+def install_nvrtc(folder: Path) -> Path:
+    """Install the wheel into `folder` and return the folder that holds its libraries."""
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+    subprocess.run([*pip, "--target", str(folder), WHEEL], check=True)
+    return folder / "nvidia/cuda_nvrtc/lib"
+
+
+def read_text(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, getter: str) -> str:
+    """Fetch one of NVRTC's outputs, each of which has a getter and a size function."""
+    size = ctypes.c_size_t()
+    if nvrtc[f"{getter}Size"](program, ctypes.byref(size)):
+        sys.exit(f"{getter}Size failed")
+    text = ctypes.create_string_buffer(size.value)
+    if nvrtc[getter](program, text):
+        sys.exit(f"{getter} failed")
+    return text.value.decode()
+
+
+def compile_ptx(libraries: Path, source: Path) -> str:
+    """Return the PTX of `source`, or exit with the compiler's log."""
+    # NVRTC opens its builtins by name, which only finds them here if they are already loaded.
+    ctypes.CDLL(str(libraries / "libnvrtc-builtins.so.12.0"))
+    nvrtc = ctypes.CDLL(str(libraries / "libnvrtc.so.12"))
+    program = ctypes.c_void_p()
+    name = source.name.encode()
+    if nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), name, 0, None, None):
+        sys.exit("nvrtcCreateProgram failed")
+    options = (ctypes.c_char_p * len(OPTIONS))(*OPTIONS)
+    if nvrtc.nvrtcCompileProgram(program, len(OPTIONS), options):
+        sys.exit(read_text(nvrtc, program, "nvrtcGetProgramLog"))
+    return read_text(nvrtc, program, "nvrtcGetPTX").rstrip() + "\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nvrtc", type=Path, help="a folder with NVRTC 12.0, to skip the download")
+    parser.add_argument("--check", action="store_true", help="only fail if kernels.ptx is stale")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        ptx = compile_ptx(args.nvrtc or install_nvrtc(Path(scratch)), HERE / "kernels.cu")
+    target = HERE / "kernels.ptx"
+    if not args.check:
+        target.write_text(ptx)
+    elif target.read_text() != ptx:
+        sys.exit(f"{target} is stale: run {Path(__file__).name} without --check")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+//! A thin safe wrapper over cudarc's raw driver calls, and the crate's only `unsafe`.
+//!
+//! It keeps host memory safe and releases what it creates. It adds no ordering of its own, unlike
+//! cudarc's safe layer, whose event tracking would hide the races that the scenarios plant. Every
+//! object borrows the [`Gpu`], which cannot leave its thread, so the context is always current.
+
+/// Calls a driver function and checks its result. A function that the driver lacks is an error,
+/// where cudarc would panic.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {{
+        static PRESENT: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+        let name = stringify!($function);
+        if *PRESENT.get_or_init(|| $crate::driver::library::exports(name)) {
+            $crate::driver::library::check(name, cudarc::driver::sys::$function($($argument),*))
+        } else {
+            Err($crate::Error::MissingFunction(name))
+        }
+    }};
+}
+
+mod context;
+mod graph;
+mod launch;
+mod library;
+mod memory;
+mod stream;
+
+pub use context::{Device, Gpu, probe};
+pub use graph::GraphSlot;
+pub use launch::{Kernels, MatvecOperands};
+pub use memory::{Buffer, Pinned, Span};
+pub use stream::{Event, Stream};
