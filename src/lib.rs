@@ -1,1 +1,16 @@
-//! graphwarden
+//! What graphwarden's shim, daemon and command line agree on: events, the rings and
+//! recordings that carry them, work hashes, the ordering model and findings.
+//!
+//! Nothing here touches CUDA, starts a thread or reads a clock.
+
+#![forbid(unsafe_code)]
+
+pub mod event;
+pub mod finding;
+pub mod graph;
+pub mod hash;
+pub mod order;
+pub mod recording;
+pub mod ring;
+pub mod settings;
+pub mod wire;

@@ -1,0 +1,182 @@
+//! What the shim tells the daemon, and so what a recording holds.
+//!
+//! A kind's number and fields never change; fields may be added at the end, where zero must
+//! mean "not known". Times are nanoseconds of the monotonic clock.
+
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+
+use crate::hash::{KernelId, Work};
+use crate::settings::Repairs;
+
+/// The fixed-size part of one kind of event.
+pub trait Payload: IntoBytes + Immutable + Into<Body> {
+    const KIND: u8;
+}
+
+/// One decoded event.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub time: u64,
+    pub thread: ThreadId,
+    pub body: Body,
+    /// The name that some kinds carry. It comes from the program and may hold anything.
+    pub text: String,
+}
+
+/// Declares `u32` newtypes. Codes are not enums because a reader must accept any value.
+macro_rules! codes {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$case_doc:meta])* $case:ident = $value:expr),* $(,)? })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+        #[repr(transparent)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            $($(#[$case_doc])* pub const $case: Self = Self($value);)*
+        }
+    )*};
+}
+
+codes! {
+    /// The kernel's id of a thread.
+    ThreadId {}
+    /// Numbers a process's streams from 1. Unlike a handle it is never reused.
+    StreamId {}
+    /// Numbers a process's executable graphs from 1. Unlike a handle it is never reused.
+    ExecId { NONE = 0 }
+    StreamKind { NON_BLOCKING = 0, BLOCKING = 1, LEGACY = 2, PER_THREAD = 3 }
+    /// How an executable graph got its contents.
+    BuildKind { INSTANTIATED = 0, UPDATED = 1, UPDATE_REFUSED = 2 }
+    /// Which edge a pair of operations lacks.
+    MissingEdge { ALLOC_TO_USE = 0, USE_TO_FREE = 1 }
+    /// What kind of operation named an allocation.
+    UseKind { KERNEL = 0, COPY = 1, MEMSET = 2 }
+    /// What is known of a pair with no visible order.
+    Verdict {
+        /// The earlier operation was still pending.
+        LIVE = 0,
+        /// It had already finished.
+        FINISHED = 1,
+        /// The program may order the two by means that cannot be seen.
+        UNSEEN_ORDER = 2,
+    }
+    /// Why the shim sees less than everything.
+    GapKind {
+        /// The driver handed out an unknown version of the entry point named in the text.
+        UNKNOWN_ENTRY_POINT = 0,
+        /// The driver cannot describe kernel parameters.
+        NO_PARAMETER_INFO = 1,
+        /// The shim failed and passes calls through.
+        STOPPED = 2,
+        /// A graph, or some of its nodes, could not be read.
+        UNREADABLE_GRAPH = 3,
+    }
+}
+
+macro_rules! events {
+    ($($(#[$doc:meta])* $kind:literal $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty),* $(,)? })*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Copy, Debug, Default, PartialEq)]
+            #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+            #[repr(C, align(8))]
+            pub struct $name { $($(#[$field_doc])* pub $field: $type),* }
+
+            impl Payload for $name {
+                const KIND: u8 = $kind;
+            }
+
+            impl From<$name> for Body {
+                fn from(payload: $name) -> Self {
+                    Self::$name(payload)
+                }
+            }
+        )*
+
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Body { $($name($name)),* }
+
+        impl Body {
+            /// `None` for a kind that this version does not know.
+            pub(crate) fn from_bytes(kind: u8, bytes: &[u8]) -> Option<Self> {
+                match kind {
+                    $($kind => Some(Self::$name(zero_extended(bytes))),)*
+                    _ => None,
+                }
+            }
+
+            pub(crate) fn to_bytes(&self) -> (u8, &[u8]) {
+                match self { $(Self::$name(payload) => ($kind, payload.as_bytes())),* }
+            }
+        }
+    };
+}
+
+fn zero_extended<T: FromZeros + FromBytes + IntoBytes>(bytes: &[u8]) -> T {
+    let mut value = T::new_zeroed();
+    let shared = bytes.len().min(size_of::<T>());
+    value.as_mut_bytes()[..shared].copy_from_slice(&bytes[..shared]);
+    value
+}
+
+events! {
+    /// `cuInit` succeeded. The text is the program's name.
+    1 ProcessStarted { pid: u32, driver_version: u32, simulated: u32, repairs: Repairs }
+    /// The process has gone. Written by the collector.
+    2 ProcessEnded {}
+    /// Running totals of the process's rings. Written by the collector.
+    3 Tally { calls: u64, dropped: u64 }
+    /// A limit to what the shim can see.
+    4 Gap { kind: GapKind, reserved: u32 }
+    /// The text is the name of the event's thread.
+    5 ThreadNamed {}
+    /// The text is the kernel's mangled name.
+    6 KernelNamed { kernel: KernelId }
+    7 StreamSeen { stream: StreamId, kind: StreamKind, handle: u64 }
+    8 StreamGone { stream: StreamId, reserved: u32 }
+    /// Consecutive eager operations on one stream.
+    9 EagerRun {
+        stream: StreamId,
+        reserved: u32,
+        /// How many operations the stream has been given, these included.
+        position: u64,
+        began: u64,
+        /// A moment at which the host was still submitting. Not every launch reads the clock.
+        submitted: u64,
+        work: Work,
+    }
+    /// The event's time is when the launch call returned.
+    10 GraphLaunched {
+        stream: StreamId,
+        exec: ExecId,
+        position: u64,
+        began: u64,
+        /// What capturing and instantiating or updating took. Zero for a replay.
+        preparation: u64,
+        work: Work,
+    }
+    11 GraphBuilt { exec: ExecId, kind: BuildKind }
+    /// A copy to or from the host followed the stream's work.
+    12 HostCopy { stream: StreamId, reserved: u32, waited: u64 }
+    /// The host saw the stream reach `position`, after waiting or polling for `waited`.
+    13 Finished { stream: StreamId, reserved: u32, position: u64, waited: u64 }
+    /// An operation, on the event's thread, has no visible order after one on another stream.
+    14 Unordered {
+        missing: MissingEdge,
+        verdict: Verdict,
+        repaired: u32,
+        /// Whether the pointer was found only inside a struct argument.
+        inferred: u32,
+        address: u64,
+        bytes: u64,
+        earlier_stream: StreamId,
+        earlier_thread: ThreadId,
+        later_stream: StreamId,
+        /// The graph that holds the use, if any.
+        exec: ExecId,
+        kernel: KernelId,
+        use_kind: UseKind,
+        reserved: u32,
+    }
+}

@@ -1,0 +1,76 @@
+//! What graphwarden has to say about a program.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FindingId {
+    AllocNotOrdered,
+    FreeNotOrdered,
+    WarmupResetStorm,
+    LatencyCollapse,
+}
+
+/// Ordered from the gravest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+    Note,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Evidence {
+    Proven,
+    Inferred,
+}
+
+/// Text and JSON spell these the same way.
+macro_rules! display_as_serialized {
+    ($($type:ty),*) => {$(
+        impl std::fmt::Display for $type {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+                self.serialize(formatter)
+            }
+        }
+    )*};
+}
+display_as_serialized!(FindingId, Severity, Evidence);
+
+/// One of the things that a finding is about.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Operation {
+    pub what: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stream: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thread: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub id: FindingId,
+    pub severity: Severity,
+    pub evidence: Evidence,
+    pub repaired: bool,
+    /// How many occurrences were merged into this one.
+    pub count: u64,
+    pub summary: String,
+    pub pid: u32,
+    /// As they were at the first occurrence.
+    pub operations: Vec<Operation>,
+    /// What is missing.
+    pub cause: String,
+    /// What it cost, or can cost.
+    pub cost: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_lost_ms: Option<f64>,
+    /// What graphwarden did about it.
+    pub action: String,
+    /// The change to the source that ends it.
+    pub fix: String,
+}

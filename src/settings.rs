@@ -1,0 +1,101 @@
+//! The options that pass from the command line to the shim, as environment variables.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+pub const SOCKET: &str = "GRAPHWARDEN_SOCKET";
+pub const OBSERVE: &str = "GRAPHWARDEN_OBSERVE";
+pub const REPAIR: &str = "GRAPHWARDEN_REPAIR";
+
+/// The line with which a shim hands the daemon its rings.
+pub const ATTACH_REQUEST: &[u8] = b"{\"request\":\"attach\"}\n";
+
+/// Where the daemon listens unless told otherwise. It does not depend on `XDG_RUNTIME_DIR`,
+/// which a service and a login shell of the same user rarely share.
+pub fn default_socket(uid: u32) -> PathBuf {
+    format!("/tmp/graphwarden-{uid}/daemon.sock").into()
+}
+
+/// A set of repairs.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
+#[repr(transparent)]
+pub struct Repairs(u32);
+
+impl Repairs {
+    pub const NONE: Self = Self(0);
+    pub const EDGES: Self = Self(1);
+    const NAMED: [(&str, Self); 1] = [("edges", Self::EDGES)];
+
+    pub fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    pub fn names(self) -> Vec<&'static str> {
+        Self::NAMED
+            .iter()
+            .filter(|(_, repair)| self.contains(*repair))
+            .map(|(name, _)| *name)
+            .collect()
+    }
+
+    /// The repairs that [`OBSERVE`] and [`REPAIR`] ask for, given a way to read variables.
+    pub fn from_environment(
+        read: impl Fn(&'static str) -> Option<OsString>,
+    ) -> Result<Self, BadSetting> {
+        let text =
+            |name| read(name).unwrap_or_default().to_string_lossy().trim().to_ascii_lowercase();
+        match text(OBSERVE).as_str() {
+            "1" | "true" | "yes" | "on" => Ok(Self::NONE),
+            "" | "0" | "false" | "no" | "off" => text(REPAIR).parse(),
+            other => Err(BadSetting::Switch(other.into())),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadSetting {
+    #[error("there is no repair named {0:?}; the repairs are: {known}", known = Repairs(u32::MAX).names().join(", "))]
+    Repair(String),
+    #[error("{OBSERVE} is {0:?}; set it to 1 or 0")]
+    Switch(String),
+}
+
+/// Parses a comma-separated list, which adds to the default.
+impl FromStr for Repairs {
+    type Err = BadSetting;
+
+    fn from_str(list: &str) -> Result<Self, BadSetting> {
+        let mut words = list.split(',').map(str::trim).filter(|word| !word.is_empty());
+        words.try_fold(Self::EDGES, |set, word| {
+            let known = Self::NAMED.iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
+            known
+                .map(|(_, repair)| Self(set.0 | repair.0))
+                .ok_or_else(|| BadSetting::Repair(word.into()))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn repairs(observe: &str, repair: &str) -> Result<Repairs, BadSetting> {
+        Repairs::from_environment(|name| {
+            Some(if name == OBSERVE { observe } else { repair }.into())
+        })
+    }
+
+    #[test]
+    fn variables_are_read_as_people_type_them() {
+        assert_eq!(Repairs::from_environment(|_| None), Ok(Repairs::EDGES));
+        assert_eq!(repairs("0", " Edges, "), Ok(Repairs::EDGES));
+        assert_eq!(repairs("TRUE\r", "edges"), Ok(Repairs::NONE));
+        assert_eq!(repairs("maybe", ""), Err(BadSetting::Switch("maybe".into())));
+        assert_eq!(repairs("", "edges,egdes"), Err(BadSetting::Repair("egdes".into())));
+    }
+}
