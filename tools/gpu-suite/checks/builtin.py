@@ -1,0 +1,61 @@
+"""graphwarden's own `demo` and `kernels check`."""
+
+import json
+
+from checks import races
+from harness.lab import Check, Lab
+from harness.process import Command, Json, Process
+from harness.verdict import Verdict
+
+
+def run_on_gpu(lab: Lab, verdict: Verdict, command: Command) -> Process:
+    """Both verbs fall back to the simulated driver by themselves, which must not pass here."""
+    with lab.start(verdict.name, [lab.graphwarden, *command], timeout=120) as process:
+        process.finish(must_succeed=False)
+    verdict.stderr = process.stdout + process.stderr
+    verdict.expect(process.exit_status == 0, f"exited with {process.exit_status}")
+    verdict.expect("simulated" not in verdict.stderr.lower(), "ran on the simulated driver")
+    return process
+
+
+class Demo:
+    name = "demo"
+
+    def prepare(self, lab: Lab) -> None:
+        pass
+
+    def run(self, lab: Lab, verdict: Verdict) -> None:
+        process = run_on_gpu(lab, verdict, ["demo"])
+        verdict.note(f"exit status {process.exit_status}; its output is in demo.out")
+
+
+class Kernels:
+    name = "kernels"
+
+    def prepare(self, lab: Lab) -> None:
+        pass
+
+    def run(self, lab: Lab, verdict: Verdict) -> None:
+        path = lab.results / "kernels.json"
+        process = run_on_gpu(lab, verdict, ["kernels", "check", "--json", path])
+        if not path.exists():
+            raise process.failure("wrote no JSON")
+        rows: dict[str, Json] = {
+            row["scenario"]: row for row in json.loads(path.read_text())["rows"]
+        }
+
+        for race, finding in races.FINDING_OF.items():
+            row = rows[race]
+            bare, repaired = row["wrong_bare"], row["wrong_repaired"]
+            races.expect_repaired(verdict, race, row["rounds"], bare, repaired)
+            verdict.expect(set(row["findings"]) == {finding}, f"{race} got {row['findings']}")
+        for key in ("wrong_bare", "wrong_repaired", "findings", "edges_inserted"):
+            verdict.expect(not rows["same-stream"][key], f"same-stream has {key}")
+        for name, row in rows.items():
+            verdict.expect(row["ok"], f"{name} is not ok; it got {row['findings']}")
+            for key in ("wrong_twin", "twin_findings", "twin_edges_inserted"):
+                verdict.expect(not row[key], f"{name} has {key} {row[key]}")
+        verdict.note(f"{sum(row['ok'] for row in rows.values())} of {len(rows)} scenarios ok")
+
+
+CHECKS: list[Check] = [Demo(), Kernels()]

@@ -1,0 +1,1 @@
+"""What every check shares: running commands, reading reports, and recording verdicts."""

@@ -1,0 +1,95 @@
+"""Commands whose output goes to files, so that a stray child cannot hold a pipe open."""
+
+import contextlib
+import json
+import os
+import shlex
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from harness.verdict import FailedError
+
+Command = Sequence[str | Path]
+Env = Mapping[str, str]
+Json = dict[str, Any]
+
+# Time for `graphwarden run` to finish its report and recording after SIGTERM.
+GRACE_SECONDS = 3
+
+
+class Process:
+    """A running command. Leaving its `with` block ends it and everything it started."""
+
+    def __init__(self, logs: Path, name: str, command: Command, env: Env, timeout: float) -> None:
+        self.name = name
+        self._timeout = timeout
+        self._stdout, self._stderr = logs / f"{name}.out", logs / f"{name}.err"
+        with (logs / "commands.txt").open("a") as commands:
+            commands.write(f"{name}: {shlex.join(map(str, command))}\n")
+        with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
+            self._child = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=stdout,
+                stderr=stderr,
+                env={**os.environ, **env},
+                start_new_session=True,
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.exit_status is None:
+            self._signal_group(signal.SIGTERM)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._child.wait(GRACE_SECONDS)
+        self._signal_group(signal.SIGKILL)
+        self._close_input()
+
+    def _signal_group(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+    def _close_input(self) -> None:
+        if self._child.stdin:
+            self._child.stdin.close()
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    @property
+    def exit_status(self) -> int | None:
+        return self._child.poll()
+
+    @property
+    def stdout(self) -> str:
+        return self._stdout.read_text(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self._stderr.read_text(errors="replace")
+
+    def failure(self, problem: str) -> FailedError:
+        return FailedError(f"{self.name} {problem}", self.stderr or self.stdout)
+
+    def finish(self, *, must_succeed: bool = True) -> None:
+        """Close the command's input and wait for it to end."""
+        self._close_input()
+        try:
+            status = self._child.wait(self._timeout)
+        except subprocess.TimeoutExpired:
+            raise self.failure(f"did not end within {self._timeout:.0f} s") from None
+        if must_succeed and status != 0:
+            raise self.failure(f"exited with {status}")
+
+    def json_lines(self) -> list[Json]:
+        """The JSON objects on stdout, one a line. There is at least one."""
+        lines = [json.loads(line) for line in self.stdout.splitlines() if line.startswith("{")]
+        if not lines:
+            raise self.failure("printed no result")
+        return lines

@@ -1,0 +1,80 @@
+"""Running a command under `graphwarden run`, and what its report must say."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.lab import Lab
+from harness.process import Command, Env, Json, Process
+from harness.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    data: Json
+
+    def total(self, counter: str) -> int:
+        return int(self.data["totals"][counter])
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.data["coverage"]["complete"])
+
+    @property
+    def serious(self) -> set[str]:
+        """The ids of the errors and warnings."""
+        return {finding["id"] for finding in self.data["findings"] if finding["severity"] != "note"}
+
+    def findings(self) -> list[tuple[object, ...]]:
+        fields = ("id", "severity", "evidence", "repaired", "count")
+        return sorted(tuple(finding[key] for key in fields) for finding in self.data["findings"])
+
+    def describe(self) -> str:
+        found = {f"{finding['id']} ({finding['severity']})" for finding in self.data["findings"]}
+        return ", ".join(sorted(found)) or "no findings"
+
+    def expect_clean(self, verdict: Verdict) -> None:
+        """No error or warning, from a run whose graph launches were all seen."""
+        verdict.expect(not self.serious, f"{self.name} got {', '.join(sorted(self.serious))}")
+        verdict.expect(self.total("graph_launches"), f"{self.name}: no graph launch was seen")
+        verdict.expect(self.complete, f"{self.name}: coverage is {self.data['coverage']}")
+
+    def expect_no_edges(self, verdict: Verdict) -> None:
+        edges = self.total("edges_inserted")
+        verdict.expect(edges == 0, f"{self.name} needs no edge and got {edges}")
+
+
+def wrapper(lab: Lab, name: str) -> list[str | Path]:
+    """The words to put before a command so that it leaves NAME.json and NAME.gwr."""
+    report, recording = lab.results / f"{name}.json", lab.results / f"{name}.gwr"
+    return [lab.graphwarden, "run", "--json", report, "--record", recording, "--"]
+
+
+def read_report(lab: Lab, verdict: Verdict, name: str) -> Report:
+    """Read what `wrapper` left, and hold the recording's analysis against the live one."""
+    live = Report(name, json.loads((lab.results / f"{name}.json").read_text()))
+    verdict.expect(not live.data["simulated"], f"{name} ran on the simulated driver")
+    command: Command = [lab.graphwarden, "report", lab.results / f"{name}.gwr", "--format", "json"]
+    with lab.start(f"{name}-report", command) as analysis:
+        analysis.finish(must_succeed=False)
+    if analysis.exit_status != 0:
+        verdict.problems.append(f"{name}: report failed: {analysis.stderr.strip()[-200:]}")
+        return live
+    recorded = Report(name, json.loads(analysis.stdout))
+    verdict.expect(
+        recorded.findings() == live.findings(),
+        f"{name}: the recording gives {recorded.findings()}, the run gave {live.findings()}",
+    )
+    return live
+
+
+def watch(
+    lab: Lab, verdict: Verdict, name: str, command: Command, env: Env | None = None
+) -> tuple[Process, Report]:
+    """Run a command that must succeed under `graphwarden run`."""
+    process = lab.run(name, [*wrapper(lab, name), *command], env)
+    # Once there is a problem, keep the output of the run that showed it.
+    if not verdict.problems:
+        verdict.stderr = process.stderr
+    return process, read_report(lab, verdict, name)

@@ -1,0 +1,128 @@
+#!/usr/bin/env python3
+"""Start llama-server on loopback and ask it for greedy completions.
+
+Prints one JSON line for each, then llama.cpp's own warmup counts. Arguments after -- go to the
+server.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import shlex
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+COUNTED = ("warmup complete", "warmup reset", "update failed")
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bin")
+    parser.add_argument("models")
+    parser.add_argument("--no-spec", action="store_true")
+    parser.add_argument("-n", type=int, default=256)
+    parser.add_argument("--requests", type=int, default=2)
+    parser.add_argument(
+        "--wrap", default="", help="words put before the server, such as 'graphwarden run --'"
+    )
+    parser.add_argument(
+        "--quiet", action="store_true", help="no debug log: for timing; the counts are then null"
+    )
+    parser.add_argument("--log", type=Path, default="/tmp/llama-server.log")
+    cut = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    return parser.parse_args(sys.argv[1:cut]), sys.argv[cut + 1 :]
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def start_server(args: argparse.Namespace, extra: list[str], port: int) -> subprocess.Popen[bytes]:
+    command = [*shlex.split(args.wrap), f"{args.bin}/llama-server"]
+    command += ["-m", f"{args.models}/target.gguf", "-ngl", "99", "-c", "2048", "-np", "1"]
+    command += ["-fit", "off", "--host", "127.0.0.1", "--port", str(port)]
+    if not args.no_spec:
+        command += ["-md", f"{args.models}/draft.gguf", "-ngld", "99"]
+        command += ["--spec-type", "draft-simple"]
+    env = dict(os.environ)
+    if not args.quiet:
+        command.append("-v")
+        env["GGML_CUDA_GRAPH_DEBUG"] = "1"
+    with args.log.open("w") as log:
+        return subprocess.Popen(command + extra, env=env, stdout=log, stderr=subprocess.STDOUT)
+
+
+def wait_until_healthy(server: subprocess.Popen[bytes], url: str) -> None:
+    deadline = time.time() + 90
+    while True:
+        try:
+            HTTP.open(url + "/health", timeout=2)
+            return
+        except OSError:
+            if server.poll() is not None or time.time() > deadline:
+                raise
+            time.sleep(0.1)
+
+
+def complete(url: str, tokens: int) -> dict[str, object]:
+    body = {
+        "prompt": list(range(300, 450)),
+        "n_predict": tokens,
+        "temperature": 0,
+        "seed": 42,
+        "cache_prompt": False,
+    }
+    headers = {"Content-Type": "application/json"}
+    request = urllib.request.Request(url + "/completion", json.dumps(body).encode(), headers)
+    reply = json.load(HTTP.open(request, timeout=120))
+    timings = reply["timings"]
+    return {
+        "tokens": timings["predicted_n"],
+        "tok_s": round(timings["predicted_per_second"], 1),
+        "drafted": timings.get("draft_n"),
+        "accepted": timings.get("draft_n_accepted"),
+        "digest": hashlib.sha1(reply["content"].encode()).hexdigest()[:12],
+    }
+
+
+def stop(server: subprocess.Popen[bytes]) -> None:
+    server.terminate()
+    try:
+        server.wait(15)
+    except subprocess.TimeoutExpired:
+        server.kill()
+        server.wait()
+
+
+def main() -> None:
+    args, extra = parse_arguments()
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    server = start_server(args, extra, port)
+    try:
+        wait_until_healthy(server, url)
+        for _ in range(args.requests):
+            print(json.dumps(complete(url, args.n)), flush=True)
+    except Exception:
+        print(args.log.read_text(errors="replace")[-2500:], file=sys.stderr)
+        raise
+    finally:
+        stop(server)
+
+    log = args.log.read_text(errors="replace")
+    facts = {"on_gpu": "CUDA0 model buffer" in log}
+    counts = {event: log.count("CUDA graph " + event) for event in COUNTED}
+    logged = {key: None if args.quiet else value for key, value in (facts | counts).items()}
+    print(json.dumps({"exit": server.returncode, **logged}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+#!/usr/bin/env python3
+"""Run graphwarden's GPU checks and benchmarks, and print a table. Exits 1 if any check fails."""
+
+import argparse
+import contextlib
+import os
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import checks
+from harness.archive import MIB, write_archive
+from harness.lab import HERE, Check, Lab, tool
+from harness.verdict import FailedError, SkippedError, Verdict, table
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[Check]]:
+    names = ", ".join(check.name for check in checks.ALL)
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Checks: {names}.")
+    parser.add_argument(
+        "--bundle", type=Path, default=HERE.parent.parent / ".gpu", help="what pack.sh filled"
+    )
+    parser.add_argument("--out", type=Path, help="where results.tar.gz goes (default: the bundle)")
+    parser.add_argument(
+        "--only", metavar="NAME,...", help="checks, or families such as llama, to run"
+    )
+    parser.add_argument(
+        "--limit", type=float, default=480, metavar="SECONDS", help="time for the whole run"
+    )
+    parser.add_argument(
+        "--archive-mib", type=float, default=15, metavar="MIB", help="largest results.tar.gz"
+    )
+    args = parser.parse_args()
+
+    wanted = set()
+    for word in args.only.split(",") if args.only else ():
+        matches = {check.name for check in checks.ALL if f"{check.name}-".startswith(f"{word}-")}
+        if not matches:
+            parser.error(f"no check is named {word!r}; there are {names}")
+        wanted |= matches
+    if not os.access(args.bundle / "graphwarden", os.X_OK):
+        parser.error(f"{args.bundle} has no executable graphwarden: run pack.sh")
+    args.out = args.out or args.bundle
+    try:
+        args.out.mkdir(parents=True, exist_ok=True)
+        (args.out / "results.tar.gz").touch()
+    except OSError as error:
+        parser.error(f"cannot write to {args.out}: {error.strerror}")
+    return args, [check for check in checks.ALL if not wanted or check.name in wanted]
+
+
+@contextlib.contextmanager
+def recorded_in(verdict: Verdict) -> Iterator[None]:
+    """Time a stage of a check, and keep its exception from stopping the others."""
+    start = time.monotonic()
+    try:
+        yield
+    except SkippedError as reason:
+        verdict.skipped = str(reason)
+    except FailedError as failure:
+        verdict.problems.append(str(failure))
+        verdict.stderr = failure.stderr
+    except Exception as error:
+        verdict.problems.append(f"{type(error).__name__}: {error}")
+        verdict.stderr += traceback.format_exc(limit=-1)
+    verdict.seconds = time.monotonic() - start
+
+
+def find_card(lab: Lab) -> str:
+    query = [tool("nvidia-smi"), "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    name, _, driver = lab.run("card", query).stdout.partition("\n")[0].rpartition(", ")
+    return f"{name}, driver {driver}"
+
+
+def run_checks(lab: Lab, selected: list[Check]) -> list[Verdict]:
+    def prepare(check: Check) -> Verdict:
+        verdict = Verdict(check.name)
+        with recorded_in(verdict):
+            check.prepare(lab)
+        return verdict
+
+    with ThreadPoolExecutor(len(selected)) as pool:
+        verdicts = list(pool.map(prepare, selected))
+    slowest = max(verdicts, key=lambda verdict: verdict.seconds)
+    print(f"prepared in {slowest.seconds:.1f} s (slowest: {slowest.name})", flush=True)
+
+    for check, verdict in zip(selected, verdicts, strict=True):
+        if not verdict.problems and not verdict.skipped:
+            with recorded_in(verdict):
+                check.run(lab, verdict)
+        print(verdict.progress(), flush=True)
+    return verdicts
+
+
+def main() -> int:
+    args, selected = parse_arguments()
+    start, archive = time.monotonic(), args.out / "results.tar.gz"
+    with tempfile.TemporaryDirectory(prefix="gpu-suite-") as scratch:
+        lab = Lab(args.bundle.resolve(), Path(scratch), args.limit)
+        try:
+            card = find_card(lab)
+        except (SkippedError, FailedError) as reason:
+            card = "No GPU"
+            verdicts = [Verdict(check.name, skipped=str(reason)) for check in selected]
+        else:
+            verdicts = run_checks(lab, selected)
+        text = table(card, verdicts)
+        (lab.results / "table.txt").write_text(text + "\n")
+        for name in write_archive(lab.results, archive, args.archive_mib):
+            print(f"{name} is left out of the archive, which would be too large")
+    size = archive.stat().st_size / MIB
+    print(f"\n{time.monotonic() - start:.0f} s; logs in {archive} ({size:.1f} MiB)\n\n{text}")
+    return int(any(verdict.problems for verdict in verdicts))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
