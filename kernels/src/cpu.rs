@@ -47,9 +47,7 @@ impl Shape {
     }
 
     pub fn random_ids(self) -> Vec<i32> {
-        (0..self.routes())
-            .map(|_| fastrand::usize(..self.experts) as i32)
-            .collect()
+        (0..self.routes()).map(|_| fastrand::usize(..self.experts) as i32).collect()
     }
 }
 
@@ -76,9 +74,8 @@ pub fn routed_matvec(shape: Shape, weights: &[u8], ids: &[i32], x: &[f32]) -> Ve
 
 /// Whether ‖result − reference‖ / ‖reference‖ is within float32 rounding. A NaN never is.
 pub fn agrees(result: &[f32], reference: &[f64]) -> bool {
-    let error: f64 = (result.iter().zip(reference))
-        .map(|(&got, want)| (f64::from(got) - want).powi(2))
-        .sum();
+    let error: f64 =
+        (result.iter().zip(reference)).map(|(&got, want)| (f64::from(got) - want).powi(2)).sum();
     let norm: f64 = reference.iter().map(|want| want * want).sum();
     result.len() == reference.len() && error.sqrt() <= TOLERANCE * norm.sqrt()
 }
@@ -96,13 +93,7 @@ mod tests {
 
     #[test]
     fn each_token_meets_the_rows_of_its_own_experts() {
-        let shape = Shape {
-            experts: 2,
-            rows: 2,
-            cols: 64,
-            used: 2,
-            batch: 2,
-        };
+        let shape = Shape { experts: 2, rows: 2, cols: 64, used: 2, batch: 2 };
         // Dequantized, the two halves of each row hold (1, -2), (2, -4), (3, 6) and (-4, 0).
         let weights = [(2, 1), (4, 2), (6, -3), (-8, 0)]
             .map(|(left, right)| [block(HALF, left), block(MINUS_TWO, right)].concat())

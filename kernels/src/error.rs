@@ -10,9 +10,5 @@ pub enum Error {
     #[error("the CUDA driver has no {0}")]
     MissingFunction(&'static str),
     #[error("{function} failed with {name} ({code})")]
-    Call {
-        function: &'static str,
-        code: u32,
-        name: String,
-    },
+    Call { function: &'static str, code: u32, name: String },
 }

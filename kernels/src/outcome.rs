@@ -90,9 +90,8 @@ mod tests {
         tally.phase("odd", 3, round).unwrap();
         tally.phase("empty", 0, round).unwrap();
 
-        let times: Vec<_> = (tally.phases.iter())
-            .map(|phase| (phase.median_ms, phase.total_ms))
-            .collect();
+        let times: Vec<_> =
+            (tally.phases.iter()).map(|phase| (phase.median_ms, phase.total_ms)).collect();
         assert_eq!(times, [(3e3, 16e3), (4e3, 14e3), (0.0, 0.0)]);
         assert_eq!(tally.wrong, 2);
     }

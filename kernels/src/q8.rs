@@ -13,11 +13,7 @@ pub fn half_to_f64(bits: u16) -> f64 {
         31 => f64::NAN,
         _ => (1.0 + fraction) * f64::from(1u32 << exponent) / 32768.0,
     };
-    if bits >> 15 == 1 {
-        -magnitude
-    } else {
-        magnitude
-    }
+    if bits >> 15 == 1 { -magnitude } else { magnitude }
 }
 
 /// The values that whole blocks stand for.

@@ -27,9 +27,8 @@ fn a_v100_with_a_cuda_12_0_driver_can_load_it() {
 
 #[test]
 fn the_entries_have_their_fixed_signatures() {
-    let signatures: Vec<String> = (entries().iter())
-        .map(|(name, types, _)| format!("{name} {}", types.concat()))
-        .collect();
+    let signatures: Vec<String> =
+        (entries().iter()).map(|(name, types, _)| format!("{name} {}", types.concat())).collect();
     let expected = [
         "gw_copy_s .u64.u64.u32",
         "gw_copy .u64.u64.u32",

@@ -68,10 +68,7 @@ impl Gpu {
         let mut context = ptr::null_mut();
         // SAFETY: `context` is a valid place for the answer.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, device)) }?;
-        let gpu = Self {
-            device,
-            stays_on_its_thread: PhantomData,
-        };
+        let gpu = Self { device, stays_on_its_thread: PhantomData };
         // SAFETY: the context was just retained.
         unsafe { call!(cuCtxSetCurrent(context)) }?;
         Ok(gpu)
@@ -90,11 +87,7 @@ impl Gpu {
         // SAFETY: `pool` is a valid place for the answer, and this attribute is a 64-bit integer.
         unsafe {
             call!(cuDeviceGetDefaultMemPool(&mut pool, self.device))?;
-            call!(cuMemPoolSetAttribute(
-                pool,
-                attribute,
-                (&raw mut threshold).cast()
-            ))
+            call!(cuMemPoolSetAttribute(pool, attribute, (&raw mut threshold).cast()))
         }
     }
 }

@@ -17,10 +17,7 @@ pub struct GraphSlot<'gpu> {
 
 impl<'gpu> GraphSlot<'gpu> {
     pub fn new(_: &'gpu Gpu) -> Self {
-        Self {
-            exec: None,
-            gpu: PhantomData,
-        }
+        Self { exec: None, gpu: PhantomData }
     }
 
     /// Makes the slot hold what `work` submits to `stream`. Every capture into one slot must launch

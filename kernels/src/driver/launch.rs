@@ -147,10 +147,7 @@ impl<'gpu> Module<'gpu> {
         let mut raw = ptr::null_mut();
         // SAFETY: `ptx` is a C string, and `raw` is a valid place for the answer.
         unsafe { call!(cuModuleLoadData(&mut raw, ptx.as_ptr().cast())) }?;
-        Ok(Self {
-            raw,
-            gpu: PhantomData,
-        })
+        Ok(Self { raw, gpu: PhantomData })
     }
 
     fn function(&self, name: &CStr) -> Result<CUfunction, Error> {

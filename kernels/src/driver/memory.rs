@@ -18,11 +18,7 @@ pub struct Span<T> {
 
 impl<T> Span<T> {
     fn new(address: CUdeviceptr, len: usize) -> Self {
-        Self {
-            address,
-            len,
-            element: PhantomData,
-        }
+        Self { address, len, element: PhantomData }
     }
 
     /// The `len` elements from `start` on. Panics if they are out of range, as slicing does.
@@ -43,10 +39,7 @@ impl<'gpu, T: Copy> Buffer<'gpu, T> {
         let mut address = 0;
         // SAFETY: `address` is a valid place for the answer.
         unsafe { call!(cuMemAlloc_v2(&mut address, len * size_of::<T>())) }?;
-        Ok(Self {
-            span: Span::new(address, len),
-            gpu: PhantomData,
-        })
+        Ok(Self { span: Span::new(address, len), gpu: PhantomData })
     }
 
     pub fn span(&self) -> Span<T> {
@@ -84,11 +77,7 @@ impl<'gpu> Pinned<'gpu> {
         let mut start = ptr::null_mut();
         // SAFETY: `start` is a valid place for the answer.
         unsafe { call!(cuMemAllocHost_v2(&mut start, len * size_of::<f32>())) }?;
-        Ok(Self {
-            start: start.cast(),
-            len,
-            gpu: PhantomData,
-        })
+        Ok(Self { start: start.cast(), len, gpu: PhantomData })
     }
 }
 

@@ -20,10 +20,7 @@ impl<'gpu> Stream<'gpu> {
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: `raw` is a valid place for the answer.
         unsafe { call!(cuStreamCreate(&mut raw, flags)) }?;
-        Ok(Self {
-            raw,
-            gpu: PhantomData,
-        })
+        Ok(Self { raw, gpu: PhantomData })
     }
 
     pub fn synchronize(&self) -> Result<(), Error> {
@@ -59,10 +56,7 @@ impl<'gpu> Event<'gpu> {
         let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: `raw` is a valid place for the answer.
         unsafe { call!(cuEventCreate(&mut raw, flags)) }?;
-        Ok(Self {
-            raw,
-            gpu: PhantomData,
-        })
+        Ok(Self { raw, gpu: PhantomData })
     }
 }
 

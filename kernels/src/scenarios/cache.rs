@@ -14,13 +14,7 @@ use crate::{Error, Options};
 const LAYERS: usize = 300;
 
 /// One layer at the larger batch. It is tiny so that an eager call is bound by its launches.
-const LAYER: Shape = Shape {
-    experts: 4,
-    rows: 2,
-    cols: 32,
-    used: 1,
-    batch: 4,
-};
+const LAYER: Shape = Shape { experts: 4, rows: 2, cols: 32, used: 1, batch: 4 };
 
 /// Calls in each fixed-batch phase of the llama.cpp reproducer.
 const STEADY_CALLS: u32 = 24;

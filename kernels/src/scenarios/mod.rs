@@ -30,10 +30,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self {
-            fixed: false,
-            rounds: 200,
-        }
+        Self { fixed: false, rounds: 200 }
     }
 }
 

@@ -69,9 +69,7 @@ impl<'gpu> Rig<'gpu> {
         floats: usize,
     ) -> Result<Self, Error> {
         gpu.keep_pool_memory()?;
-        let table: Vec<f32> = ((0..DISTINCT_VALUES).map(value_of))
-            .chain([FOREIGN_VALUE])
-            .collect();
+        let table: Vec<f32> = ((0..DISTINCT_VALUES).map(value_of)).chain([FOREIGN_VALUE]).collect();
         let values = Buffer::new(gpu, table.len())?;
         pool_stream.upload(&table, values.span())?;
         Ok(Self {
@@ -160,10 +158,7 @@ impl<'gpu> Rig<'gpu> {
     /// Where the round's own value and the foreign one lie on the device.
     fn values_for(&self, round: usize) -> (Span<f32>, Span<f32>) {
         let table = self.values.span();
-        (
-            table.part(round % DISTINCT_VALUES, 1),
-            table.part(DISTINCT_VALUES, 1),
-        )
+        (table.part(round % DISTINCT_VALUES, 1), table.part(DISTINCT_VALUES, 1))
     }
 
     fn holds_value_of(

@@ -8,26 +8,12 @@ use crate::outcome::{Round, Tally};
 use crate::{Error, Options};
 
 /// 18 rows leave the last thread block half empty.
-const SHAPE: Shape = Shape {
-    experts: 5,
-    rows: 18,
-    cols: 160,
-    used: 2,
-    batch: 4,
-};
+const SHAPE: Shape = Shape { experts: 5, rows: 18, cols: 160, used: 2, batch: 4 };
 
 /// Offsets and lengths, in floats, of the copies' outputs: every length of head and tail round the
 /// 16-byte groups, outputs with no whole group, and more than one thread block.
-const WINDOWS: [(usize, usize); 8] = [
-    (0, 32),
-    (0, 1),
-    (0, 1027),
-    (1, 2),
-    (1, 1029),
-    (2, 7),
-    (3, 5),
-    (4, 1024),
-];
+const WINDOWS: [(usize, usize); 8] =
+    [(0, 32), (0, 1), (0, 1027), (1, 2), (1, 1029), (2, 7), (3, 5), (4, 1024)];
 
 /// Longer than any output, so that a store past the end lands on poison and is seen.
 const OUTPUT_FLOATS: usize = 1040;
@@ -127,9 +113,6 @@ impl Rig<'_> {
         let (before, rest) = result.split_at(offset);
         let (window, after) = rest.split_at(reference.len());
         let untouched = before.iter().chain(after).all(|value| value.is_nan());
-        Ok(Round {
-            latency,
-            right: untouched && cpu::agrees(window, reference),
-        })
+        Ok(Round { latency, right: untouched && cpu::agrees(window, reference) })
     }
 }
