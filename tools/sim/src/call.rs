@@ -1,0 +1,127 @@
+//! One driver call: it holds the lock, may wait for work, and then takes its modelled time.
+
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::boundary::os;
+use crate::capture::Mode;
+use crate::cost;
+use crate::engine::{OpId, idle};
+use crate::settings::SETTINGS;
+use crate::state::{Caller, Sim, ThreadIndex, ThreadState};
+use crate::status::{Error, Res, require};
+
+static SIM: LazyLock<Mutex<Sim>> = LazyLock::new(Mutex::default);
+static INITIALIZED: AtomicBool = AtomicBool::new(false);
+static FORKED: AtomicBool = AtomicBool::new(false);
+/// Signalled when a host function returns.
+pub static PROGRESS: Condvar = Condvar::new();
+
+/// How often a blocked wait looks again: the host can satisfy a value wait without a call.
+const RECHECK: Duration = Duration::from_micros(500);
+
+thread_local! {
+    // Neither has a destructor, so calls from other thread-local destructors still work.
+    static THREAD: Cell<Option<ThreadIndex>> = const { Cell::new(None) };
+    pub static IN_HOST_FUNCTION: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn lock() -> MutexGuard<'static, Sim> {
+    SIM.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn init(flags: u32) -> Res {
+    require(flags == 0)?;
+    if FORKED.load(Ordering::Relaxed) {
+        return Err(Error::NotInitialized);
+    }
+    if SETTINGS.devices == 0 {
+        return Err(Error::NoDevice);
+    }
+    let mut sim = lock();
+    if !INITIALIZED.load(Ordering::Acquire) {
+        idle::start()?;
+        sim.create_devices();
+        os::on_fork_in_child(disable_after_fork);
+        INITIALIZED.store(true, Ordering::Release);
+    }
+    Ok(())
+}
+
+/// A forked child has neither our threads nor a usable lock. CUDA does not work there either.
+extern "C" fn disable_after_fork() {
+    FORKED.store(true, Ordering::Relaxed);
+    INITIALIZED.store(false, Ordering::Release);
+}
+
+pub struct Call {
+    /// Empty only while [`Call::wait`] sleeps.
+    guard: Option<MutexGuard<'static, Sim>>,
+}
+
+impl Call {
+    pub fn run(per_thread_stream: bool, body: impl FnOnce(&mut Call) -> Res) -> Res {
+        if !INITIALIZED.load(Ordering::Acquire) {
+            return Err(Error::NotInitialized);
+        }
+        if IN_HOST_FUNCTION.get() {
+            return Err(Error::NotPermitted);
+        }
+        let entered = SETTINGS.costs.then(Instant::now);
+        let mut call = Call::begin(per_thread_stream);
+        let result = body(&mut call);
+        call.relieve_backlog();
+        let cost = Duration::from_nanos(call.cost);
+        drop(call);
+        if let Some(entered) = entered.filter(|_| !cost.is_zero()) {
+            cost::pass_time_until(entered + cost);
+        }
+        result
+    }
+
+    fn begin(per_thread_stream: bool) -> Call {
+        let mut sim = lock();
+        let thread = THREAD.get().unwrap_or_else(|| {
+            sim.threads.push(ThreadState {
+                os_id: os::thread_id(),
+                contexts: Vec::new(),
+                capture_mode: Mode::Global,
+            });
+            ThreadIndex(sim.threads.len() - 1)
+        });
+        THREAD.set(Some(thread));
+        sim.caller = Caller { thread, per_thread_stream };
+        sim.calls += 1;
+        sim.cost = 0;
+        Call { guard: Some(sim) }
+    }
+
+    /// Runs work until all of `ops` have finished. Other threads may call meanwhile.
+    pub fn wait(&mut self, ops: &[OpId]) {
+        while !self.run_towards(ops) {
+            let (caller, cost) = (self.caller, self.cost);
+            self.guard = self.guard.take().map(|guard| {
+                let woken = PROGRESS.wait_timeout(guard, RECHECK);
+                woken.unwrap_or_else(PoisonError::into_inner).0
+            });
+            (self.caller, self.cost) = (caller, cost);
+        }
+    }
+}
+
+impl Deref for Call {
+    type Target = Sim;
+
+    fn deref(&self) -> &Sim {
+        self.guard.as_ref().expect("the lock is held outside `wait`")
+    }
+}
+
+impl DerefMut for Call {
+    fn deref_mut(&mut self) -> &mut Sim {
+        self.guard.as_mut().expect("the lock is held outside `wait`")
+    }
+}
