@@ -1,0 +1,12 @@
+//! Tests of the built shared library, through its C interface as a program sees it.
+
+#[macro_use]
+mod support;
+
+mod capture;
+mod graphs;
+mod memory;
+mod objects;
+mod ordering;
+mod progress;
+mod resolver;
