@@ -106,7 +106,7 @@ macro_rules! events {
                 }
             }
 
-            pub(crate) fn to_bytes(&self) -> (u8, &[u8]) {
+            pub(crate) fn kind_and_payload(&self) -> (u8, &[u8]) {
                 match self { $(Self::$name(payload) => ($kind, payload.as_bytes())),* }
             }
         }

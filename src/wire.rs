@@ -23,7 +23,7 @@ impl<'a> Frame<'a> {
     }
 
     pub fn of(event: &'a Event) -> Self {
-        let (kind, payload) = event.body.to_bytes();
+        let (kind, payload) = event.body.kind_and_payload();
         Self::from_parts(kind, event.time, event.thread, payload, event.text.as_bytes())
     }
 

@@ -1,1 +1,23 @@
-//! graphwarden
+//! The `LD_PRELOAD` library: it follows a process's CUDA driver calls, inserts missing edges
+//! and writes events. `docs/architecture.md` gives the rules that it keeps.
+//!
+//! Locks nest in one order, and none is held across a driver call:
+//! an executable's nodes, the ledger, its launch state, an event, a context's streams, a stream.
+
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code)]
+mod boundary;
+mod calls;
+mod memory;
+mod objects;
+mod repair;
+mod session;
+mod thread;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic stops the shim for good, so poison only meets calls that are on their way out.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

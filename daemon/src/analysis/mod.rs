@@ -1,0 +1,99 @@
+//! From events to findings. Events come from other processes and from files, so any field may
+//! hold any value, and every table has a limit.
+
+mod collapse;
+mod key;
+mod names;
+mod process;
+mod races;
+mod steps;
+mod storm;
+mod variant;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use graphwarden_core::event::{Body, Event};
+use graphwarden_core::recording::ProcessKey;
+
+use crate::report::{Coverage, Report, SCHEMA, Status, Totals};
+use crate::units::count;
+use process::{Process, Summary};
+
+#[derive(Default)]
+pub struct Analysis {
+    running: BTreeMap<ProcessKey, Process>,
+    /// An ended process keeps only what a report shows.
+    ended: BTreeMap<ProcessKey, Summary>,
+}
+
+impl Analysis {
+    pub fn feed(&mut self, process: ProcessKey, event: &Event) {
+        if let Body::ProcessEnded(_) = event.body {
+            if let Some(mut ended) = self.running.remove(&process) {
+                ended.close_steps();
+                self.ended.insert(process, ended.summary(false));
+            }
+        } else {
+            self.running.entry(process).or_default().feed(event);
+        }
+    }
+
+    /// Forgets the oldest ended processes beyond `most`, those without findings first.
+    pub fn keep_ended(&mut self, most: usize) {
+        while self.ended.len() > most {
+            let dullest = self.ended.iter().min_by_key(|(_, summary)| !summary.findings.is_empty());
+            let Some((&dullest, _)) = dullest else { return };
+            self.ended.remove(&dullest);
+        }
+    }
+
+    /// The last report: steps that are still open count as they are.
+    pub fn finish(mut self) -> Report {
+        self.running.values_mut().for_each(Process::close_steps);
+        self.report()
+    }
+
+    pub fn status(&self) -> Status {
+        let running =
+            self.running.values().map(|process| process.status(true, &process.findings()));
+        let ended = self.ended.values().map(|summary| summary.process.status.clone());
+        Status { schema: SCHEMA, processes: running.chain(ended).collect() }
+    }
+
+    pub fn report(&self) -> Report {
+        let mut summaries = self.ended.clone();
+        summaries.extend(self.running.iter().map(|(key, process)| (*key, process.summary(true))));
+        let mut report = Report {
+            schema: SCHEMA,
+            simulated: false,
+            coverage: Coverage { calls: 0, dropped: 0, complete: true, gaps: Vec::new() },
+            totals: Totals::default(),
+            findings: Vec::new(),
+            processes: Vec::new(),
+        };
+        if summaries.is_empty() {
+            report.add_gap("No CUDA call was seen, so nothing was checked.".into());
+        }
+        for Summary { process, findings, gaps } in summaries.into_values() {
+            report.simulated |= process.status.simulated;
+            report.coverage.calls = report.coverage.calls.saturating_add(process.status.calls);
+            report.coverage.dropped =
+                report.coverage.dropped.saturating_add(process.status.dropped);
+            report.totals.add(&process.status.totals);
+            report.findings.extend(findings);
+            report.processes.push(process);
+            gaps.into_iter().for_each(|gap| report.add_gap(gap));
+        }
+        if report.coverage.dropped > 0 {
+            let lost = count(report.coverage.dropped, "event");
+            report.add_gap(format!(
+                "The shim had to drop {lost}, so counts are too low. Repairs were not affected."
+            ));
+        }
+        report.findings.sort_by_key(|finding| (finding.severity, finding.id));
+        report
+    }
+}

@@ -1,0 +1,144 @@
+//! What one key has seen of one variant.
+
+use graphwarden_core::hash::Work;
+use hdrhistogram::Histogram;
+
+use super::collapse::Watch;
+use super::names::Names;
+use super::steps::{Mode, Step};
+use crate::report::{ModeReport, VariantReport};
+use crate::units::count;
+
+/// How many of the latest samples a typical latency is taken from, and the fewest that will do.
+const RECENT: usize = 15;
+const FEWEST: usize = 3;
+/// An hour, in nanoseconds. Histograms grow with their largest value.
+const LONGEST: u64 = 3_600_000_000_000;
+
+#[derive(Default)]
+pub struct ModeStats {
+    pub steps: u64,
+    /// The key's number of the latest such step, from 1.
+    pub last_step: u64,
+    first_latency: u64,
+    /// Made at the second step, since many variants never have one.
+    histogram: Option<Histogram<u64>>,
+    recent: Vec<u64>,
+    samples: usize,
+    /// The median upper bound of the recent comparable steps, and the lowest it has been.
+    pub typical: Option<u64>,
+    pub best: Option<u64>,
+}
+
+impl ModeStats {
+    fn record(&mut self, step: &Step, number: u64) {
+        let latency = step.latency.min(LONGEST);
+        self.steps += 1;
+        self.last_step = number;
+        if self.steps == 1 {
+            self.first_latency = latency;
+        } else {
+            let histogram = self.histogram.get_or_insert_with(|| {
+                let mut histogram = Histogram::new(2).expect("two significant figures are allowed");
+                histogram += self.first_latency;
+                histogram
+            });
+            *histogram += latency;
+        }
+        if let Some(bounds) = step.bounds {
+            self.sample(bounds.at_most);
+        }
+    }
+
+    fn sample(&mut self, latency: u64) {
+        match self.recent.get_mut(self.samples % RECENT) {
+            Some(oldest) => *oldest = latency,
+            None => self.recent.push(latency),
+        }
+        self.samples += 1;
+        let len = self.recent.len();
+        if len >= FEWEST {
+            let mut sorted = [0; RECENT];
+            sorted[..len].copy_from_slice(&self.recent);
+            let median = *sorted[..len].select_nth_unstable(len / 2).1;
+            self.typical = Some(median);
+            self.best = Some(self.best.map_or(median, |best| best.min(median)));
+        }
+    }
+
+    pub fn quantile(&self, quantile: f64) -> Option<u64> {
+        let only = (self.steps > 0).then_some(self.first_latency);
+        self.histogram.as_ref().map(|histogram| histogram.value_at_quantile(quantile)).or(only)
+    }
+
+    fn report(&self) -> ModeReport {
+        let microseconds =
+            |quantile| self.quantile(quantile).map(|nanoseconds| nanoseconds as f64 / 1e3);
+        ModeReport { steps: self.steps, p50_us: microseconds(0.5), p99_us: microseconds(0.99) }
+    }
+}
+
+#[derive(Default)]
+pub struct VariantStats {
+    pub work: Work,
+    pub eager: ModeStats,
+    pub captured: ModeStats,
+    pub replayed: ModeStats,
+    pub lost_graph: Watch,
+    pub drift: Watch,
+}
+
+impl VariantStats {
+    pub fn of(&self, mode: Mode) -> &ModeStats {
+        match mode {
+            Mode::Eager => &self.eager,
+            Mode::Captured => &self.captured,
+            Mode::Replayed => &self.replayed,
+        }
+    }
+
+    pub fn record(&mut self, step: &Step, number: u64) {
+        self.work = step.work;
+        match step.mode {
+            Mode::Eager => &mut self.eager,
+            Mode::Captured => &mut self.captured,
+            Mode::Replayed => &mut self.replayed,
+        }
+        .record(step, number);
+    }
+
+    pub fn steps(&self) -> u64 {
+        self.eager.steps + self.captured.steps + self.replayed.steps
+    }
+
+    pub fn last_step(&self) -> u64 {
+        self.eager.last_step.max(self.captured.last_step).max(self.replayed.last_step)
+    }
+
+    /// How much longer than a replay the step took, where that can be told.
+    pub fn lost_by(&self, step: &Step) -> Option<u64> {
+        let replay = self
+            .replayed
+            .typical
+            .filter(|_| step.mode != Mode::Replayed && step.bounds.is_some())?;
+        Some(step.latency.saturating_sub(replay))
+    }
+
+    pub fn report(&self, names: &Names) -> VariantReport {
+        VariantReport {
+            variant: format!("{:016x}", self.work.variant().0),
+            structure: format!("{:016x}", self.work.structure),
+            geometry: format!("{:016x}", self.work.geometry),
+            launches: self.work.kernels,
+            first_kernel: names.kernel(self.work.lead),
+            eager: self.eager.report(),
+            captured: self.captured.report(),
+            replayed: self.replayed.report(),
+        }
+    }
+}
+
+/// `variant 1a2b3c4d (462 launches)`.
+pub fn label(work: &Work) -> String {
+    format!("variant {:08x} ({})", work.variant().0 >> 32, count(work.kernels.into(), "launch"))
+}

@@ -1,0 +1,136 @@
+//! The one thread that reads rings and owns the analysis.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use graphwarden_core::event::Event;
+use graphwarden_core::recording::{ProcessKey, Writer};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::source::Source;
+use super::{Options, Outcome};
+use crate::report::Status;
+use crate::{Analysis, Report};
+
+/// A thread that launches graphs back to back fills its ring in about 12 ms.
+const BUSY_PAUSE: Duration = Duration::from_millis(1);
+const QUIET_PAUSE: Duration = Duration::from_millis(4);
+/// How often counters are read, ended processes noticed and the recording flushed.
+const UPKEEP: Duration = Duration::from_millis(200);
+
+pub enum Message {
+    Attached(Source),
+    Status(Sender<Status>),
+    Report(Sender<Report>),
+}
+
+/// Where every event goes.
+struct Sink {
+    analysis: Analysis,
+    recording: io::Result<Option<Writer<File>>>,
+}
+
+impl Sink {
+    fn deliver(&mut self, process: ProcessKey, event: &Event) {
+        self.record(|writer| writer.write(process, event));
+        self.analysis.feed(process, event);
+    }
+
+    fn record(&mut self, write: impl FnOnce(&mut Writer<File>) -> io::Result<()>) {
+        if let Ok(Some(writer)) = &mut self.recording
+            && let Err(error) = write(writer)
+        {
+            self.recording = Err(error);
+        }
+    }
+}
+
+pub struct Collector {
+    sink: Sink,
+    sources: Vec<(ProcessKey, Source)>,
+    attached: u32,
+    keep_ended: Option<usize>,
+}
+
+impl Collector {
+    pub fn new(options: Options) -> Self {
+        let sink = Sink {
+            analysis: Analysis::default(),
+            recording: options.record.map(Writer::new).transpose(),
+        };
+        Self { sink, sources: Vec::new(), attached: 0, keep_ended: options.keep_ended }
+    }
+
+    /// Runs until every sender has gone.
+    pub fn run(mut self, message_rx: &Receiver<Message>) -> Outcome {
+        let (mut pause, mut kept_up) = (UPKEEP, Instant::now());
+        loop {
+            match message_rx.recv_timeout(pause) {
+                Ok(message) => self.handle(message),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+            let mut busy = false;
+            for (process, source) in &mut self.sources {
+                busy |= source.drain(|event| self.sink.deliver(*process, event));
+            }
+            if kept_up.elapsed() >= UPKEEP {
+                self.keep_up();
+                kept_up = Instant::now();
+            }
+            pause = match (busy, self.sources.is_empty()) {
+                (true, _) => BUSY_PAUSE,
+                (false, false) => QUIET_PAUSE,
+                (false, true) => UPKEEP,
+            };
+        }
+        self.keep_up();
+        let Sink { analysis, recording } = self.sink;
+        let recording =
+            recording.and_then(|writer| writer.map(Writer::finish).transpose()).map(drop);
+        Outcome { report: analysis.finish(), recording }
+    }
+
+    fn handle(&mut self, message: Message) {
+        // An answer that cannot be sent has nobody waiting for it.
+        match message {
+            Message::Attached(source) => {
+                self.sources.push((ProcessKey(self.attached), source));
+                self.attached = self.attached.wrapping_add(1);
+            }
+            Message::Status(status_tx) => {
+                self.keep_up();
+                let _ = status_tx.send(self.sink.analysis.status());
+            }
+            Message::Report(report_tx) => {
+                self.keep_up();
+                let _ = report_tx.send(self.sink.analysis.report());
+            }
+        }
+    }
+
+    fn keep_up(&mut self) {
+        self.sources.retain_mut(|(process, source)| {
+            // Asked first, so that the read after it gets a dead process's last events.
+            let ended = has_hung_up(source);
+            source.catch_up(|event| self.sink.deliver(*process, event));
+            if ended {
+                self.sink.deliver(*process, &source.end());
+            }
+            !ended
+        });
+        self.sink.record(Writer::flush);
+        if let Some(most) = self.keep_ended {
+            self.sink.analysis.keep_ended(most);
+        }
+    }
+}
+
+/// A shim sends nothing after its first line, so any news on its socket is the end.
+fn has_hung_up(source: &Source) -> bool {
+    poll(&mut [PollFd::new(source.socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)
+        .is_ok_and(|ready| ready > 0)
+}

@@ -1,0 +1,74 @@
+//! The live side: a Unix socket on which shims attach and people ask.
+
+pub mod client;
+mod collector;
+mod connection;
+#[allow(unsafe_code)]
+mod shared;
+pub mod socket;
+mod source;
+
+use std::fs::File;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::thread::{self, JoinHandle};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Report;
+use collector::Collector;
+use socket::Socket;
+
+/// One line of JSON, answered by one.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(tag = "request", rename_all = "lowercase")]
+pub enum Request {
+    /// From a shim, with the descriptor of its rings. It gets no answer.
+    Attach,
+    Status,
+    Report,
+}
+
+#[derive(Default)]
+pub struct Options {
+    /// Where to write a recording.
+    pub record: Option<File>,
+    /// How many ended processes to remember; all of them if `None`.
+    pub keep_ended: Option<usize>,
+}
+
+pub struct Outcome {
+    pub report: Report,
+    /// Why the recording stops short, if it does. The analysis goes on without it.
+    pub recording: io::Result<()>,
+}
+
+pub struct Service {
+    stop: UnixStream,
+    acceptor: JoinHandle<()>,
+    collector: JoinHandle<Outcome>,
+}
+
+impl Service {
+    pub fn start(socket: Socket, options: Options) -> io::Result<Self> {
+        let (stop, stopped) = UnixStream::pair()?;
+        let (message_tx, message_rx) = crossbeam_channel::bounded(256);
+        let collector = Collector::new(options);
+        Ok(Self {
+            stop,
+            collector: thread::Builder::new()
+                .name("collector".into())
+                .spawn(move || collector.run(&message_rx))?,
+            acceptor: thread::Builder::new()
+                .name("acceptor".into())
+                .spawn(move || connection::accept_all(&socket, &stopped, &message_tx))?,
+        })
+    }
+
+    /// Takes in every process that has connected, however briefly, and reports on them all.
+    pub fn finish(self) -> Outcome {
+        drop(self.stop);
+        let outcome = self.acceptor.join().and_then(|()| self.collector.join());
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}

@@ -1,0 +1,69 @@
+//! Makes the daemon's socket, private to its user, and removes it afterwards.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use graphwarden_core::settings;
+use nix::unistd::geteuid;
+
+pub struct Socket {
+    pub(super) listener: UnixListener,
+    path: PathBuf,
+}
+
+pub fn default_path() -> PathBuf {
+    settings::default_socket(geteuid().as_raw())
+}
+
+/// Makes a folder if need be, and checks that nobody else can change what is in it.
+pub fn private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    let found = fs::symlink_metadata(path)?;
+    if !found.is_dir() || found.uid() != geteuid().as_raw() || found.mode() & 0o022 != 0 {
+        return Err(io::Error::other(format!(
+            "{} is not a folder that only this user can write to",
+            path.display()
+        )));
+    }
+    Ok(())
+}
+
+impl Socket {
+    pub fn bind(path: &Path) -> io::Result<Self> {
+        if let Some(folder) = path.parent().filter(|_| path == default_path()) {
+            private_folder(folder)?;
+        }
+        let listener = match UnixListener::bind(path) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                remove_stale(path)?;
+                UnixListener::bind(path)
+            }
+            bound => bound,
+        }?;
+        let socket = Self { listener, path: path.into() };
+        socket.listener.set_nonblocking(true)?;
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        Ok(socket)
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        // If it stays, the next daemon clears it.
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+fn remove_stale(path: &Path) -> io::Result<()> {
+    if !fs::symlink_metadata(path)?.file_type().is_socket() {
+        return Err(io::Error::other("a file that is not a socket is there"));
+    }
+    match UnixStream::connect(path) {
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => fs::remove_file(path),
+        Err(error) => Err(error),
+        Ok(_) => Err(io::Error::other("another daemon is already listening there")),
+    }
+}

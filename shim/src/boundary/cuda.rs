@@ -1,0 +1,279 @@
+//! The driver's types, as `cuda.h` lays them out.
+
+use std::ffi::c_void;
+
+use graphwarden_core::hash::Geometry;
+
+use super::arguments::PointerList;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Status(pub u32);
+
+impl Status {
+    pub const SUCCESS: Self = Self(0);
+    pub const INVALID_VALUE: Self = Self(1);
+    pub const NOT_INITIALIZED: Self = Self(3);
+    pub const NOT_READY: Self = Self(600);
+    pub const NOT_SUPPORTED: Self = Self(801);
+
+    pub fn ok(self) -> Option<()> {
+        (self == Self::SUCCESS).then_some(())
+    }
+}
+
+macro_rules! handles {
+    ($($name:ident),*) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[repr(transparent)]
+        pub struct $name(pub u64);
+    )*};
+}
+handles!(
+    ContextHandle,
+    StreamHandle,
+    EventHandle,
+    FunctionHandle,
+    GraphHandle,
+    NodeHandle,
+    ExecHandle
+);
+
+impl StreamHandle {
+    pub const LEGACY: Self = Self(1);
+    pub const PER_THREAD: Self = Self(2);
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct Device(pub i32);
+
+/// A parameter that is passed on and never looked at.
+pub type Opaque = *mut c_void;
+
+/// `CUipcEventHandle`, which is passed by value.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct IpcHandle([u8; 64]);
+
+/// The flag of `cuEventRecordWithFlags` that makes a capture add a node.
+pub const EVENT_EXTERNAL: u32 = 1;
+
+/// Where the program wants a result. Only a hook's caller makes one.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Out<T>(*mut T);
+
+impl<T: Copy> Out<T> {
+    /// For use once the driver has succeeded, and so has written it.
+    pub fn get(self) -> Option<T> {
+        // SAFETY: the caller of the hook lends the pointer for the length of the call.
+        (!self.0.is_null()).then(|| unsafe { self.0.read() })
+    }
+
+    pub fn set(self, value: T) {
+        if !self.0.is_null() {
+            // SAFETY: as in `get`.
+            unsafe { self.0.write(value) }
+        }
+    }
+}
+
+/// An array whose length is another parameter of the same call.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Array<T>(*const T);
+
+impl<T> Array<T> {
+    /// # Safety
+    /// `len` is the length that the program gave with it, and the call has not returned.
+    pub(super) unsafe fn slice<'a>(self, len: usize) -> &'a [T] {
+        if self.0.is_null() || !self.0.is_aligned() {
+            return &[];
+        }
+        // SAFETY: the caller vouches for the length and the lifetime.
+        unsafe { std::slice::from_raw_parts(self.0, len) }
+    }
+}
+
+#[repr(C)]
+pub struct LaunchConfig {
+    pub geometry: Geometry,
+    pub stream: StreamHandle,
+    attributes: Array<LaunchAttribute>,
+    attribute_count: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct LaunchAttribute {
+    id: u32,
+    padding: u32,
+    value: [u64; 8],
+}
+
+impl LaunchConfig {
+    /// The events that the launch itself records.
+    pub fn events(&self) -> impl Iterator<Item = EventHandle> {
+        const PROGRAMMATIC_EVENT: u32 = 7;
+        const LAUNCH_COMPLETION_EVENT: u32 = 12;
+        // SAFETY: a `LaunchConfig` is only ever the program's, lent for the call.
+        let attributes = unsafe { self.attributes.slice(self.attribute_count as usize) };
+        attributes
+            .iter()
+            .filter(|attribute| {
+                matches!(attribute.id, PROGRAMMATIC_EVENT | LAUNCH_COMPLETION_EVENT)
+            })
+            .map(|attribute| EventHandle(attribute.value[0]))
+    }
+}
+
+/// The first version of `CUDA_KERNEL_NODE_PARAMS`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct KernelNodeV1 {
+    pub function: FunctionHandle,
+    pub geometry: Geometry,
+    pub parameters: PointerList,
+    pub extra: PointerList,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct KernelNode {
+    pub v1: KernelNodeV1,
+    /// Used where `function` is null.
+    pub kernel: FunctionHandle,
+    pub context: ContextHandle,
+}
+
+impl KernelNode {
+    pub fn launch(&self) -> KernelNodeV1 {
+        let function = if self.v1.function.0 == 0 { self.kernel } else { self.v1.function };
+        KernelNodeV1 { function, ..self.v1 }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct MemsetNode {
+    pub to: u64,
+    pub pitch: u64,
+    pub value: u32,
+    pub element_bytes: u32,
+    pub width: u64,
+    pub height: u64,
+}
+
+/// One end of a copy.
+#[derive(Clone, Copy)]
+pub enum Place {
+    Host,
+    Device(u64),
+    /// Only the driver knows which.
+    Either(u64),
+    Array,
+}
+
+impl Place {
+    fn new(memory_type: u32, device: u64, offset: u64) -> Self {
+        match memory_type {
+            1 => Self::Host,
+            2 => Self::Device(device.wrapping_add(offset)),
+            4 => Self::Either(device.wrapping_add(offset)),
+            _ => Self::Array,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    pub to: Place,
+    pub from: Place,
+    pub bytes: u64,
+}
+
+#[repr(C)]
+struct Side2D {
+    x: u64,
+    y: u64,
+    memory_type: u32,
+    host: u64,
+    device: u64,
+    array: u64,
+    pitch: u64,
+}
+
+#[repr(C)]
+pub struct Copy2D {
+    from: Side2D,
+    to: Side2D,
+    width: u64,
+    height: u64,
+}
+
+impl Copy2D {
+    pub fn transfer(&self) -> Transfer {
+        let place = |side: &Side2D| {
+            Place::new(
+                side.memory_type,
+                side.device,
+                side.y.wrapping_mul(side.pitch).wrapping_add(side.x),
+            )
+        };
+        Transfer {
+            to: place(&self.to),
+            from: place(&self.from),
+            bytes: self.width.wrapping_mul(self.height),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Side3D {
+    x: u64,
+    y: u64,
+    z: u64,
+    level: u64,
+    memory_type: u32,
+    host: u64,
+    device: u64,
+    array: u64,
+    context: u64,
+    pitch: u64,
+    height: u64,
+}
+
+/// `CUDA_MEMCPY3D`, and `CUDA_MEMCPY3D_PEER`, which has the same layout.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Copy3D {
+    from: Side3D,
+    to: Side3D,
+    extent: [u64; 3],
+}
+
+impl Copy3D {
+    pub fn transfer(&self) -> Transfer {
+        let place = |side: &Side3D| {
+            let row = side.z.wrapping_mul(side.height).wrapping_add(side.y);
+            Place::new(
+                side.memory_type,
+                side.device,
+                row.wrapping_mul(side.pitch).wrapping_add(side.x),
+            )
+        };
+        let bytes = self.extent.into_iter().fold(1, u64::wrapping_mul);
+        Transfer { to: place(&self.to), from: place(&self.from), bytes }
+    }
+}
+
+const _: () = {
+    assert!(size_of::<usize>() == 8 && cfg!(target_endian = "little"));
+    assert!(size_of::<LaunchConfig>() == 56 && size_of::<LaunchAttribute>() == 72);
+    assert!(size_of::<KernelNodeV1>() == 56 && size_of::<KernelNode>() == 72);
+    assert!(
+        size_of::<Copy2D>() == 128 && size_of::<Copy3D>() == 200 && size_of::<MemsetNode>() == 40
+    );
+};

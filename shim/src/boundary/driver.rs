@@ -1,0 +1,198 @@
+//! The shim's own calls to the driver. They go straight to it, past every hook.
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::arguments::Parameter;
+use super::cuda::*;
+use super::dlsym::Library;
+
+/// A symbol of the driver, looked up at its first use. There is no lock, since the thread that
+/// asks may hold the loader's.
+pub struct Symbol {
+    pub name: &'static CStr,
+    address: AtomicUsize,
+}
+
+impl Symbol {
+    const UNKNOWN: usize = 1;
+
+    pub const fn new(name: &'static str) -> Self {
+        let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("not a C string") };
+        Self { name, address: AtomicUsize::new(Self::UNKNOWN) }
+    }
+
+    /// Zero where the driver lacks it, or is not loaded yet.
+    #[inline]
+    pub fn address(&self) -> usize {
+        match self.address.load(Relaxed) {
+            Self::UNKNOWN => self.find(),
+            known => known,
+        }
+    }
+
+    #[cold]
+    fn find(&self) -> usize {
+        let found = super::os::keeping_errno(|| Some(Library::driver()?.address(self.name)));
+        found.inspect(|&address| self.address.store(address, Relaxed)).unwrap_or(0)
+    }
+}
+
+/// Calls a function of the driver; `NOT_SUPPORTED` if it has none of that name.
+macro_rules! call {
+    ($name:ident($($argument:expr => $type:ty),*)) => {{
+        static SYMBOL: $crate::boundary::driver::Symbol =
+            $crate::boundary::driver::Symbol::new(concat!(stringify!($name), "\0"));
+        // SAFETY: the types are those of `cuda.h` for this symbol. References are valid by
+        // construction, each raw pointer by the length beside it, and the driver checks handles.
+        let function = unsafe { std::mem::transmute::<usize, Option<extern "C" fn($($type),*) -> Status>>(SYMBOL.address()) };
+        function.map_or(Status::NOT_SUPPORTED, |function| function($($argument),*))
+    }};
+}
+pub(super) use call;
+
+/// Gives the value that a call writes through a pointer.
+pub(super) fn fetch<T: Default>(call: impl FnOnce(&mut T) -> Status) -> Option<T> {
+    let mut value = T::default();
+    call(&mut value).ok().map(|()| value)
+}
+
+/// Runs calls that would otherwise invalidate any thread's global-mode capture.
+pub fn relaxed<T>(calls: impl FnOnce() -> T) -> T {
+    const RELAXED: u32 = 2;
+    let mut mode = RELAXED;
+    let mut exchange = || call!(cuThreadExchangeStreamCaptureMode(&mut mode => &mut u32));
+    let exchanged = exchange().ok().is_some();
+    let result = calls();
+    if exchanged {
+        exchange();
+    }
+    result
+}
+
+pub fn version() -> u32 {
+    fetch(|version| call!(cuDriverGetVersion(version => &mut u32))).unwrap_or(0)
+}
+
+pub fn is_simulated() -> bool {
+    Symbol::new("graphwardenSimulatedDriver\0").address() != 0
+}
+
+/// True from driver 12.4 on.
+pub fn describes_parameters() -> bool {
+    version() >= 12_040
+}
+
+#[inline]
+pub fn current_context() -> Option<ContextHandle> {
+    fetch(|context| call!(cuCtxGetCurrent(context => &mut ContextHandle)))
+        .filter(|context| context.0 != 0)
+}
+
+pub fn primary_context_is_active(device: Device) -> Option<bool> {
+    let state = |active: &mut i32| call!(cuDevicePrimaryCtxGetState(device => Device, &mut 0 => &mut u32, active => &mut i32));
+    fetch(state).map(|active| active != 0)
+}
+
+/// A stream's context, and whether it synchronises with the legacy stream.
+pub fn describe_stream(stream: StreamHandle) -> Option<(ContextHandle, bool)> {
+    const NON_BLOCKING: u32 = 1;
+    relaxed(|| {
+        let context = fetch(
+            |context| call!(cuStreamGetCtx(stream => StreamHandle, context => &mut ContextHandle)),
+        )?;
+        let flags =
+            fetch(|flags| call!(cuStreamGetFlags(stream => StreamHandle, flags => &mut u32)))?;
+        Some((context, flags & NON_BLOCKING == 0))
+    })
+}
+
+/// Whether work can go to the stream without touching a capture. For the legacy stream the
+/// driver says no, harmlessly, while any blocking stream captures.
+pub fn is_outside_capture(stream: StreamHandle) -> bool {
+    fetch(|status| call!(cuStreamIsCapturing(stream => StreamHandle, status => &mut u32)))
+        == Some(0)
+}
+
+pub fn create_event(context: ContextHandle) -> Option<EventHandle> {
+    const DISABLE_TIMING: u32 = 2;
+    relaxed(|| {
+        let elsewhere = current_context() != Some(context);
+        if elsewhere {
+            call!(cuCtxPushCurrent_v2(context => ContextHandle)).ok()?;
+        }
+        let event =
+            fetch(|event| call!(cuEventCreate(event => &mut EventHandle, DISABLE_TIMING => u32)));
+        if elsewhere {
+            fetch(|popped| call!(cuCtxPopCurrent_v2(popped => &mut ContextHandle)));
+        }
+        event
+    })
+}
+
+pub fn record_event(event: EventHandle, stream: StreamHandle) -> Option<()> {
+    call!(cuEventRecord(event => EventHandle, stream => StreamHandle)).ok()
+}
+
+pub fn query_event(event: EventHandle) -> Status {
+    relaxed(|| call!(cuEventQuery(event => EventHandle)))
+}
+
+pub fn wait_for_event(stream: StreamHandle, event: EventHandle) -> Option<()> {
+    relaxed(|| call!(cuStreamWaitEvent(stream => StreamHandle, event => EventHandle, 0 => u32)))
+        .ok()
+}
+
+/// Whether an address is device or managed memory. This form of the call does not fail on
+/// memory that the driver has never seen.
+pub fn is_device_memory(address: u64) -> bool {
+    const MEMORY_TYPE: u32 = 2;
+    const DEVICE: u32 = 2;
+    let ask = |mut memory_type: &mut u32| call!(cuPointerGetAttributes(1 => u32, &MEMORY_TYPE => &u32, &mut memory_type => &mut &mut u32, address => u64));
+    fetch(ask) == Some(DEVICE)
+}
+
+/// A kernel's name and parameters, each where the driver can tell.
+///
+/// A launch's handle may be a `CUfunction` or a `CUkernel`, and each has its own calls.
+pub fn describe_kernel(handle: FunctionHandle) -> (Option<Vec<u8>>, Option<Vec<Parameter>>) {
+    type Name = *const c_char;
+    type H = FunctionHandle;
+    relaxed(|| {
+        let mut name: Name = std::ptr::null();
+        let named = call!(cuFuncGetName(&mut name => &mut Name, handle => H))
+            .ok()
+            .or_else(|| call!(cuKernelGetName(&mut name => &mut Name, handle => H)).ok());
+        // SAFETY: the driver returned a C string that lives as long as the kernel.
+        let name = named
+            .filter(|()| !name.is_null())
+            .map(|()| unsafe { CStr::from_ptr(name) }.to_bytes().to_vec());
+        let layout = parameters(|index, offset, bytes| {
+            call!(cuFuncGetParamInfo(handle => H, index => usize, offset => &mut usize, bytes => &mut usize))
+        })
+        .or_else(|| {
+            parameters(|index, offset, bytes| {
+                call!(cuKernelGetParamInfo(handle => H, index => usize, offset => &mut usize, bytes => &mut usize))
+            })
+        });
+        (name, layout)
+    })
+}
+
+fn parameters(ask: impl Fn(usize, &mut usize, &mut usize) -> Status) -> Option<Vec<Parameter>> {
+    // Arguments take at most 32 KiB.
+    const MOST: usize = 1 << 15;
+    let mut layout = Vec::new();
+    while layout.len() < MOST {
+        let (mut offset, mut bytes) = (0, 0);
+        match ask(layout.len(), &mut offset, &mut bytes) {
+            Status::SUCCESS => {
+                layout.push(Parameter { offset: offset as u32, bytes: bytes as u32 })
+            }
+            // Past the last parameter.
+            Status::INVALID_VALUE => return Some(layout),
+            _ => break,
+        }
+    }
+    None
+}

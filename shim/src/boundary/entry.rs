@@ -1,0 +1,131 @@
+//! What surrounds every followed call: the thread's state, the re-entry guard and the promise
+//! that the driver is called exactly once and its result returned, even after a panic.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+use super::cuda::{Status, StreamHandle};
+use crate::session;
+use crate::thread::Thread;
+
+/// The driver call that a hook stands in for.
+pub struct Real<'a> {
+    forward: &'a mut dyn FnMut() -> Status,
+    result: &'a Cell<Option<Status>>,
+}
+
+impl Real<'_> {
+    #[inline]
+    pub fn status(self) -> Status {
+        let status = (self.forward)();
+        self.result.set(Some(status));
+        status
+    }
+
+    /// `None` if the driver refused.
+    #[inline]
+    pub fn run(self) -> Option<()> {
+        self.status().ok()
+    }
+
+    /// Makes the call with other arguments.
+    pub fn replace(self, call: impl FnOnce() -> Status) -> Option<()> {
+        let status = call();
+        self.result.set(Some(status));
+        status.ok()
+    }
+}
+
+pub struct Call<'a> {
+    pub thread: &'a mut Thread,
+    pub real: Real<'a>,
+    /// What the null stream means in the ABI that was called.
+    pub default_stream: StreamHandle,
+}
+
+thread_local! {
+    /// It has no destructor, so it still works for calls from the program's own destructors.
+    static CURRENT: Cell<*mut Thread> = const { Cell::new(null_mut()) };
+}
+
+/// Stands in `CURRENT` while the state is lent out.
+const BUSY: *mut Thread = std::ptr::dangling_mut();
+
+#[inline]
+pub fn follow(
+    per_thread_stream: bool,
+    forward: &mut dyn FnMut() -> Status,
+    handler: impl FnOnce(Call) -> Option<()>,
+) -> Status {
+    let result = Cell::new(None);
+    let default_stream =
+        if per_thread_stream { StreamHandle::PER_THREAD } else { StreamHandle::LEGACY };
+    with_thread(|thread| {
+        thread.out.count_call();
+        handler(Call { thread, real: Real { forward, result: &result }, default_stream });
+        // Still under the guard, in case another interposer calls back into us.
+        if result.get().is_none() {
+            result.set(Some(forward()));
+        }
+    });
+    result.get().unwrap_or_else(forward)
+}
+
+/// Does nothing while the shim is off, or when it is already at work further up the stack.
+#[inline]
+pub fn with_thread(work: impl FnOnce(&mut Thread)) {
+    if !session::is_on() {
+        return;
+    }
+    CURRENT.with(|current| {
+        let mut state = current.replace(BUSY);
+        if state == BUSY {
+            return;
+        }
+        shielded(|| {
+            if state.is_null() {
+                state = adopt();
+            }
+            // SAFETY: the state is this thread's own, and BUSY keeps out a second borrow.
+            work(unsafe { &mut *state });
+        });
+        current.set(state);
+    });
+}
+
+/// A panic in `work` stops the shim instead of the program.
+#[inline]
+pub fn shielded(work: impl FnOnce()) {
+    if catch_unwind(AssertUnwindSafe(work)).is_err() {
+        session::stop();
+    }
+}
+
+#[cold]
+fn adopt() -> *mut Thread {
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    let state = Box::into_raw(Box::new(super::os::keeping_errno(Thread::new)));
+    // SAFETY: `release` stays mapped, and takes the pointer that is stored here.
+    unsafe {
+        let key = KEY.get_or_init(|| {
+            let mut key = 0;
+            (libc::pthread_key_create(&mut key, Some(release)) == 0).then_some(key)
+        });
+        if let Some(key) = *key {
+            libc::pthread_setspecific(key, state.cast());
+        }
+    }
+    state
+}
+
+/// Key destructors run after C++'s and Rust's, and again if one of them makes another call.
+unsafe extern "C" fn release(state: *mut c_void) {
+    // In a forked child the ring is still the parent's.
+    if session::is_on() && CURRENT.replace(null_mut()) != BUSY {
+        // SAFETY: `adopt` made the box, and `CURRENT` no longer points to it.
+        shielded(|| drop(unsafe { Box::from_raw(state.cast::<Thread>()) }));
+    }
+}

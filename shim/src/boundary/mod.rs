@@ -1,0 +1,14 @@
+//! Everything that touches C: the ways in from the program, and the ways out to the driver
+//! and the operating system. All of the shim's `unsafe` is here.
+
+pub mod arguments;
+pub mod callback;
+pub mod cuda;
+mod dlsym;
+pub mod driver;
+pub mod entry;
+mod hooks;
+pub mod link;
+pub mod nodes;
+pub mod os;
+mod table;

@@ -1,0 +1,72 @@
+//! The few services that the shim takes from the C library.
+
+use std::ffi::CStr;
+
+use graphwarden_core::event::ThreadId;
+
+/// Nanoseconds of the monotonic clock, read without a system call.
+#[inline]
+pub fn now() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a local.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+pub fn thread_id() -> ThreadId {
+    // SAFETY: the call takes nothing and cannot fail. glibc before 2.30 has no wrapper.
+    ThreadId(unsafe { libc::syscall(libc::SYS_gettid) } as u32)
+}
+
+pub fn thread_name() -> Vec<u8> {
+    let mut name = [0u8; 17];
+    // SAFETY: the kernel writes at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    CStr::from_bytes_until_nul(&name).unwrap_or_default().to_bytes().to_vec()
+}
+
+/// The file name that the program was started by. Its arguments may hold secrets.
+pub fn program_name() -> Vec<u8> {
+    unsafe extern "C" {
+        static program_invocation_short_name: *const std::ffi::c_char;
+    }
+    // SAFETY: glibc sets it before any constructor runs, to a string that lives for ever.
+    let name = unsafe { CStr::from_ptr(program_invocation_short_name) };
+    name.to_bytes().split(|&byte| byte == b' ').next().unwrap_or_default().to_vec()
+}
+
+pub fn user_id() -> u32 {
+    // SAFETY: the call takes nothing and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
+/// Writes one line to stderr. Unlike `eprintln!` it cannot panic.
+pub fn say(line: &str) {
+    let line = format!("graphwarden: {line}\n");
+    // SAFETY: the pointer and length are those of a live string.
+    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+}
+
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the location is this thread's own and lives as long as it does.
+    unsafe {
+        let saved = *libc::__errno_location();
+        let result = work();
+        *libc::__errno_location() = saved;
+        result
+    }
+}
+
+pub fn at_exit_and_fork(exiting: extern "C" fn(), in_child: extern "C" fn()) {
+    // SAFETY: both functions stay mapped, as the library cannot be unloaded.
+    unsafe {
+        libc::atexit(exiting);
+        libc::pthread_atfork(None, None, Some(in_child));
+    }
+}
+
+/// Reads the settings before the program can change its environment, and does nothing else.
+#[ctor::ctor(unsafe)]
+fn on_load() {
+    crate::session::settings();
+}

@@ -1,0 +1,150 @@
+//! Turns one list of signatures into the exports, the real-pointer slots and the lookups.
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::cuda::{Out, Status};
+use super::dlsym::Library;
+use super::driver::Symbol;
+use super::hooks::TABLES;
+use crate::session;
+
+/// One exported symbol of the driver, and so one ABI of one call.
+pub struct Hook {
+    pub symbol: Symbol,
+    pub next: AtomicUsize,
+    /// The addresses of the exported wrapper, which calls whatever follows the shim in the
+    /// search order, and of the one handed out in place of the driver's own function.
+    pub wrappers: fn() -> (usize, usize),
+}
+
+impl Hook {
+    pub fn export(&self) -> usize {
+        (self.wrappers)().0
+    }
+
+    pub fn handed_out(&self) -> usize {
+        (self.wrappers)().1
+    }
+
+    #[inline]
+    pub fn in_driver(&self) -> usize {
+        self.symbol.address()
+    }
+
+    /// Another interposer's function, else the driver's, else zero.
+    #[inline]
+    pub fn next(&self) -> usize {
+        match self.next.load(Relaxed) {
+            0 => self.find_next(),
+            known => known,
+        }
+    }
+
+    #[cold]
+    fn find_next(&self) -> usize {
+        // A driver loaded with RTLD_LOCAL is not in the search order.
+        let found = match Library::NEXT.address(self.symbol.name) {
+            0 => self.in_driver(),
+            found => found,
+        };
+        self.next.store(found, Relaxed);
+        found
+    }
+}
+
+fn all() -> impl Iterator<Item = &'static Hook> {
+    TABLES.iter().flat_map(|table| table.iter().copied())
+}
+
+pub fn by_name(name: &CStr) -> Option<&'static Hook> {
+    name.to_bytes().starts_with(b"cu").then(|| all().find(|hook| hook.symbol.name == name))?
+}
+
+/// `cuGraphLaunch` for `cuGraphLaunch_ptsz`: the name that the resolver is asked for.
+fn family(name: &CStr) -> &[u8] {
+    name.to_bytes().split(|&byte| byte == b'_').next().unwrap_or_default()
+}
+
+/// Swaps the resolver's answer for a hook. One name has several ABIs, and only the address
+/// that came back tells which one the program was given.
+///
+/// # Safety
+/// The arguments are those of a `cuGetProcAddress` call that returned `status`.
+pub unsafe fn substitute(status: Status, name: *const c_char, function: Out<usize>) -> Status {
+    let found = status.ok().and_then(|()| function.get()).unwrap_or(0);
+    if found == 0 || name.is_null() {
+        return status;
+    }
+    // SAFETY: the driver has just read it as a C string.
+    let name = unsafe { CStr::from_ptr(name) };
+    // One name can also lead to another: `cuGraphInstantiate` to `cuGraphInstantiateWithFlags`.
+    let related = |hook: &&Hook| hook.symbol.name.to_bytes().starts_with(family(name));
+    if let Some(hook) = all().filter(related).find(|hook| hook.in_driver() == found) {
+        function.set(hook.handed_out());
+    } else if all().any(|hook| family(hook.symbol.name) == name.to_bytes())
+        && !all().any(|hook| [hook.export(), hook.handed_out()].contains(&found))
+    {
+        session::unknown_entry_point(name.to_bytes());
+    }
+    status
+}
+
+pub const fn uses_per_thread_stream(name: &str) -> bool {
+    matches!(
+        name.as_bytes(),
+        [.., b'_', b'p', b't', b's', b'z'] | [.., b'_', b'p', b't', b'd', b's']
+    )
+}
+
+/// Declares a table of hooks. In an entry's body `$real` is the function to forward to.
+///
+/// A `raw` body gives the call's result. A `followed` body runs only while the shim is on, gets
+/// a [`Call`](super::entry::Call) as `$call`, and may give up at any point with `?`.
+macro_rules! hooks {
+    ($table:ident, $style:ident, $call:ident, $real:ident; $([$($name:ident),+] $parameters:tt => $body:expr;)*) => {
+        $($(hooks!(@one $style, $call, $real, $name, $parameters, $body);)+)*
+        static $table: &[&$crate::boundary::table::Hook] = &[$($(&$name::HOOK,)+)*];
+    };
+    (@one $style:ident, $call:ident, $real:ident, $name:ident, ($($argument:ident: $type:ty),*), $body:expr) => {
+        #[allow(non_snake_case, clippy::too_many_arguments)]
+        mod $name {
+            use super::*;
+            use $crate::boundary::table::Hook;
+
+            pub static HOOK: Hook = Hook {
+                symbol: $crate::boundary::driver::Symbol::new(concat!(stringify!($name), "\0")),
+                next: std::sync::atomic::AtomicUsize::new(0),
+                wrappers: || (export as *const () as usize, handed_out as *const () as usize),
+            };
+
+            #[unsafe(export_name = stringify!($name))]
+            unsafe extern "C" fn export($($argument: $type),*) -> Status {
+                run(HOOK.next(), $($argument),*)
+            }
+
+            unsafe extern "C" fn handed_out($($argument: $type),*) -> Status {
+                run(HOOK.in_driver(), $($argument),*)
+            }
+
+            fn run(address: usize, $($argument: $type),*) -> Status {
+                // SAFETY: the address is zero or that of the symbol with this name, and so with
+                // this signature. It is called with what the program passed, or an equivalent.
+                let real = unsafe { std::mem::transmute::<usize, Option<extern "C" fn($($type),*) -> Status>>(address) };
+                let Some($real) = real else { return Status::NOT_INITIALIZED };
+                hooks!(@$style $call, $name, || $real($($argument),*), $body)
+            }
+        }
+    };
+    (@raw $call:ident, $name:ident, $forward:expr, $body:expr) => {
+        $body
+    };
+    (@followed $call:ident, $name:ident, $forward:expr, $body:expr) => {
+        $crate::boundary::entry::follow(
+            const { $crate::boundary::table::uses_per_thread_stream(stringify!($name)) },
+            &mut $forward,
+            |$call| $body,
+        )
+    };
+}
+pub(super) use hooks;

@@ -1,0 +1,75 @@
+//! Copies and memsets.
+
+use graphwarden_core::graph::Role;
+
+use super::{launch, wait};
+use crate::boundary::cuda::{MemsetNode, Place, StreamHandle, Transfer};
+use crate::boundary::entry::Call;
+use crate::boundary::os;
+use crate::memory::index;
+use crate::objects::graph::{describe_copy, describe_memset};
+use crate::thread::Thread;
+
+/// Whether the call is one of those without `Async` in their names.
+#[derive(PartialEq)]
+pub enum Blocking {
+    Yes,
+    No,
+}
+
+pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Transfer) -> Option<()> {
+    let Thread { out, streams, scratch, .. } = call.thread;
+    let stream = streams.get(stream, call.default_stream, out)?;
+    stream.prepare()?;
+    let transfer = transfer.resolved();
+    let role = describe_copy(transfer, index::span(), &mut scratch.accesses);
+    // Between devices even the blocking calls do not wait.
+    let blocks = blocking == Blocking::Yes && role.op().is_none();
+    if blocks {
+        stream.mark(&mut scratch.mark);
+    }
+    launch::eager(out, scratch, call.real, stream, role)?;
+    if blocks && matches!(transfer.to, Place::Host) {
+        // The copy has finished too. It is next on the stream, unless another thread came between.
+        let copy = scratch.mark.stamps().first()?.position + 1;
+        scratch.mark.raise(stream, copy);
+        wait::seen(out, &scratch.mark, os::now(), 0);
+    } else if blocks {
+        // CUDA documents a wait for earlier work here, but the call's length says nothing of it.
+        wait::note_finished(&scratch.mark);
+    }
+    Some(())
+}
+
+/// A batch may mix directions, so it is treated as a boundary.
+pub fn batch(call: Call, stream: StreamHandle, ends: [&[u64]; 2]) -> Option<()> {
+    let Thread { out, streams, scratch, .. } = call.thread;
+    let stream = streams.get(stream, call.default_stream, out)?;
+    stream.prepare()?;
+    let span = index::span();
+    scratch.accesses.extend(ends.into_iter().flatten().filter_map(|&address| span.access(address)));
+    launch::eager(out, scratch, call.real, stream, Role::Copy(None))
+}
+
+pub fn memset<V: Into<u32>>(
+    call: Call,
+    stream: StreamHandle,
+    to: u64,
+    value: V,
+    extent: [u64; 2],
+) -> Option<()> {
+    let Thread { out, streams, scratch, .. } = call.thread;
+    let stream = streams.get(stream, call.default_stream, out)?;
+    stream.prepare()?;
+    let [width, height] = extent;
+    let memset = MemsetNode {
+        to,
+        pitch: 0,
+        value: value.into(),
+        element_bytes: size_of::<V>() as u32,
+        width,
+        height,
+    };
+    let role = describe_memset(&memset, index::span(), &mut scratch.accesses);
+    launch::eager(out, scratch, call.real, stream, role)
+}

@@ -1,0 +1,141 @@
+//! The calls that make order: events, waits by streams, and waits by the host.
+
+use crate::boundary::cuda::{ContextHandle, EVENT_EXTERNAL, EventHandle, Status, StreamHandle};
+use crate::boundary::entry::{Call, Real};
+use crate::boundary::{driver, os};
+use crate::objects::context::{self, CONTEXTS};
+use crate::objects::stream::Mark;
+use crate::thread::{Out, Thread};
+
+pub fn record(call: Call, event: EventHandle, stream: StreamHandle, flags: u32) -> Option<()> {
+    let Thread { out, streams, events, scratch, .. } = call.thread;
+    let stream = streams.get(stream, call.default_stream, out)?;
+    if stream.prepare().is_none() {
+        call.real.run()?;
+        if flags & EVENT_EXTERNAL == 0 {
+            events.get(event)?.record_in_capture();
+        }
+        return Some(());
+    }
+    stream.mark(&mut scratch.mark);
+    call.real.run()?;
+    // On the legacy stream, a record alone orders the blocking streams.
+    stream.advance();
+    events.get(event)?.record(&scratch.mark);
+    Some(())
+}
+
+pub fn stream_for_event(call: Call, stream: StreamHandle, event: EventHandle) -> Option<()> {
+    let Thread { out, streams, events, .. } = call.thread;
+    let stream = streams.get(stream, call.default_stream, out)?;
+    call.real.run()?;
+    let event = events.get(event)?;
+    if event.is_captured() {
+        stream.suspect_capture();
+    }
+    stream.prepare()?;
+    event.hold(stream);
+    Some(())
+}
+
+/// A record for a whole context. Which streams a green context holds cannot be seen, so this
+/// and its wait are taken to cover them all.
+pub fn record_all(call: Call, event: EventHandle) -> Option<()> {
+    let mark = &mut call.thread.scratch.mark;
+    mark.clear();
+    CONTEXTS.all().iter().for_each(|context| context.mark_all(mark));
+    call.real.run()?;
+    call.thread.events.get(event)?.record(mark);
+    Some(())
+}
+
+pub fn all_for_event(call: Call, event: EventHandle) -> Option<()> {
+    call.real.run()?;
+    let event = call.thread.events.get(event)?;
+    context::all_streams().iter().for_each(|stream| event.hold(stream));
+    Some(())
+}
+
+/// A wait for a word in memory or a semaphore, which anything may set.
+pub fn gate(call: Call, stream: StreamHandle) -> Option<()> {
+    let stream = call.thread.streams.get(stream, call.default_stream, &mut call.thread.out)?;
+    stream.prepare()?;
+    call.real.run()?;
+    stream.set_gate(stream.advance());
+    Some(())
+}
+
+/// `enqueue` is given what will have finished when the function begins.
+pub fn host_function(
+    call: Call,
+    stream: StreamHandle,
+    enqueue: impl FnOnce(Real, Mark) -> Option<()>,
+) -> Option<()> {
+    let stream = call.thread.streams.get(stream, call.default_stream, &mut call.thread.out)?;
+    stream.prepare()?;
+    let mut before = Mark::default();
+    stream.mark(&mut before);
+    enqueue(call.real, before)?;
+    stream.advance();
+    Some(())
+}
+
+pub fn host_for_stream(call: Call, stream: StreamHandle) -> Option<()> {
+    let Thread { out, streams, scratch, poll, .. } = call.thread;
+    let stream = streams.get(stream, call.default_stream, out)?;
+    stream.prepare()?;
+    stream.mark(&mut scratch.mark);
+    host_for(out, poll, call.real, &scratch.mark)
+}
+
+pub fn host_for_event(call: Call, event: EventHandle) -> Option<()> {
+    let Thread { out, events, scratch, poll, .. } = call.thread;
+    events.get(event)?.mark(&mut scratch.mark);
+    host_for(out, poll, call.real, &scratch.mark)
+}
+
+/// A null handle means the current context.
+pub fn host_for_context(call: Call, context: ContextHandle) -> Option<()> {
+    let Thread { out, scratch, poll, .. } = call.thread;
+    let context = if context.0 == 0 { driver::current_context()? } else { context };
+    scratch.mark.clear();
+    CONTEXTS.get(context)?.mark_all(&mut scratch.mark);
+    host_for(out, poll, call.real, &scratch.mark)
+}
+
+/// The stretch over which a thread has been told that one piece of work is not ready.
+#[derive(Default)]
+pub struct Poll {
+    target: Option<(u32, u64)>,
+    first: u64,
+    last: u64,
+}
+
+/// A wait and a query differ only in that a query can come back early.
+fn host_for(out: &mut Out, poll: &mut Poll, real: Real, mark: &Mark) -> Option<()> {
+    let target = mark.stamps().first().map(|stamp| (stamp.timeline.id.0, stamp.position));
+    let began = os::now();
+    let status = real.status();
+    if status == Status::NOT_READY {
+        *poll = Poll {
+            target,
+            first: if poll.target == target { poll.first } else { began },
+            last: began,
+        };
+    }
+    status.ok()?;
+    let now = os::now();
+    let polled = if poll.target == target { poll.last - poll.first } else { 0 };
+    seen(out, mark, now, now - began + polled);
+    Some(())
+}
+
+/// The host has waited for everything before `mark`, which ends those streams' steps.
+pub fn seen(out: &mut Out, mark: &Mark, now: u64, waited: u64) {
+    mark.stamps().iter().for_each(|stamp| stamp.timeline.seen_at(out, stamp.position, now, waited));
+}
+
+/// Everything before `mark` has finished. This makes order but says nothing of steps.
+pub fn note_finished(mark: &Mark) {
+    mark.stamps().iter().for_each(|stamp| stamp.timeline.finish(stamp.position));
+}

@@ -1,0 +1,79 @@
+//! The program's events: each holds the point in the order at which it was last recorded.
+
+use std::sync::{Arc, Mutex};
+
+use super::registry::{Cache, Object, Registry, Retired};
+use super::stream::{Mark, Stream};
+use crate::boundary::cuda::EventHandle;
+use crate::lock;
+
+pub static EVENTS: Registry<EventHandle, Event> = Registry::new();
+
+#[derive(Default)]
+pub struct Event {
+    retired: Retired,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    mark: Mark,
+    /// Last recorded in a capture, which a wait for it then joins.
+    captured: bool,
+    /// Opened from another process, whose records cannot be seen.
+    imported: bool,
+}
+
+impl Object for Event {
+    fn retired(&self) -> &Retired {
+        &self.retired
+    }
+}
+
+/// The event behind a handle. One that was never recorded is empty, as it is in CUDA.
+pub fn get(handle: EventHandle) -> Arc<Event> {
+    EVENTS.get_or_insert(handle, Arc::default)
+}
+
+impl Event {
+    pub fn record(&self, mark: &Mark) {
+        let mut state = lock(&self.state);
+        state.mark.copy_from(mark);
+        state.captured = false;
+    }
+
+    pub fn record_in_capture(&self) {
+        lock(&self.state).captured = true;
+    }
+
+    pub fn set_imported(&self) {
+        lock(&self.state).imported = true;
+    }
+
+    pub fn is_captured(&self) -> bool {
+        lock(&self.state).captured
+    }
+
+    pub fn mark(&self, mark: &mut Mark) {
+        mark.copy_from(&lock(&self.state).mark);
+    }
+
+    /// Orders the stream's later work after the event.
+    pub fn hold(&self, stream: &Stream) {
+        let state = lock(&self.state);
+        stream.join(&state.mark);
+        let position = stream.advance();
+        if state.imported {
+            stream.set_gate(position);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Events(Cache<EventHandle, Event>);
+
+impl Events {
+    pub fn get(&mut self, handle: EventHandle) -> Option<&Arc<Event>> {
+        self.0.get(handle, || (handle.0 != 0).then(|| get(handle)))
+    }
+}

@@ -1,0 +1,92 @@
+//! Events that the shim records directly after an operation, in case an edge is needed later.
+//!
+//! An event recorded only at repair time would cover the stream's later work too, and waiting
+//! for that can deadlock. Fences belong to the stream and are reused once finished, so their
+//! number follows the work in flight, not the live allocations.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
+use graphwarden_core::order::Timeline;
+
+use super::stream::Stream;
+use crate::boundary::cuda::{EventHandle, Status};
+use crate::boundary::driver;
+use crate::lock;
+
+/// A host that never waits shows no progress, so with each this many fences the driver is asked.
+const ASK_EVERY: usize = 128;
+
+#[derive(Default)]
+pub struct Fences(Mutex<Queue>);
+
+#[derive(Default)]
+struct Queue {
+    /// By position.
+    fences: VecDeque<(u64, EventHandle)>,
+    /// Threads that are using a fence. None is recorded again under them.
+    borrowers: u32,
+}
+
+impl Fences {
+    pub fn take_events(&mut self) -> impl Iterator<Item = EventHandle> {
+        std::mem::take(&mut lock(&self.0).fences).into_iter().map(|(_, event)| event)
+    }
+
+    /// Lends the fence of the operation at `position`, if it has one.
+    pub fn with<T>(&self, position: u64, work: impl FnOnce(EventHandle) -> T) -> Option<T> {
+        let event = {
+            let mut queue = lock(&self.0);
+            let index = queue.fences.binary_search_by_key(&position, |fence| fence.0).ok()?;
+            queue.borrowers += 1;
+            queue.fences[index].1
+        };
+        let result = work(event);
+        lock(&self.0).borrowers -= 1;
+        Some(result)
+    }
+
+    fn reuse(&self, finished: u64) -> Option<EventHandle> {
+        let mut queue = lock(&self.0);
+        let reusable = queue.borrowers == 0 && queue.fences.front()?.0 <= finished;
+        reusable.then(|| queue.fences.pop_front())?.map(|(_, event)| event)
+    }
+
+    fn worth_asking_about(&self) -> Option<u64> {
+        let fences = &lock(&self.0).fences;
+        fences
+            .get(fences.len() / 2)
+            .filter(|_| fences.len().is_multiple_of(ASK_EVERY))
+            .map(|fence| fence.0)
+    }
+}
+
+impl Stream {
+    /// Records a fence for the operation that this thread has just submitted.
+    pub fn fence(&self, position: u64) -> Option<()> {
+        if !driver::is_outside_capture(self.handle) {
+            return None;
+        }
+        let event = self.fences.reuse(self.finished()).or_else(|| self.another_event())?;
+        if driver::record_event(event, self.handle).is_none() {
+            lock(&self.context.spare_events).push(event);
+            return None;
+        }
+        let fences = &mut lock(&self.fences.0).fences;
+        let later = fences.iter().rev().take_while(|fence| fence.0 > position).count();
+        fences.insert(fences.len() - later, (position, event));
+        Some(())
+    }
+
+    #[cold]
+    fn another_event(&self) -> Option<EventHandle> {
+        if let Some(position) = self.fences.worth_asking_about()
+            && self.fences.with(position, driver::query_event) == Some(Status::SUCCESS)
+        {
+            self.finish(position);
+        }
+        let spare =
+            self.fences.reuse(self.finished()).or_else(|| lock(&self.context.spare_events).pop());
+        spare.or_else(|| driver::create_event(self.context.handle))
+    }
+}

@@ -1,0 +1,11 @@
+//! The shim's picture of each kind of CUDA object.
+
+pub mod context;
+pub mod event;
+pub mod exec;
+pub mod fence;
+pub mod graph;
+pub mod kernel;
+pub mod registry;
+pub mod stream;
+pub mod streams;

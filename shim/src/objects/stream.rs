@@ -1,0 +1,289 @@
+//! One stream: its place in the order, and its run of eager launches.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+
+use graphwarden_core::event::{
+    EagerRun, Finished, GraphLaunched, HostCopy, StreamGone, StreamId, StreamKind, StreamSeen,
+};
+use graphwarden_core::hash::Op;
+use graphwarden_core::order::{self, Clock, Timeline};
+
+use super::context::Context;
+use super::fence::Fences;
+use super::registry::{Object, Retired};
+use crate::boundary::cuda::StreamHandle;
+use crate::boundary::{driver, os};
+use crate::lock;
+use crate::thread::Out;
+
+/// A point in the order: all that must finish before it.
+pub type Mark = Clock<Stream>;
+pub type Stamp = order::Stamp<Stream>;
+
+/// Reading the clock costs as much as the rest of a launch, so only one in this many does.
+const LAUNCHES_PER_CLOCK_READ: u32 = 8;
+/// A longer run is sent in pieces, so that a live report keeps up.
+const LONGEST_RUN: u32 = 4096;
+
+// Threads on neighbouring streams must not share a cache line.
+#[repr(align(128))]
+pub struct Stream {
+    pub id: StreamId,
+    pub kind: StreamKind,
+    /// Never null, so it means the same in every ABI.
+    pub handle: StreamHandle,
+    pub context: Arc<Context>,
+    pub fences: Fences,
+    /// The legacy stream's position when this one last caught up with it.
+    pub legacy_seen: AtomicU64,
+    /// When the capture that began on this stream did.
+    pub capture_began: AtomicU64,
+    retired: Retired,
+    finished: AtomicU64,
+    /// The position of the latest wait for something that the shim cannot see.
+    gate: AtomicU64,
+    maybe_capturing: AtomicBool,
+    /// A copy of the open run's length that can be read without the lock.
+    run_length: AtomicU32,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    position: u64,
+    /// What the next operation comes after, on other streams.
+    after: Mark,
+    run: EagerRun,
+    /// The position of the latest kernel, graph, device copy or memset.
+    last_work: u64,
+    /// The position that the daemon was last told had finished.
+    reported: u64,
+}
+
+impl Object for Stream {
+    fn retired(&self) -> &Retired {
+        &self.retired
+    }
+}
+
+impl Timeline for Stream {
+    #[inline]
+    fn finished(&self) -> u64 {
+        self.finished.load(Acquire)
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        lock(&self.context.spare_events).extend(self.fences.take_events());
+    }
+}
+
+impl Stream {
+    pub fn new(
+        context: Arc<Context>,
+        handle: StreamHandle,
+        kind: StreamKind,
+        out: &mut Out,
+    ) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let id = StreamId(COUNT.fetch_add(1, Relaxed).wrapping_add(1));
+        out.emit(&StreamSeen { stream: id, kind, handle: handle.0 });
+        Self {
+            id,
+            kind,
+            handle,
+            context,
+            fences: Fences::default(),
+            legacy_seen: AtomicU64::new(0),
+            capture_began: AtomicU64::new(0),
+            retired: Retired::default(),
+            finished: AtomicU64::new(0),
+            gate: AtomicU64::new(0),
+            maybe_capturing: AtomicBool::new(false),
+            run_length: AtomicU32::new(0),
+            state: Mutex::default(),
+        }
+    }
+
+    pub fn close(&self, out: &mut Out) {
+        self.retired.set(true);
+        self.flush(out);
+        out.emit(&StreamGone { stream: self.id, reserved: 0 });
+    }
+
+    /// The stream began a capture, or may have joined one.
+    pub fn suspect_capture(&self) {
+        self.maybe_capturing.store(true, Release);
+    }
+
+    /// A capture also ends for the streams that joined it, without a call that names them, so
+    /// the driver is asked for as long as there is doubt.
+    #[inline]
+    pub fn is_capturing(&self) -> bool {
+        self.maybe_capturing.load(Acquire) && {
+            let over = driver::is_outside_capture(self.handle);
+            if over {
+                self.maybe_capturing.store(false, Release);
+            }
+            !over
+        }
+    }
+
+    /// Readies the stream for an operation. `None` if that will be captured, not run.
+    #[inline]
+    pub fn prepare(&self) -> Option<()> {
+        (!self.is_capturing()).then(|| self.context.catch_up(self))
+    }
+
+    pub fn position(&self) -> u64 {
+        lock(&self.state).position
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.position() <= self.finished()
+    }
+
+    /// Counts an operation that is not work, such as an allocation or a wait.
+    ///
+    /// Operations are counted once the driver has them, and marks are taken before a call, so
+    /// a mark never claims work that another thread had yet to submit.
+    pub fn advance(&self) -> u64 {
+        self.count(&mut lock(&self.state))
+    }
+
+    #[inline]
+    fn count(&self, state: &mut State) -> u64 {
+        state.position += 1;
+        self.context.advanced(self.kind, state.position);
+        state.position
+    }
+
+    /// Sets `mark` to the end of the stream.
+    pub fn mark(self: &Arc<Self>, mark: &mut Mark) {
+        let state = lock(&self.state);
+        mark.set(&state.after, self, state.position);
+    }
+
+    pub fn join(&self, mark: &Mark) {
+        lock(&self.state).after.join(mark);
+    }
+
+    pub fn put_after(&self, earlier: &Stamp) {
+        lock(&self.state).after.raise(&earlier.timeline, earlier.position);
+    }
+
+    /// Whether the stream's next operation is certain to start after `earlier`.
+    pub fn follows(self: &Arc<Self>, earlier: &Stamp) -> bool {
+        earlier.is_on(self) || earlier.is_finished() || lock(&self.state).after.covers(earlier)
+    }
+
+    /// Streams that waited for each other hold each other, until this.
+    pub fn forget_order(&self) {
+        let after = std::mem::take(&mut lock(&self.state).after);
+        drop(after);
+    }
+
+    pub fn finish(&self, position: u64) {
+        if self.finished() < position {
+            self.finished.fetch_max(position, Release);
+        }
+    }
+
+    pub fn set_gate(&self, position: u64) {
+        self.gate.fetch_max(position, Release);
+    }
+
+    /// Whether the stream may be held by a wait that the shim cannot see the other end of.
+    pub fn is_gated(&self) -> bool {
+        let gated = |stream: &Self| stream.gate.load(Acquire) > stream.finished();
+        gated(self) || lock(&self.state).after.stamps().iter().any(|stamp| gated(&stamp.timeline))
+    }
+
+    /// The time to give to [`Stream::eager`] for a launch about to be made; mostly zero.
+    #[inline]
+    pub fn launch_time(&self) -> u64 {
+        if self.run_length.load(Relaxed).is_multiple_of(LAUNCHES_PER_CLOCK_READ) {
+            os::now()
+        } else {
+            0
+        }
+    }
+
+    /// Folds an operation into the open run, and returns its position.
+    #[inline]
+    pub fn eager(&self, out: &mut Out, op: Op, time: u64) -> u64 {
+        let mut state = lock(&self.state);
+        let position = self.count(&mut state);
+        state.last_work = position;
+        let run = &mut state.run;
+        if run.work.ops == 0 {
+            run.began = if time == 0 { os::now() } else { time };
+        }
+        run.submitted = run.submitted.max(time);
+        run.position = position;
+        run.work.push(op);
+        self.run_length.store(run.work.ops, Relaxed);
+        if run.work.ops >= LONGEST_RUN {
+            self.send_run(&mut state, out, os::now());
+        }
+        position
+    }
+
+    /// Counts and reports a graph launch, and sets `mark` to its end.
+    #[inline]
+    pub fn launched(
+        self: &Arc<Self>,
+        out: &mut Out,
+        mut launch: GraphLaunched,
+        mark: &mut Mark,
+    ) -> u64 {
+        let now = os::now();
+        let mut state = lock(&self.state);
+        self.send_run(&mut state, out, now);
+        launch.position = self.count(&mut state);
+        state.last_work = launch.position;
+        mark.set(&state.after, self, launch.position);
+        out.emit_at(now, &launch);
+        launch.position
+    }
+
+    /// Counts a copy to or from the host, which ends a step. The call began at `began`.
+    pub fn host_copy(&self, out: &mut Out, began: u64) -> u64 {
+        let mut state = lock(&self.state);
+        if state.last_work > state.reported {
+            let now = os::now();
+            self.send_run(&mut state, out, now);
+            out.emit_at(
+                now,
+                &HostCopy { stream: self.id, reserved: 0, waited: now.saturating_sub(began) },
+            );
+        }
+        self.count(&mut state)
+    }
+
+    /// The host has seen the stream reach `position`.
+    pub fn seen_at(&self, out: &mut Out, position: u64, now: u64, waited: u64) {
+        self.finish(position);
+        let mut state = lock(&self.state);
+        if position > state.reported && state.last_work > state.reported {
+            state.reported = position;
+            self.send_run(&mut state, out, now);
+            out.emit_at(now, &Finished { stream: self.id, reserved: 0, position, waited });
+        }
+    }
+
+    pub fn flush(&self, out: &mut Out) {
+        self.send_run(&mut lock(&self.state), out, os::now());
+    }
+
+    #[inline]
+    fn send_run(&self, state: &mut State, out: &mut Out, now: u64) {
+        if state.run.work.ops > 0 {
+            out.emit_at(now, &EagerRun { stream: self.id, ..std::mem::take(&mut state.run) });
+            self.run_length.store(0, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Tells which stream a handle means to the calling thread.
+
+use std::sync::Arc;
+
+use graphwarden_core::event::StreamKind;
+
+use super::context;
+use super::registry::{Cache, Object, Registry};
+use super::stream::Stream;
+use crate::boundary::cuda::{ContextHandle, StreamHandle};
+use crate::boundary::driver;
+use crate::thread::Out;
+
+/// The streams that the program created. Each is learnt of at its first use.
+pub static STREAMS: Registry<StreamHandle, Stream> = Registry::new();
+
+#[derive(Default)]
+pub struct Streams {
+    created: Cache<StreamHandle, Stream>,
+    legacy: Cache<ContextHandle, Stream>,
+    per_thread: Cache<ContextHandle, Stream>,
+}
+
+impl Streams {
+    /// `None` for a handle that the driver is going to refuse.
+    #[inline]
+    pub fn get(
+        &mut self,
+        handle: StreamHandle,
+        default: StreamHandle,
+        out: &mut Out,
+    ) -> Option<&Arc<Stream>> {
+        let handle = if handle.0 == 0 { default } else { handle };
+        let (cache, kind) = match handle {
+            StreamHandle::LEGACY => (&mut self.legacy, StreamKind::LEGACY),
+            StreamHandle::PER_THREAD => (&mut self.per_thread, StreamKind::PER_THREAD),
+            _ => {
+                return self
+                    .created
+                    .get(handle, || STREAMS.get(handle).or_else(|| learn(handle, out)));
+            }
+        };
+        let context = driver::current_context()?;
+        cache.get(context, || Some(open(context, handle, kind, out)))
+    }
+
+    /// The thread is ending, and its per-thread streams with it.
+    pub fn close_own(&self, out: &mut Out) {
+        self.per_thread
+            .cached()
+            .filter(|stream| !stream.retired().get())
+            .for_each(|stream| stream.close(out));
+    }
+}
+
+#[cold]
+fn learn(handle: StreamHandle, out: &mut Out) -> Option<Arc<Stream>> {
+    let (context, blocking) = driver::describe_stream(handle)?;
+    let kind = if blocking { StreamKind::BLOCKING } else { StreamKind::NON_BLOCKING };
+    Some(STREAMS.get_or_insert(handle, || open(context, handle, kind, out)))
+}
+
+#[cold]
+fn open(
+    context: ContextHandle,
+    handle: StreamHandle,
+    kind: StreamKind,
+    out: &mut Out,
+) -> Arc<Stream> {
+    context::get(context).open(kind, |context| Stream::new(context, handle, kind, out))
+}

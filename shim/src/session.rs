@@ -1,0 +1,129 @@
+//! The shim's life in a process: idle until `cuInit` succeeds, then on until it fails or forks.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Mutex, Once, OnceLock};
+
+use graphwarden_core::event::{GapKind, ProcessStarted};
+use graphwarden_core::ring::Region;
+use graphwarden_core::settings::{self, BadSetting, Repairs};
+
+use crate::boundary::entry::{shielded, with_thread};
+use crate::boundary::{driver, link, os};
+use crate::lock;
+use crate::objects::context;
+use crate::thread::Out;
+
+const IDLE: u8 = 0;
+const ON: u8 = 1;
+const OFF: u8 = 2;
+
+static STATE: AtomicU8 = AtomicU8::new(IDLE);
+static REGION: OnceLock<Region<'static>> = OnceLock::new();
+/// cudart asks for its entry points before `cuInit`, when there is nobody to tell yet.
+static UNKNOWN_ENTRY_POINTS: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+
+pub struct Settings {
+    socket: Option<PathBuf>,
+    repairs: Result<Repairs, BadSetting>,
+}
+
+pub fn settings() -> &'static Settings {
+    static SETTINGS: OnceLock<Settings> = OnceLock::new();
+    SETTINGS.get_or_init(|| Settings {
+        socket: std::env::var_os(settings::SOCKET)
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from),
+        repairs: Repairs::from_environment(std::env::var_os),
+    })
+}
+
+pub fn repairs() -> Repairs {
+    *settings().repairs.as_ref().unwrap_or(&Repairs::EDGES)
+}
+
+#[inline]
+pub fn is_on() -> bool {
+    STATE.load(Ordering::Acquire) == ON
+}
+
+/// The rings, if a daemon took them.
+pub fn region() -> Option<&'static Region<'static>> {
+    REGION.get()
+}
+
+pub fn start() {
+    static STARTED: Once = Once::new();
+    if STATE.load(Ordering::Acquire) != IDLE {
+        return;
+    }
+    // Symbol lookups take the loader's lock, so they stay outside the `Once`.
+    let process = ProcessStarted {
+        pid: std::process::id(),
+        driver_version: driver::version(),
+        simulated: driver::is_simulated().into(),
+        repairs: repairs(),
+    };
+    let describes_parameters = driver::describes_parameters();
+    STARTED.call_once(|| os::keeping_errno(|| shielded(|| begin(&process, describes_parameters))));
+}
+
+fn begin(process: &ProcessStarted, describes_parameters: bool) {
+    // The library has its own copy of `std`, so a Rust program's hook is not touched.
+    std::panic::set_hook(Box::new(|panic| {
+        if STATE.load(Ordering::Acquire) != OFF {
+            os::say(
+                &format!("the shim failed and now passes calls through: {panic}")
+                    .replace('\n', " "),
+            );
+        }
+    }));
+    if let Err(cause) = &settings().repairs {
+        os::say(&format!("{cause}. Going on with the default repair."));
+    }
+    let region = match &settings().socket {
+        Some(path) => link::attach(path, None),
+        None => link::attach(&settings::default_socket(os::user_id()), Some(os::user_id())),
+    };
+    if let Some(region) = region {
+        REGION.get_or_init(|| region);
+    }
+    os::at_exit_and_fork(exiting, forked);
+    let mut out = Out::new();
+    out.count_call();
+    out.emit_named(process, &os::program_name());
+    if !describes_parameters {
+        out.gap(GapKind::NO_PARAMETER_INFO, b"");
+    }
+    let unknown = lock(&UNKNOWN_ENTRY_POINTS);
+    unknown.iter().for_each(|name| out.gap(GapKind::UNKNOWN_ENTRY_POINT, name));
+    STATE.store(ON, Ordering::Release);
+}
+
+#[cold]
+pub fn stop() {
+    if STATE.swap(OFF, Ordering::AcqRel) == ON {
+        Out::new().gap(GapKind::STOPPED, b"");
+    }
+}
+
+pub fn unknown_entry_point(name: &[u8]) {
+    let mut unknown = lock(&UNKNOWN_ENTRY_POINTS);
+    if !unknown.iter().any(|known| known == name) {
+        unknown.push(name.to_vec());
+        with_thread(|thread| thread.out.gap(GapKind::UNKNOWN_ENTRY_POINT, name));
+    }
+}
+
+/// Launches that the program never waited for are still being folded.
+extern "C" fn exiting() {
+    with_thread(|thread| {
+        context::all_streams().iter().for_each(|stream| stream.flush(&mut thread.out))
+    });
+}
+
+/// CUDA does not work in the child of a process that has initialised it.
+extern "C" fn forked() {
+    STATE.store(OFF, Ordering::Release);
+    link::close_in_child();
+}

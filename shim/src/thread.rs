@@ -1,0 +1,106 @@
+//! What each thread keeps for itself, so that the launch path shares nothing.
+
+use graphwarden_core::event::{Gap, GapKind, Payload, ThreadId, ThreadNamed};
+use graphwarden_core::graph::Access;
+use graphwarden_core::ring::Writer;
+use graphwarden_core::wire::Frame;
+
+use crate::boundary::cuda::GraphHandle;
+use crate::boundary::os;
+use crate::calls::wait::Poll;
+use crate::objects::event::Events;
+use crate::objects::exec::Execs;
+use crate::objects::kernel::Kernels;
+use crate::objects::stream::Mark;
+use crate::objects::streams::Streams;
+use crate::repair::Need;
+use crate::session;
+
+pub struct Thread {
+    pub out: Out,
+    pub streams: Streams,
+    pub kernels: Kernels,
+    pub execs: Execs,
+    pub events: Events,
+    pub scratch: Scratch,
+    pub poll: Poll,
+    /// The graph of this thread's latest capture, and the time that the capture took.
+    pub captured: Option<(GraphHandle, u64)>,
+}
+
+/// Buffers that keep their memory from call to call.
+#[derive(Default)]
+pub struct Scratch {
+    pub mark: Mark,
+    pub accesses: Vec<Access>,
+    pub needs: Vec<Need>,
+}
+
+impl Thread {
+    pub fn new() -> Self {
+        let mut out = Out::new();
+        out.emit_named(&ThreadNamed {}, &os::thread_name());
+        Self {
+            out,
+            streams: Streams::default(),
+            kernels: Kernels::default(),
+            execs: Execs::default(),
+            events: Events::default(),
+            scratch: Scratch::default(),
+            poll: Poll::default(),
+            captured: None,
+        }
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        self.streams.close_own(&mut self.out);
+    }
+}
+
+/// Where a thread's events go: its ring, or nowhere when no daemon listens.
+pub struct Out {
+    pub id: ThreadId,
+    ring: Option<Writer<'static>>,
+}
+
+impl Out {
+    pub fn new() -> Self {
+        Self { id: os::thread_id(), ring: session::region().and_then(|region| region.claim()) }
+    }
+
+    #[inline]
+    pub fn count_call(&mut self) {
+        if let Some(ring) = &mut self.ring {
+            ring.count_call();
+        }
+    }
+
+    pub fn emit(&mut self, payload: &impl Payload) {
+        self.emit_named(payload, b"");
+    }
+
+    pub fn emit_named(&mut self, payload: &impl Payload, text: &[u8]) {
+        self.push(&Frame::new(os::now(), self.id, payload, text));
+    }
+
+    /// For callers that have just read the clock.
+    #[inline]
+    pub fn emit_at(&mut self, time: u64, payload: &impl Payload) {
+        self.push(&Frame::new(time, self.id, payload, b""));
+    }
+
+    pub fn gap(&mut self, kind: GapKind, text: &[u8]) {
+        self.emit_named(&Gap { kind, reserved: 0 }, text);
+    }
+
+    #[inline]
+    fn push(&mut self, frame: &Frame) {
+        match (&mut self.ring, session::region()) {
+            (Some(ring), _) => ring.push(frame),
+            (None, Some(region)) => region.count_homeless(),
+            (None, None) => {}
+        }
+    }
+}
