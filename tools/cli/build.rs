@@ -1,0 +1,44 @@
+//! Builds the shim and the simulated driver, which the binary carries inside it.
+//!
+//! Stable cargo cannot depend on a cdylib, so this runs a second cargo with a target folder of
+//! its own. They are optimised whatever the outer profile, since they run inside other programs.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+fn main() {
+    let variable = |name: &str| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
+    let root = PathBuf::from(variable("CARGO_MANIFEST_DIR")).join("../..");
+    let target = variable("TARGET");
+    // OUT_DIR is <profile>/build/<package>/out. Sharing the folder above it saves check, test
+    // and release builds from each building their own copy.
+    let out = PathBuf::from(variable("OUT_DIR"));
+    let shared = out
+        .ancestors()
+        .nth(4)
+        .filter(|_| out.ancestors().nth(2).is_some_and(|up| up.ends_with("build")));
+    let folder = shared.unwrap_or(&out).join("embedded-build");
+
+    let status = Command::new(variable("CARGO"))
+        .args(["build", "--profile", "embedded", "-p", "graphwarden-shim", "-p", "graphwarden-sim"])
+        .args(["--target", &target])
+        .arg("--target-dir")
+        .arg(&folder)
+        .current_dir(&root)
+        // Under clippy this names the linter, which the outer run already applies.
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .env_remove("CARGO_BUILD_BUILD_DIR")
+        .status()
+        .expect("cargo can be started");
+    assert!(status.success(), "building the shim and the simulated driver failed");
+
+    for library in ["libgraphwarden_shim.so", "libgraphwarden_sim.so"] {
+        let built = folder.join(&target).join("embedded").join(library);
+        std::fs::copy(&built, out.join(library))
+            .unwrap_or_else(|error| panic!("{}: {error}", built.display()));
+    }
+    for input in ["Cargo.toml", "Cargo.lock", "src", "shim", "tools/sim"] {
+        println!("cargo:rerun-if-changed={}", root.join(input).display());
+    }
+}

@@ -1,0 +1,88 @@
+//! Runs reference scenarios in child processes, bare or under the shim.
+
+use std::process::{Command, Output, Stdio};
+
+use anyhow::{Context, Result, anyhow};
+use graphwarden_core::settings::Repairs;
+use graphwarden_daemon::Report;
+use graphwarden_daemon::service::Options;
+use graphwarden_kernels::{Outcome, Scenario, probe, scenarios};
+
+use crate::{embedded, supervise};
+
+pub fn scenario(name: &str) -> Result<&'static Scenario> {
+    scenarios().iter().find(|scenario| scenario.name == name).ok_or_else(|| {
+        let names: Vec<_> = scenarios().iter().map(|scenario| scenario.name).collect();
+        anyhow!("there is no scenario named {name:?}; the scenarios are: {}", names.join(", "))
+    })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Faulty,
+    Twin,
+}
+
+/// The driver that trials run on.
+#[derive(Clone, Copy)]
+pub struct Bench {
+    pub sim: bool,
+}
+
+impl Bench {
+    /// Falls back to the simulated driver where there is no GPU, and says so.
+    pub fn choose(sim: bool) -> Self {
+        let missing = if sim { None } else { probe().err() };
+        if let Some(cause) = &missing {
+            crate::say(&format!("{cause}; using the simulated driver"));
+        }
+        Self { sim: sim || missing.is_some() }
+    }
+
+    /// This program again, to run one scenario on whatever driver its environment gives it.
+    pub fn command(self, scenario: &Scenario, form: Form) -> Result<Command> {
+        let mut command =
+            Command::new(std::env::current_exe().context("cannot find this program's own file")?);
+        command.args(["kernels", "run", scenario.name, "--no-fallback"]);
+        command.args((form == Form::Twin).then_some("--fixed"));
+        if self.sim {
+            embedded::use_sim(&mut command)?;
+        }
+        Ok(command)
+    }
+
+    pub fn bare(self, scenario: &Scenario, form: Form) -> Result<Outcome> {
+        outcome(scenario, &capture(&mut self.command(scenario, form)?)?)
+    }
+
+    pub fn watched(
+        self,
+        scenario: &Scenario,
+        form: Form,
+        repairs: Repairs,
+    ) -> Result<(Outcome, Report)> {
+        let mut command = self.command(scenario, form)?;
+        let listening = supervise::prepare(&mut command, repairs)?;
+        let (output, collected) =
+            listening.collect(Options::default(), || capture(&mut command))?;
+        Ok((outcome(scenario, &output)?, collected.report))
+    }
+}
+
+fn capture(command: &mut Command) -> std::io::Result<Output> {
+    command.arg("--json").stderr(Stdio::inherit()).output()
+}
+
+fn outcome(scenario: &Scenario, output: &Output) -> Result<Outcome> {
+    serde_json::from_slice(&output.stdout)
+        .map_err(|_| anyhow!("scenario {} gave no result ({})", scenario.name, output.status))
+}
+
+/// The line that says what a result was measured on.
+pub fn device_line(outcome: &Outcome) -> String {
+    if outcome.simulated {
+        "The driver is simulated: no GPU was used, and times are modelled.".into()
+    } else {
+        format!("Running on {}.", outcome.device)
+    }
+}

@@ -1,0 +1,125 @@
+//! `graphwarden run`.
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail};
+use graphwarden_core::finding::Severity;
+use graphwarden_core::settings::Repairs;
+use graphwarden_daemon::Report;
+use graphwarden_daemon::service::Options;
+
+use crate::output::{Output, cannot_write};
+use crate::supervise::{self, Forwarder};
+use crate::{TROUBLE, embedded, say, view};
+
+const GATE_FAILED: u8 = 66;
+// As a shell exits.
+const CANNOT_EXECUTE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Give the command the simulated driver instead of the real one
+    #[arg(long)]
+    sim: bool,
+    /// Report only: turn every repair off
+    #[arg(long)]
+    observe: bool,
+    /// Repairs to add to the default, separated by commas [default: edges]
+    #[arg(long, value_name = "LIST")]
+    repair: Option<Repairs>,
+    /// Also write the report as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Write a recording, for `graphwarden report`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Exit with 66 if the command succeeds but has a finding this grave, or could not be checked
+    #[arg(long, value_name = "SEVERITY")]
+    fail_on: Option<Gate>,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Gate {
+    Error,
+    Warning,
+}
+
+impl Gate {
+    fn fails(self, report: &Report) -> bool {
+        let severity = match self {
+            Self::Error => Severity::Error,
+            Self::Warning => Severity::Warning,
+        };
+        report.at_least(severity).next().is_some()
+            || report.coverage.calls == 0
+            || report.coverage.dropped > 0
+    }
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let repairs = match (args.observe, args.repair) {
+        (true, _) => Repairs::NONE,
+        (false, Some(repairs)) => repairs,
+        (false, None) => Repairs::from_environment(std::env::var_os)?,
+    };
+    let (json, record) =
+        (Output::reserve(args.json.as_deref())?, Output::reserve(args.record.as_deref())?);
+    if json.as_ref().zip(record.as_ref()).is_some_and(|(json, record)| json.is_same_file(record)) {
+        bail!("--json and --record name the same file");
+    }
+    let mut command = Command::new(&args.command[0]);
+    command.args(&args.command[1..]);
+    if args.sim {
+        embedded::use_sim(&mut command)?;
+    }
+    let listening = supervise::prepare(&mut command, repairs)?;
+    let mut forwarder = Forwarder::new().context("cannot catch signals")?;
+    let mut child = match command.spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            let missing = error.kind() == ErrorKind::NotFound;
+            let cause = if missing { "command not found".into() } else { error.to_string() };
+            say(&format!("cannot run {}: {cause}", args.command[0].display()));
+            return Ok(if missing { NOT_FOUND } else { CANNOT_EXECUTE }.into());
+        }
+    };
+
+    // From here on the command is running, and no trouble of ours may cut it short.
+    let mut troubles = Vec::new();
+    let record =
+        record.and_then(|record| record.begin().map_err(|error| troubles.push(error)).ok());
+    let (status, outcome) =
+        listening.collect(Options { record, keep_ended: None }, || forwarder.wait(&mut child))?;
+    let report = outcome.report;
+    troubles.extend(json.and_then(|json| json.write_json(&report).err()));
+    let mut text = view::report::text(&report);
+    if let Some(path) = &args.record {
+        match outcome.recording {
+            Ok(()) => {
+                text += &format!(
+                    "Read it again with: graphwarden report {}\n",
+                    view::shell_word(path.as_ref())
+                )
+            }
+            Err(error) => troubles.push(anyhow::Error::new(error).context(cannot_write(path))),
+        }
+    }
+    // A closed stderr must not change the exit status.
+    let _ = anstream::stderr().write_all(text.as_bytes());
+    troubles.iter().for_each(|trouble| say(&format!("{trouble:#}")));
+
+    Ok(match status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8 {
+        0 if !troubles.is_empty() => TROUBLE,
+        0 if args.fail_on.is_some_and(|gate| gate.fails(&report)) => GATE_FAILED,
+        code => code,
+    }
+    .into())
+}

@@ -1,0 +1,63 @@
+//! Text for a terminal. Styles are stripped on the way out where they are not wanted.
+
+pub mod report;
+pub mod status;
+
+use std::ffi::OsStr;
+
+use anstyle::Style;
+
+pub const BOLD: Style = Style::new().bold();
+
+/// Names come from other programs, and must not be able to move the cursor or forge a line.
+pub fn printable(text: &str) -> String {
+    let is_layout = |c: char| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || is_layout(c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// One word of a POSIX shell command.
+pub fn shell_word(word: &OsStr) -> String {
+    format!("'{}'", word.to_string_lossy().replace('\'', r"'\''"))
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.map(|row| row.map(|cell| printable(&cell))).collect();
+    let header = header.map(String::from);
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().chain([&header]).map(|row| row[column].chars().count()).fold(0, usize::max)
+    });
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        String::from_iter(cells).trim_end().to_owned()
+    };
+    rows.iter()
+        .fold(format!("{BOLD}{}{BOLD:#}\n", line(&header)), |text, row| text + &line(row) + "\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out_and_the_rest_kept() {
+        assert_eq!(printable("a\x1b[2J\nb\u{202e}<é>\"'"), "a\\u{1b}[2J\\nb\\u{202e}<é>\"'");
+    }
+
+    #[test]
+    fn a_shell_reads_back_the_word() {
+        let word = "a b'c$HOME`x`\"";
+        let script = format!("printf %s {}", shell_word(word.as_ref()));
+        assert_eq!(
+            std::process::Command::new("sh").args(["-c", &script]).output().unwrap().stdout,
+            word.as_bytes()
+        );
+    }
+}

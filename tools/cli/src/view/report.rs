@@ -1,0 +1,117 @@
+//! The report as text: findings first, and the verdict last, where a terminal leaves the eye.
+
+use anstyle::{AnsiColor, Style};
+use graphwarden_core::finding::{Evidence, Finding, Severity};
+use graphwarden_daemon::Report;
+use graphwarden_daemon::units::count;
+use textwrap::Options;
+
+use super::{BOLD, printable};
+
+const WIDTH: usize = 100;
+/// A template kernel's full name can fill a screen. The JSON report has all of it.
+const LONGEST_WORDS: usize = 240;
+
+pub fn text(report: &Report) -> String {
+    let mut text = String::new();
+    for found in &report.findings {
+        let process = report.processes.iter().find(|process| process.status.pid == found.pid);
+        text += &finding(
+            found,
+            process.filter(|_| report.processes.len() > 1).map(|process| &*process.status.name),
+        );
+    }
+    if report.coverage.calls > 0 || !report.processes.is_empty() {
+        text += &verdict(report);
+    }
+    for gap in &report.coverage.gaps {
+        text += &format!("graphwarden: {}\n", printable(gap));
+    }
+    if report.simulated {
+        text += "graphwarden: The driver was simulated: no GPU was used, and times are modelled.\n";
+    }
+    text
+}
+
+/// `process` is the name to show, where there is more than one.
+pub fn finding(finding: &Finding, process: Option<&str>) -> String {
+    let colour = match finding.severity {
+        Severity::Error => AnsiColor::Red,
+        Severity::Warning => AnsiColor::Yellow,
+        Severity::Note => AnsiColor::Cyan,
+    };
+    let style = Style::new().bold().fg_color(Some(colour.into()));
+    let marks = [
+        (finding.repaired, " (repaired)"),
+        (finding.evidence == Evidence::Inferred, " (inferred)"),
+    ];
+    let marks =
+        String::from_iter(marks.into_iter().filter(|(applies, _)| *applies).map(|(_, mark)| mark));
+    let mut text = format!(
+        "{style}{}[{}]{style:#}: {BOLD}{}{BOLD:#}{marks}\n",
+        finding.severity,
+        finding.id,
+        printable(&shortened(&finding.summary))
+    );
+    let mut field = |label: &str, value: &str| {
+        let label = format!("  {label:9}");
+        let options = Options::new(WIDTH)
+            .initial_indent(&label)
+            .subsequent_indent("           ")
+            .break_words(false);
+        text += &(textwrap::fill(&printable(value), options) + "\n");
+    };
+    if let Some(name) = process {
+        field("process", &format!("{} ({name})", finding.pid));
+    }
+    for (operation, number) in finding.operations.iter().zip(1..) {
+        field(&format!("#{number}"), &operation.what);
+        let kernel =
+            operation.kernel.as_ref().map(|kernel| format!("kernel {}", shortened(kernel)));
+        let place: Vec<_> = [kernel, operation.stream.clone(), operation.thread.clone()]
+            .into_iter()
+            .flatten()
+            .collect();
+        field("", &place.join(", "));
+    }
+    field("seen", &count(finding.count, "time"));
+    field("cause", &finding.cause);
+    field("cost", &finding.cost);
+    field("done", &finding.action);
+    field("fix", &finding.fix);
+    text + "\n"
+}
+
+fn shortened(text: &str) -> String {
+    let chars: Vec<char> = text.chars().collect();
+    if chars.len() <= LONGEST_WORDS {
+        return text.into();
+    }
+    let (head, tail) = (&chars[..LONGEST_WORDS * 2 / 3], &chars[chars.len() - LONGEST_WORDS / 3..]);
+    head.iter().chain(&['…']).chain(tail).collect()
+}
+
+fn verdict(report: &Report) -> String {
+    let with = |severity| {
+        report.findings.iter().filter(|finding| finding.severity == severity).count() as u64
+    };
+    let totals = &report.totals;
+    format!(
+        "graphwarden: {} in {}; {} and {}.\n\
+         graphwarden: Steps: {} eager, {} captured, {} replayed; {}.\n\
+         graphwarden: {BOLD}{}, {}, {}; {} inserted{}.{BOLD:#}\n",
+        count(report.coverage.calls, "driver call"),
+        count(report.processes.len() as u64, "process"),
+        count(totals.kernel_launches, "kernel launch"),
+        count(totals.graph_launches, "graph launch"),
+        totals.eager_steps,
+        totals.captured_steps,
+        totals.replayed_steps,
+        count(totals.resets, "reset"),
+        count(with(Severity::Error), "error"),
+        count(with(Severity::Warning), "warning"),
+        count(with(Severity::Note), "note"),
+        count(totals.edges_inserted, "edge"),
+        if report.coverage.complete { "" } else { ", in what could be seen" },
+    )
+}
