@@ -19,8 +19,34 @@ pub struct Event {
     pub time: u64,
     pub thread: ThreadId,
     pub body: Body,
-    /// The name that some kinds carry. It comes from the program and may hold anything.
-    pub text: String,
+    /// What some kinds carry after their fixed part, mostly a name.
+    pub data: Vec<u8>,
+}
+
+impl Event {
+    /// The name that the event carries. It comes from the program and may hold anything.
+    pub fn text(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(&self.data)
+    }
+}
+
+/// Where and when the program made a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Origin {
+    pub time: u64,
+    pub thread: ThreadId,
+    pub stack: StackId,
+}
+
+/// A node, as a report names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct NodeName {
+    pub kernel: KernelId,
+    pub kind: UseKind,
+    /// Its number in the graph's drawing.
+    pub number: u32,
 }
 
 /// Declares `u32` newtypes. Codes are not enums because a reader must accept any value.
@@ -42,16 +68,46 @@ codes! {
     /// The kernel's id of a thread.
     ThreadId {}
     /// Numbers a process's streams from 1. Unlike a handle it is never reused.
-    StreamId {}
+    StreamId { NONE = 0 }
+    /// Numbers a process's distinct call stacks from 1.
+    StackId { NONE = 0 }
     /// Numbers a process's executable graphs from 1. Unlike a handle it is never reused.
     ExecId { NONE = 0 }
     StreamKind { NON_BLOCKING = 0, BLOCKING = 1, LEGACY = 2, PER_THREAD = 3 }
     /// How an executable graph got its contents.
     BuildKind { INSTANTIATED = 0, UPDATED = 1, UPDATE_REFUSED = 2 }
     /// Which edge a pair of operations lacks.
-    MissingEdge { ALLOC_TO_USE = 0, USE_TO_FREE = 1 }
-    /// What kind of operation named an allocation.
-    UseKind { KERNEL = 0, COPY = 1, MEMSET = 2 }
+    MissingEdge { ALLOC_TO_USE = 0, USE_TO_FREE = 1, HAZARD = 2 }
+    /// A kind of operation, or of node.
+    UseKind {
+        KERNEL = 0, COPY = 1, MEMSET = 2, ALLOCATE = 3, FREE = 4, RECORD_EVENT = 5, WAIT_EVENT = 6,
+        HOST_FUNCTION = 7, CHILD = 8, CONDITIONAL = 9, OTHER = 10,
+    }
+    /// How a block of memory was got.
+    MemoryKind { PLAIN = 0, MANAGED = 1, PINNED = 2, REGISTERED = 3, MAPPED = 4, POOLED = 5, GRAPH = 6 }
+    /// What became of a pair of nodes with no path between them.
+    Outcome {
+        REPAIRED = 0,
+        /// No repair for it was asked for.
+        REPORTED = 1,
+        /// Its edge would close a cycle.
+        CYCLE = 2,
+        /// Another pair's edge would, so the graph was left alone.
+        BESIDE_CYCLE = 3,
+        /// It came with an update, which cannot change an executable's edges.
+        AFTER_INSTANTIATION = 4,
+    }
+    /// What has happened to a freed block's address since.
+    Reuse { NONE = 0, SAME_BLOCK = 1, OTHER_BLOCK = 2 }
+    /// A change to memory that a graph allocates and does not free itself.
+    Fate {
+        ALLOCATED = 0,
+        FREED = 1,
+        /// Its executable was destroyed or updated, and will not free it by being launched again.
+        ORPHANED = 2,
+        /// The driver refused a launch because it was still allocated.
+        BLOCKED_RELAUNCH = 3,
+    }
     /// What is known of a pair with no visible order.
     Verdict {
         /// The earlier operation was still pending.
@@ -156,7 +212,7 @@ events! {
         preparation: u64,
         work: Work,
     }
-    11 GraphBuilt { exec: ExecId, kind: BuildKind }
+    11 GraphBuilt { exec: ExecId, kind: BuildKind, edges_inserted: u64 }
     /// A copy to or from the host followed the stream's work.
     12 HostCopy { stream: StreamId, reserved: u32, waited: u64 }
     /// The host saw the stream reach `position`, after waiting or polling for `waited`.
@@ -177,6 +233,57 @@ events! {
         exec: ExecId,
         kernel: KernelId,
         use_kind: UseKind,
+        later_stack: StackId,
+        allocation_stack: StackId,
         reserved: u32,
     }
+    /// Two nodes of a graph need a path between them and have none.
+    15 UnorderedNodes {
+        exec: ExecId,
+        missing: MissingEdge,
+        outcome: Outcome,
+        inferred: u32,
+        /// How many pairs of the graph this one stands for.
+        count: u64,
+        address: u64,
+        bytes: u64,
+        earlier: NodeName,
+        later: NodeName,
+        built: Origin,
+    }
+    /// A graph was launched that names memory freed since it was built.
+    16 StalePointer {
+        exec: ExecId,
+        stream: StreamId,
+        kernel: KernelId,
+        use_kind: UseKind,
+        inferred: u32,
+        memory: MemoryKind,
+        reuse: Reuse,
+        address: u64,
+        base: u64,
+        bytes: u64,
+        allocated: Origin,
+        built: Origin,
+        freed: Origin,
+        launched: Origin,
+    }
+    /// A graph was launched whose copy nodes read pageable memory. The first is described.
+    17 PageableCopy { exec: ExecId, copies: u32, address: u64, bytes: u64, built: Origin }
+    18 GraphMemory {
+        exec: ExecId,
+        fate: Fate,
+        address: u64,
+        bytes: u64,
+        /// Which of the executable's launches allocated it.
+        launch: u64,
+        built: Origin,
+    }
+    /// The data is a piece of a [`Drawing`](crate::graph::drawing::Drawing) of `total` bytes.
+    19 GraphDrawn { exec: ExecId, nodes: u32, offset: u32, total: u32 }
+    /// The text has a line for each frame: its address in a file, in hexadecimal, a space and
+    /// the file's path. The collector turns it into `StackNamed`, so recordings do not hold it.
+    20 StackSeen { stack: StackId, reserved: u32 }
+    /// The text has a line for each of the program's own frames. Written by the collector.
+    21 StackNamed { stack: StackId, reserved: u32 }
 }

@@ -2,11 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::event::StackId;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FindingId {
     AllocNotOrdered,
     FreeNotOrdered,
+    StalePointer,
+    UnorderedNodes,
+    PageableCopyInGraph,
+    GraphMemoryLeak,
     WarmupResetStorm,
     LatencyCollapse,
 }
@@ -49,6 +55,12 @@ pub struct Operation {
     pub stream: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thread: Option<String>,
+    /// The program's own frames, innermost first, where a stack was taken.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub frames: Vec<String>,
+    /// What `frames` is filled from, once the symbols have been read.
+    #[serde(skip)]
+    pub stack: StackId,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

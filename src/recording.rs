@@ -159,7 +159,7 @@ mod tests {
             let body = Tally { calls: n.into(), dropped: 0 }.into();
             (
                 ProcessKey(n / 4),
-                Event { time: n.into(), thread: ThreadId(n), body, text: String::new() },
+                Event { time: n.into(), thread: ThreadId(n), body, data: Vec::new() },
             )
         };
         let events: Events = (0..10).map(event).collect();

@@ -168,6 +168,12 @@ impl Writer<'_> {
         self.controls[HEAD].store(end, Release);
     }
 
+    /// Whether this many bytes would leave half of the ring free for other events.
+    pub fn can_spare(&self, bytes: usize) -> bool {
+        let used = self.head.wrapping_sub(self.controls[TAIL].load(Acquire));
+        used.saturating_add(bytes as u64 / 8) <= self.data.len() as u64 / 2
+    }
+
     #[inline]
     pub fn count_call(&mut self) {
         self.count(CALLS);

@@ -29,7 +29,9 @@ pub struct Repairs(u32);
 impl Repairs {
     pub const NONE: Self = Self(0);
     pub const EDGES: Self = Self(1);
-    const NAMED: [(&str, Self); 1] = [("edges", Self::EDGES)];
+    pub const HAZARDS: Self = Self(2);
+    pub const SERIALIZE: Self = Self(4);
+    const NAMED: [(&str, Self); 3] = [("edges", Self::EDGES), ("hazards", Self::HAZARDS), ("serialize", Self::SERIALIZE)];
 
     pub fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
@@ -94,6 +96,7 @@ mod tests {
     fn variables_are_read_as_people_type_them() {
         assert_eq!(Repairs::from_environment(|_| None), Ok(Repairs::EDGES));
         assert_eq!(repairs("0", " Edges, "), Ok(Repairs::EDGES));
+        assert_eq!(repairs("", "serialize").map(Repairs::names), Ok(vec!["edges", "serialize"]));
         assert_eq!(repairs("TRUE\r", "edges"), Ok(Repairs::NONE));
         assert_eq!(repairs("maybe", ""), Err(BadSetting::Switch("maybe".into())));
         assert_eq!(repairs("", "edges,egdes"), Err(BadSetting::Repair("egdes".into())));

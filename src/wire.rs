@@ -24,7 +24,7 @@ impl<'a> Frame<'a> {
 
     pub fn of(event: &'a Event) -> Self {
         let (kind, payload) = event.body.kind_and_payload();
-        Self::from_parts(kind, event.time, event.thread, payload, event.text.as_bytes())
+        Self::from_parts(kind, event.time, event.thread, payload, &event.data)
     }
 
     #[inline]
@@ -87,7 +87,7 @@ impl Iterator for Decoder<'_> {
                     time: u64::from_le_bytes(*time),
                     thread: ThreadId(u32::from_le_bytes(thread)),
                     body,
-                    text: String::from_utf8_lossy(&text[..text_len]).into_owned(),
+                    data: text[..text_len].to_vec(),
                 });
             }
         }
@@ -105,7 +105,7 @@ mod tests {
     fn text_of_any_length_comes_back() {
         for len in 0..20 {
             let body = KernelNamed { kernel: KernelId(7) }.into();
-            let event = Event { time: 5, thread: ThreadId(9), body, text: "x".repeat(len) };
+            let event = Event { time: 5, thread: ThreadId(9), body, data: vec![b'x'; len] };
             let mut bytes = Vec::new();
             Frame::of(&event).append_to(&mut bytes);
             assert_eq!(bytes.len(), Frame::of(&event).words() * 8);

@@ -1,0 +1,137 @@
+//! Nodes with no path between them that share a buffer, where one of them writes it.
+//!
+//! As in a race detector, each piece of memory remembers its last writer and the readers
+//! since. Ordering those neighbours orders every conflicting pair, so pairs stay about linear
+//! in number.
+
+use super::paths::Paths;
+use super::plan::{Pair, Party};
+use super::{Access, Graph, Level, Role};
+use crate::event::{MissingEdge, Outcome};
+use crate::hash::WordMap;
+
+/// Accesses in the level's order, each with the node that makes it.
+fn accesses<'a>(graph: &'a Graph, level: &'a Level, paths: &'a Paths) -> impl Iterator<Item = (Party, &'a Access)> {
+    paths.order.iter().flat_map(move |&member| {
+        graph.extent(level.members[member as usize]).flat_map(move |node| {
+            let uses = &graph.nodes[node];
+            let is_use = !matches!(uses.role, Role::Allocate { .. } | Role::Free { .. });
+            uses.accesses.iter().filter(move |_| is_use).map(move |access| (Party { member, node: node as u32 }, access))
+        })
+    })
+}
+
+/// The latest party on each chain, which stands for the chain's earlier ones.
+#[derive(Clone, Default)]
+struct Latest(Vec<Party>);
+
+impl Latest {
+    /// A longer list is not worth searching.
+    const SEARCHED: usize = 16;
+
+    fn add(&mut self, party: Party, paths: &Paths) {
+        let mut recent = self.0.iter_mut().rev().take(Self::SEARCHED);
+        match recent.find(|known| paths.same_chain(known.member, party.member)) {
+            Some(known) => *known = party,
+            None => self.0.push(party),
+        }
+    }
+}
+
+struct Candidates<'a> {
+    paths: &'a Paths,
+    inferred: bool,
+    pairs: Vec<Pair>,
+}
+
+impl Candidates<'_> {
+    fn add(&mut self, earlier: &Latest, later: Party, address: u64, bytes: u64) {
+        for &earlier in earlier.0.iter().filter(|earlier| !self.paths.same_chain(earlier.member, later.member)) {
+            let (missing, outcome) = (MissingEdge::HAZARD, Outcome::REPORTED);
+            self.pairs.push(Pair { missing, outcome, earlier, later, address, bytes, inferred: self.inferred });
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+struct History {
+    writers: Latest,
+    readers: Latest,
+}
+
+impl History {
+    /// Adds the conflicts between `access` and what came before it.
+    fn check(&self, found: &mut Candidates, party: Party, access: &Access, address: u64, bytes: u64) {
+        found.add(&self.writers, party, address, bytes);
+        if access.writes {
+            found.add(&self.readers, party, address, bytes);
+        }
+    }
+
+    fn add(&mut self, party: Party, access: &Access, paths: &Paths) {
+        if access.writes { &mut self.writers } else { &mut self.readers }.add(party, paths);
+    }
+
+    fn clear(&mut self) {
+        self.writers.0.clear();
+        self.readers.0.clear();
+    }
+}
+
+/// Copies and memsets whose ranges overlap.
+fn exact(graph: &Graph, level: &Level, paths: &Paths) -> Vec<Pair> {
+    let ranged: Vec<_> = accesses(graph, level, paths).filter(|(_, access)| access.bytes > 0).collect();
+    let end = |access: &Access| access.address.saturating_add(access.bytes);
+    let mut cuts: Vec<_> = ranged.iter().flat_map(|(_, access)| [access.address, end(access)]).collect();
+    cuts.sort_unstable();
+    cuts.dedup();
+    // Through such nodes a graph can order its branches without an edge.
+    let hidden_order = |node: &super::Node| matches!(node.role, Role::Gate | Role::WaitEvent(_));
+    let mut found = Candidates { paths, inferred: graph.nodes.iter().any(hidden_order), pairs: Vec::new() };
+    let mut pieces = vec![History::default(); cuts.len()];
+    for (party, access) in ranged {
+        let first = cuts.partition_point(|&cut| cut < access.address);
+        for piece in (first..cuts.len() - 1).take_while(|&piece| cuts[piece] < end(access)) {
+            pieces[piece].check(&mut found, party, access, cuts[piece], cuts[piece + 1] - cuts[piece]);
+            if access.writes {
+                pieces[piece].clear();
+            }
+            pieces[piece].add(party, access, paths);
+        }
+    }
+    found.pairs
+}
+
+/// Pairs in one allocation of which at least one has no known extent.
+fn by_buffer(graph: &Graph, level: &Level, paths: &Paths) -> Vec<Pair> {
+    let mut found = Candidates { paths, inferred: true, pairs: Vec::new() };
+    let mut buffers: WordMap<u64, [History; 2]> = WordMap::default();
+    for (party, access) in accesses(graph, level, paths).filter(|(_, access)| access.buffer != 0) {
+        let [whole, ranged] = buffers.entry(access.buffer).or_default();
+        whole.check(&mut found, party, access, access.buffer, 0);
+        if access.bytes > 0 {
+            ranged.add(party, access, paths);
+            continue;
+        }
+        ranged.check(&mut found, party, access, access.buffer, 0);
+        if access.writes {
+            whole.clear();
+            ranged.clear();
+        }
+        whole.add(party, access, paths);
+    }
+    found.pairs
+}
+
+/// Each pair runs forward in `paths.order`. Without `guesses`, only exact ranges are compared.
+pub fn unordered(graph: &Graph, level: &Level, paths: &Paths, guesses: bool) -> Vec<Pair> {
+    let mut pairs = exact(graph, level, paths);
+    if guesses {
+        pairs.extend(by_buffer(graph, level, paths));
+    }
+    pairs.sort_by_key(|pair| (pair.link(), pair.inferred));
+    pairs.dedup_by_key(|pair| pair.link());
+    let mut ordered = paths.connect(pairs.iter().map(Pair::link)).into_iter();
+    pairs.retain(|_| ordered.next() == Some(false));
+    pairs
+}

@@ -1,0 +1,151 @@
+//! Uses of memory that a graph's own nodes allocate or free.
+
+use std::cmp::Reverse;
+
+use rangemap::RangeMap;
+
+use super::paths::{Link, Paths};
+use super::plan::{Pair, Party};
+use super::{Adjacency, Graph, Level, Role};
+use crate::event::{MissingEdge, Outcome};
+use crate::hash::WordMap;
+
+/// One allocation. Either end may be in another graph.
+struct Life {
+    base: u64,
+    bytes: u64,
+    allocation: Option<Party>,
+    free: Option<Party>,
+}
+
+/// Every use that lacks a path from its allocation node, or to its free node.
+pub fn unordered(graph: &Graph, level: &Level, paths: &Paths) -> Vec<Pair> {
+    let mut members = Vec::from_iter(0..level.members.len() as u32);
+    members.sort_by_key(|&member| graph.nodes[level.members[member as usize] as usize].added);
+    let parties = members.iter().flat_map(|&member| {
+        graph.extent(level.members[member as usize]).map(move |node| Party { member, node: node as u32 })
+    });
+    let role = |party: Party| graph.nodes[party.node as usize].role;
+
+    // An address is reused once its free node is upstream. A use means the latest allocation
+    // added before it, since that is the pointer that the program had; failing that, the first.
+    let mut lives = Vec::new();
+    let mut owners = RangeMap::new();
+    let mut born = WordMap::default();
+    let range = |base: u64, bytes: u64| base.min(u64::MAX - 1)..base.saturating_add(bytes.max(1));
+    for party in parties.clone().rev() {
+        if let Role::Allocate { address, bytes } = role(party) {
+            born.insert(u64::from(party.node), lives.len());
+            owners.insert(range(address, bytes), lives.len());
+            lives.push(Life { base: address, bytes, allocation: Some(party), free: None });
+        }
+    }
+    for party in parties.clone() {
+        if let Role::Free { address, bytes } = role(party)
+            && !owners.contains_key(&address)
+        {
+            owners.insert(range(address, bytes), lives.len());
+            lives.push(Life { base: address, bytes, allocation: None, free: None });
+        }
+    }
+    let mut uses = Vec::new();
+    for party in parties {
+        match role(party) {
+            Role::Allocate { address, bytes } => owners.insert(range(address, bytes), born[&party.node.into()]),
+            Role::Free { address, .. } => {
+                if let Some(&life) = owners.get(&address) {
+                    lives[life].free = Some(party);
+                    uses.push((life, party, false));
+                }
+            }
+            _ => uses.extend(
+                (graph.nodes[party.node as usize].accesses.iter())
+                    .filter_map(|access| Some((*owners.get(&access.address)?, party, access.inferred))),
+            ),
+        }
+    }
+    uses.sort_unstable_by_key(|&(life, party, inferred)| (life, party.node, inferred));
+    uses.dedup_by_key(|&mut (life, party, _)| (life, party.node));
+
+    let mut pairs = Vec::new();
+    for (life, user, inferred) in uses {
+        let Life { base, bytes, allocation, free } = lives[life];
+        let needs = [
+            allocation.map(|allocation| (MissingEdge::ALLOC_TO_USE, allocation, user)),
+            free.map(|free| (MissingEdge::USE_TO_FREE, user, free)),
+        ];
+        // Two nodes inside one member are that member's own level's business.
+        for (missing, earlier, later) in needs.into_iter().flatten().filter(|(_, a, b)| a.member != b.member) {
+            pairs.push(Pair { missing, outcome: Outcome::REPORTED, earlier, later, address: base, bytes, inferred });
+        }
+    }
+    let mut ordered = paths.connect(pairs.iter().map(Pair::link)).into_iter();
+    pairs.retain(|_| ordered.next() == Some(false));
+    pairs
+}
+
+/// A level to which edges are being added.
+struct Growing<'a> {
+    paths: &'a Paths,
+    links: Vec<Link>,
+    more_dependents: WordMap<u64, Vec<u32>>,
+    more_dependencies: WordMap<u64, Vec<u32>>,
+}
+
+impl Growing<'_> {
+    /// Marks all that comes after `start`, or before it, with `stamp`.
+    fn spread(&self, start: u32, forward: bool, marks: &mut [usize], stamp: usize) {
+        let (own, more): (&Adjacency, _) = match forward {
+            true => (&self.paths.dependents, &self.more_dependents),
+            false => (&self.paths.dependencies, &self.more_dependencies),
+        };
+        let mut stack = vec![start];
+        while let Some(member) = stack.pop() {
+            if std::mem::replace(&mut marks[member as usize], stamp) != stamp {
+                stack.extend(own.of(member));
+                stack.extend(more.get(&member.into()).into_iter().flatten());
+            }
+        }
+    }
+
+    fn add(&mut self, (from, to): Link) {
+        self.links.push((from, to));
+        self.more_dependents.entry(from.into()).or_default().push(to);
+        self.more_dependencies.entry(to.into()).or_default().push(from);
+    }
+}
+
+/// Few edges that order all the pairs. A pair whose edge would close a cycle is marked so.
+pub fn links(paths: &Paths, pairs: &mut [Pair]) -> Vec<Link> {
+    // The allocation or free node, and the use.
+    let ends = |pair: &Pair| match pair.missing {
+        MissingEdge::ALLOC_TO_USE => (true, pair.earlier.member, pair.later.member),
+        _ => (false, pair.later.member, pair.earlier.member),
+    };
+    // Certain uses first, so that a guess cannot stand in their way; allocations before frees;
+    // and nearest first, so that one edge serves the uses behind it.
+    pairs.sort_by_key(|pair| {
+        let (forward, anchor, user) = ends(pair);
+        let distance = i64::from(paths.position(user));
+        (pair.inferred, Reverse(forward), anchor, if forward { distance } else { -distance })
+    });
+    let mut level =
+        Growing { paths, links: Vec::new(), more_dependents: WordMap::default(), more_dependencies: WordMap::default() };
+    let (mut served, mut opposed) = (vec![0; paths.order.len()], vec![0; paths.order.len()]);
+    let same_anchor = |a: &Pair, b: &Pair| (ends(a).0, ends(a).1) == (ends(b).0, ends(b).1);
+    for (group, stamp) in pairs.chunk_by_mut(same_anchor).zip(1..) {
+        let (forward, anchor, _) = ends(&group[0]);
+        level.spread(anchor, forward, &mut served, stamp);
+        level.spread(anchor, !forward, &mut opposed, stamp);
+        for pair in group {
+            let user = ends(pair).2;
+            if opposed[user as usize] == stamp {
+                pair.outcome = Outcome::CYCLE;
+            } else if served[user as usize] != stamp {
+                level.add(pair.link());
+                level.spread(user, forward, &mut served, stamp);
+            }
+        }
+    }
+    level.links
+}
