@@ -86,3 +86,24 @@ pub struct Finding {
     /// The change to the source that ends it.
     pub fix: String,
 }
+
+impl Finding {
+    /// One proven occurrence that was only reported, with its words still to be filled in.
+    pub fn new(id: FindingId, severity: Severity) -> Self {
+        Self {
+            id,
+            severity,
+            evidence: Evidence::Proven,
+            repaired: false,
+            count: 1,
+            summary: String::new(),
+            pid: 0,
+            operations: Vec::new(),
+            cause: String::new(),
+            cost: String::new(),
+            time_lost_ms: None,
+            action: "Reported only.".into(),
+            fix: String::new(),
+        }
+    }
+}

@@ -31,7 +31,8 @@ impl Repairs {
     pub const EDGES: Self = Self(1);
     pub const HAZARDS: Self = Self(2);
     pub const SERIALIZE: Self = Self(4);
-    const NAMED: [(&str, Self); 3] = [("edges", Self::EDGES), ("hazards", Self::HAZARDS), ("serialize", Self::SERIALIZE)];
+    const NAMED: [(&str, Self); 3] =
+        [("edges", Self::EDGES), ("hazards", Self::HAZARDS), ("serialize", Self::SERIALIZE)];
 
     pub fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0

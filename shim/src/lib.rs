@@ -2,15 +2,18 @@
 //! and writes events. `docs/architecture.md` gives the rules that it keeps.
 //!
 //! Locks nest in one order, and none is held across a driver call:
-//! an executable's nodes, the ledger, its launch state, an event, a context's streams, a stream.
+//! an executable's contents, the ledger, its launch state, an event, a context's streams, a stream.
 
 #![deny(unsafe_code)]
 
 #[allow(unsafe_code)]
 mod boundary;
 mod calls;
+mod drawings;
+mod findings;
 mod memory;
 mod objects;
+mod origin;
 mod repair;
 mod session;
 mod thread;

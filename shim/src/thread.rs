@@ -8,6 +8,7 @@ use graphwarden_core::wire::Frame;
 use crate::boundary::cuda::GraphHandle;
 use crate::boundary::os;
 use crate::calls::wait::Poll;
+use crate::memory::index::Recent;
 use crate::objects::event::Events;
 use crate::objects::exec::Execs;
 use crate::objects::kernel::Kernels;
@@ -34,6 +35,7 @@ pub struct Scratch {
     pub mark: Mark,
     pub accesses: Vec<Access>,
     pub needs: Vec<Need>,
+    pub recent: Recent,
 }
 
 impl Thread {
@@ -89,6 +91,11 @@ impl Out {
     #[inline]
     pub fn emit_at(&mut self, time: u64, payload: &impl Payload) {
         self.push(&Frame::new(time, self.id, payload, b""));
+    }
+
+    /// Whether there is room for bulk that can be done without.
+    pub fn can_spare(&self, bytes: usize) -> bool {
+        self.ring.as_ref().is_some_and(|ring| ring.can_spare(bytes))
     }
 
     pub fn gap(&mut self, kind: GapKind, text: &[u8]) {

@@ -40,7 +40,8 @@ impl Adjacency {
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (u32, u32)> + Clone {
-        (0..self.nodes()).flat_map(|node| self.of(node).iter().map(move |&neighbour| (node, neighbour)))
+        (0..self.nodes())
+            .flat_map(|node| self.of(node).iter().map(move |&neighbour| (node, neighbour)))
     }
 
     /// Whether each node depends on the one before it, so that nothing is unordered.
@@ -92,7 +93,9 @@ impl Adjacency {
         let mut numbers = vec![0; order.len()];
         order.iter().zip(0..).for_each(|(&old, new)| numbers[old as usize] = new);
         let mut renumbered = Self::default();
-        order.iter().for_each(|&old| renumbered.push(self.of(old).iter().map(|&node| numbers[node as usize])));
+        order.iter().for_each(|&old| {
+            renumbered.push(self.of(old).iter().map(|&node| numbers[node as usize]))
+        });
         renumbered
     }
 }

@@ -37,9 +37,14 @@ impl Drawing {
         });
         let own = graph.levels.iter().flat_map(|level| {
             let node = |member: u32| level.members[member as usize];
-            level.dependencies.pairs().map(move |(to, from)| DrawnEdge { from: node(from), to: node(to), inserted: 0 })
+            level.dependencies.pairs().map(move |(to, from)| DrawnEdge {
+                from: node(from),
+                to: node(to),
+                inserted: 0,
+            })
         });
-        let inserted = inserted.iter().map(|edge| DrawnEdge { from: edge.from, to: edge.to, inserted: 1 });
+        let inserted =
+            inserted.iter().map(|edge| DrawnEdge { from: edge.from, to: edge.to, inserted: 1 });
         Self { nodes: nodes.collect(), edges: own.chain(inserted).collect() }
     }
 
@@ -53,7 +58,8 @@ impl Drawing {
         fn all<T: FromBytes>(bytes: &[u8]) -> Option<Vec<T>> {
             bytes.chunks(size_of::<T>()).map(|item| T::read_from_bytes(item).ok()).collect()
         }
-        let (node_bytes, edge_bytes) = bytes.split_at_checked(nodes as usize * size_of::<DrawnNode>())?;
+        let (node_bytes, edge_bytes) =
+            bytes.split_at_checked(nodes as usize * size_of::<DrawnNode>())?;
         let drawing = Self { nodes: all(node_bytes)?, edges: all(edge_bytes)? };
         drawing.edges.iter().all(|edge| edge.from.max(edge.to) < nodes).then_some(drawing)
     }

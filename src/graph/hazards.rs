@@ -11,12 +11,19 @@ use crate::event::{MissingEdge, Outcome};
 use crate::hash::WordMap;
 
 /// Accesses in the level's order, each with the node that makes it.
-fn accesses<'a>(graph: &'a Graph, level: &'a Level, paths: &'a Paths) -> impl Iterator<Item = (Party, &'a Access)> {
+fn accesses<'a>(
+    graph: &'a Graph,
+    level: &'a Level,
+    paths: &'a Paths,
+) -> impl Iterator<Item = (Party, &'a Access)> {
     paths.order.iter().flat_map(move |&member| {
         graph.extent(level.members[member as usize]).flat_map(move |node| {
             let uses = &graph.nodes[node];
             let is_use = !matches!(uses.role, Role::Allocate { .. } | Role::Free { .. });
-            uses.accesses.iter().filter(move |_| is_use).map(move |access| (Party { member, node: node as u32 }, access))
+            uses.accesses
+                .iter()
+                .filter(move |_| is_use)
+                .map(move |access| (Party { member, node: node as u32 }, access))
         })
     })
 }
@@ -46,9 +53,19 @@ struct Candidates<'a> {
 
 impl Candidates<'_> {
     fn add(&mut self, earlier: &Latest, later: Party, address: u64, bytes: u64) {
-        for &earlier in earlier.0.iter().filter(|earlier| !self.paths.same_chain(earlier.member, later.member)) {
+        for &earlier in
+            earlier.0.iter().filter(|earlier| !self.paths.same_chain(earlier.member, later.member))
+        {
             let (missing, outcome) = (MissingEdge::HAZARD, Outcome::REPORTED);
-            self.pairs.push(Pair { missing, outcome, earlier, later, address, bytes, inferred: self.inferred });
+            self.pairs.push(Pair {
+                missing,
+                outcome,
+                earlier,
+                later,
+                address,
+                bytes,
+                inferred: self.inferred,
+            });
         }
     }
 }
@@ -61,7 +78,14 @@ struct History {
 
 impl History {
     /// Adds the conflicts between `access` and what came before it.
-    fn check(&self, found: &mut Candidates, party: Party, access: &Access, address: u64, bytes: u64) {
+    fn check(
+        &self,
+        found: &mut Candidates,
+        party: Party,
+        access: &Access,
+        address: u64,
+        bytes: u64,
+    ) {
         found.add(&self.writers, party, address, bytes);
         if access.writes {
             found.add(&self.readers, party, address, bytes);
@@ -80,19 +104,28 @@ impl History {
 
 /// Copies and memsets whose ranges overlap.
 fn exact(graph: &Graph, level: &Level, paths: &Paths) -> Vec<Pair> {
-    let ranged: Vec<_> = accesses(graph, level, paths).filter(|(_, access)| access.bytes > 0).collect();
+    let ranged: Vec<_> =
+        accesses(graph, level, paths).filter(|(_, access)| access.bytes > 0).collect();
     let end = |access: &Access| access.address.saturating_add(access.bytes);
-    let mut cuts: Vec<_> = ranged.iter().flat_map(|(_, access)| [access.address, end(access)]).collect();
+    let mut cuts: Vec<_> =
+        ranged.iter().flat_map(|(_, access)| [access.address, end(access)]).collect();
     cuts.sort_unstable();
     cuts.dedup();
     // Through such nodes a graph can order its branches without an edge.
     let hidden_order = |node: &super::Node| matches!(node.role, Role::Gate | Role::WaitEvent(_));
-    let mut found = Candidates { paths, inferred: graph.nodes.iter().any(hidden_order), pairs: Vec::new() };
+    let mut found =
+        Candidates { paths, inferred: graph.nodes.iter().any(hidden_order), pairs: Vec::new() };
     let mut pieces = vec![History::default(); cuts.len()];
     for (party, access) in ranged {
         let first = cuts.partition_point(|&cut| cut < access.address);
         for piece in (first..cuts.len() - 1).take_while(|&piece| cuts[piece] < end(access)) {
-            pieces[piece].check(&mut found, party, access, cuts[piece], cuts[piece + 1] - cuts[piece]);
+            pieces[piece].check(
+                &mut found,
+                party,
+                access,
+                cuts[piece],
+                cuts[piece + 1] - cuts[piece],
+            );
             if access.writes {
                 pieces[piece].clear();
             }

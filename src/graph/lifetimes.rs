@@ -23,7 +23,9 @@ pub fn unordered(graph: &Graph, level: &Level, paths: &Paths) -> Vec<Pair> {
     let mut members = Vec::from_iter(0..level.members.len() as u32);
     members.sort_by_key(|&member| graph.nodes[level.members[member as usize] as usize].added);
     let parties = members.iter().flat_map(|&member| {
-        graph.extent(level.members[member as usize]).map(move |node| Party { member, node: node as u32 })
+        graph
+            .extent(level.members[member as usize])
+            .map(move |node| Party { member, node: node as u32 })
     });
     let role = |party: Party| graph.nodes[party.node as usize].role;
 
@@ -51,17 +53,18 @@ pub fn unordered(graph: &Graph, level: &Level, paths: &Paths) -> Vec<Pair> {
     let mut uses = Vec::new();
     for party in parties {
         match role(party) {
-            Role::Allocate { address, bytes } => owners.insert(range(address, bytes), born[&party.node.into()]),
+            Role::Allocate { address, bytes } => {
+                owners.insert(range(address, bytes), born[&party.node.into()])
+            }
             Role::Free { address, .. } => {
                 if let Some(&life) = owners.get(&address) {
                     lives[life].free = Some(party);
                     uses.push((life, party, false));
                 }
             }
-            _ => uses.extend(
-                (graph.nodes[party.node as usize].accesses.iter())
-                    .filter_map(|access| Some((*owners.get(&access.address)?, party, access.inferred))),
-            ),
+            _ => uses.extend((graph.nodes[party.node as usize].accesses.iter()).filter_map(
+                |access| Some((*owners.get(&access.address)?, party, access.inferred)),
+            )),
         }
     }
     uses.sort_unstable_by_key(|&(life, party, inferred)| (life, party.node, inferred));
@@ -75,8 +78,18 @@ pub fn unordered(graph: &Graph, level: &Level, paths: &Paths) -> Vec<Pair> {
             free.map(|free| (MissingEdge::USE_TO_FREE, user, free)),
         ];
         // Two nodes inside one member are that member's own level's business.
-        for (missing, earlier, later) in needs.into_iter().flatten().filter(|(_, a, b)| a.member != b.member) {
-            pairs.push(Pair { missing, outcome: Outcome::REPORTED, earlier, later, address: base, bytes, inferred });
+        for (missing, earlier, later) in
+            needs.into_iter().flatten().filter(|(_, a, b)| a.member != b.member)
+        {
+            pairs.push(Pair {
+                missing,
+                outcome: Outcome::REPORTED,
+                earlier,
+                later,
+                address: base,
+                bytes,
+                inferred,
+            });
         }
     }
     let mut ordered = paths.connect(pairs.iter().map(Pair::link)).into_iter();
@@ -129,8 +142,12 @@ pub fn links(paths: &Paths, pairs: &mut [Pair]) -> Vec<Link> {
         let distance = i64::from(paths.position(user));
         (pair.inferred, Reverse(forward), anchor, if forward { distance } else { -distance })
     });
-    let mut level =
-        Growing { paths, links: Vec::new(), more_dependents: WordMap::default(), more_dependencies: WordMap::default() };
+    let mut level = Growing {
+        paths,
+        links: Vec::new(),
+        more_dependents: WordMap::default(),
+        more_dependencies: WordMap::default(),
+    };
     let (mut served, mut opposed) = (vec![0; paths.order.len()], vec![0; paths.order.len()]);
     let same_anchor = |a: &Pair, b: &Pair| (ends(a).0, ends(a).1) == (ends(b).0, ends(b).1);
     for (group, stamp) in pairs.chunk_by_mut(same_anchor).zip(1..) {

@@ -56,9 +56,15 @@ pub enum Role {
     /// A copy to or from the host has no `Op`: launched eagerly it is a boundary, not work.
     Copy(Option<Op>),
     Memset(Op),
-    Allocate { address: u64, bytes: u64 },
+    Allocate {
+        address: u64,
+        bytes: u64,
+    },
     /// `bytes` is filled in for memory that another graph allocated.
-    Free { address: u64, bytes: u64 },
+    Free {
+        address: u64,
+        bytes: u64,
+    },
     RecordEvent(u64),
     WaitEvent(u64),
     HostFunction,
@@ -178,22 +184,38 @@ impl Graph {
         let level = self.levels.len();
         self.levels.push(Level::default());
         self.nodes.reserve(order.len());
-        let (mut members, mut reached) = (Vec::with_capacity(order.len()), Vec::with_capacity(order.len()));
+        let (mut members, mut reached) =
+            (Vec::with_capacity(order.len()), Vec::with_capacity(order.len()));
         for (added, member) in order.into_iter().zip(0..) {
             let (index, rank, node) = (self.nodes.len(), self.work.ops, handles[added as usize]);
             let (role, accesses, bodies) = source.node(handle, node);
             members.push(index as u32);
-            self.nodes.push(Node { handle: node, role, accesses, added, level: level as u32, member, end: 0, rank });
+            self.nodes.push(Node {
+                handle: node,
+                role,
+                accesses,
+                added,
+                level: level as u32,
+                member,
+                end: 0,
+                rank,
+            });
 
             let own = dependencies.of(member);
-            let edges = own.iter().fold(bodies.len() as u64, |hash, &earlier| mix(hash, earlier.into()));
+            let edges =
+                own.iter().fold(bodies.len() as u64, |hash, &earlier| mix(hash, earlier.into()));
             self.shape = mix(self.shape, edges);
-            let before = own.iter().map(|&earlier| reached[earlier as usize]).chain(own.is_empty().then_some(entry));
+            let before = own
+                .iter()
+                .map(|&earlier| reached[earlier as usize])
+                .chain(own.is_empty().then_some(entry));
             let mut latest = before.clone().fold(0, u32::max);
             if let Some(mut op) = role.op() {
                 // An edge from the operation just before adds nothing, so a chain hashes like
                 // the same launches on a stream.
-                for distance in before.map(|position| rank - position).filter(|&distance| distance != 0) {
+                for distance in
+                    before.map(|position| rank - position).filter(|&distance| distance != 0)
+                {
                     op.structure = op.structure.wrapping_add(mix(distance.into(), 0));
                 }
                 self.work.push(op);

@@ -29,15 +29,21 @@ impl Paths {
         let dependencies = Adjacency::new(count, backward);
         let dependents = Adjacency::new(count, dependencies.pairs().map(|(to, from)| (from, to)));
 
-        let entry = |member: u32| Reverse((graph.nodes[level.members[member as usize] as usize].added, member));
-        let mut waiting: Vec<_> = (0..count as u32).map(|member| dependencies.of(member).len()).collect();
-        let mut ready: BinaryHeap<_> = (0..count as u32).filter(|&m| waiting[m as usize] == 0).map(entry).collect();
-        let (mut order, mut position, mut chain) = (Vec::with_capacity(count), vec![0; count], vec![0; count]);
+        let entry = |member: u32| {
+            Reverse((graph.nodes[level.members[member as usize] as usize].added, member))
+        };
+        let mut waiting: Vec<_> =
+            (0..count as u32).map(|member| dependencies.of(member).len()).collect();
+        let mut ready: BinaryHeap<_> =
+            (0..count as u32).filter(|&m| waiting[m as usize] == 0).map(entry).collect();
+        let (mut order, mut position, mut chain) =
+            (Vec::with_capacity(count), vec![0; count], vec![0; count]);
         let mut continued = vec![false; count];
         while let Some(Reverse((_, member))) = ready.pop() {
             position[member as usize] = order.len() as u32;
             order.push(member);
-            let open_end = dependencies.of(member).iter().find(|&&earlier| !continued[earlier as usize]);
+            let open_end =
+                dependencies.of(member).iter().find(|&&earlier| !continued[earlier as usize]);
             chain[member as usize] = open_end.map_or(member, |&earlier| {
                 continued[earlier as usize] = true;
                 chain[earlier as usize]
@@ -81,7 +87,11 @@ impl Paths {
         let mut reached = Vec::new();
         for batch in by_start.chunks(64 * WORDS) {
             let first = batch[0][0].0;
-            let last = batch.iter().flat_map(|group| group.iter()).map(|pair| pair.1).fold(first, usize::max);
+            let last = batch
+                .iter()
+                .flat_map(|group| group.iter())
+                .map(|pair| pair.1)
+                .fold(first, usize::max);
             reached.clear();
             reached.resize(last - first + 1, [0u64; WORDS]);
             for (bit, group) in batch.iter().enumerate() {
@@ -91,7 +101,10 @@ impl Paths {
                 for &earlier in self.dependencies.of(self.order[at]) {
                     if let Some(earlier) = (self.position(earlier) as usize).checked_sub(first) {
                         let inherited = reached[earlier];
-                        reached[at - first].iter_mut().zip(inherited).for_each(|(word, more)| *word |= more);
+                        reached[at - first]
+                            .iter_mut()
+                            .zip(inherited)
+                            .for_each(|(word, more)| *word |= more);
                     }
                 }
             }

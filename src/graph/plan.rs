@@ -55,23 +55,28 @@ impl Plan {
 
     fn analyse(graph: &Graph, repairs: Repairs, guesses: bool) -> Self {
         let has_memory_nodes = graph.has_memory_nodes();
-        let transfers = graph.nodes.iter().filter(|node| matches!(node.role, Role::Copy(_) | Role::Memset(_)));
+        let transfers =
+            graph.nodes.iter().filter(|node| matches!(node.role, Role::Copy(_) | Role::Memset(_)));
         let mut plan = Self::default();
         if !has_memory_nodes && !guesses && transfers.count() < 2 {
             return plan;
         }
         for (level, index) in graph.levels.iter().zip(0..) {
             if has_memory_nodes || !level.dependencies.is_chain() {
-                let (pairs, links) = analyse_level(graph, level, repairs, has_memory_nodes, guesses);
+                let (pairs, links) =
+                    analyse_level(graph, level, repairs, has_memory_nodes, guesses);
                 let node = |member: u32| level.members[member as usize];
-                plan.edges.extend(links.into_iter().map(|(from, to)| Edge { from: node(from), to: node(to) }));
+                plan.edges.extend(
+                    links.into_iter().map(|(from, to)| Edge { from: node(from), to: node(to) }),
+                );
                 plan.pairs.extend((!pairs.is_empty()).then_some((index, pairs)));
             }
         }
         // The program asks for a use after its free, or before its allocation. What it meant
         // cannot be known, so none of its graph is touched.
         let all = plan.pairs.iter_mut().flat_map(|(_, pairs)| pairs);
-        let (cycles, others): (Vec<_>, Vec<_>) = all.partition(|pair| pair.outcome == Outcome::CYCLE);
+        let (cycles, others): (Vec<_>, Vec<_>) =
+            all.partition(|pair| pair.outcome == Outcome::CYCLE);
         if cycles.iter().any(|pair| !pair.inferred) {
             plan.edges.clear();
             others.into_iter().for_each(|pair| pair.outcome = Outcome::BESIDE_CYCLE);
@@ -86,11 +91,15 @@ impl Plan {
         let mut settled = Vec::new();
         for (level, mut pairs) in self.pairs {
             let here = inserted.iter().filter(|edge| node(edge.from).level == level);
-            let links: Vec<_> = here.map(|edge| (node(edge.from).member, node(edge.to).member)).collect();
+            let links: Vec<_> =
+                here.map(|edge| (node(edge.from).member, node(edge.to).member)).collect();
             let paths = Paths::new(graph, &graph.levels[level as usize], &links);
             let forward = paths.connect(pairs.iter().map(Pair::link));
-            let backward = paths.connect(pairs.iter().map(|pair| (pair.later.member, pair.earlier.member)));
-            for (pair, (forward, backward)) in pairs.iter_mut().zip(forward.into_iter().zip(backward)) {
+            let backward =
+                paths.connect(pairs.iter().map(|pair| (pair.later.member, pair.earlier.member)));
+            for (pair, (forward, backward)) in
+                pairs.iter_mut().zip(forward.into_iter().zip(backward))
+            {
                 if forward || (backward && pair.missing == MissingEdge::HAZARD) {
                     pair.outcome = Outcome::REPAIRED;
                 } else if pair.outcome == Outcome::REPORTED {
@@ -111,7 +120,8 @@ fn analyse_level(
     guesses: bool,
 ) -> (Vec<Pair>, Vec<Link>) {
     let mut paths = Paths::new(graph, level, &[]);
-    let mut pairs = if has_memory_nodes { lifetimes::unordered(graph, level, &paths) } else { Vec::new() };
+    let mut pairs =
+        if has_memory_nodes { lifetimes::unordered(graph, level, &paths) } else { Vec::new() };
     let mut links = Vec::new();
     if !pairs.is_empty() {
         links = lifetimes::links(&paths, &mut pairs);

@@ -44,7 +44,8 @@ mod tests {
     use super::*;
 
     fn pattern(mangled: &str) -> Option<String> {
-        writable_parameters(mangled.as_bytes()).map(|all| all.iter().map(|&w| if w { 'w' } else { '-' }).collect())
+        writable_parameters(mangled.as_bytes())
+            .map(|all| all.iter().map(|&w| if w { 'w' } else { '-' }).collect())
     }
 
     #[test]

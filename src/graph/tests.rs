@@ -17,7 +17,10 @@ struct Sketch {
 impl Source for Vec<Sketch> {
     fn level(&mut self, graph: u64) -> (Vec<u64>, Adjacency) {
         let Sketch { nodes, edges } = &self[graph as usize];
-        ((0..nodes.len() as u64).collect(), Adjacency::new(nodes.len(), edges.iter().map(|&(from, to)| (to, from))))
+        (
+            (0..nodes.len() as u64).collect(),
+            Adjacency::new(nodes.len(), edges.iter().map(|&(from, to)| (to, from))),
+        )
     }
 
     fn node(&mut self, graph: u64, node: u64) -> (Role, Vec<Access>, Vec<u64>) {
@@ -41,9 +44,11 @@ fn sketch(nodes: &str, edges: &[(u32, u32)]) -> Sketch {
     let node = |name| match name {
         '[' => (Role::Allocate { address: BLOCK, bytes: 256 }, vec![], None),
         ']' => (Role::Free { address: BLOCK, bytes: 256 }, vec![], None),
-        'r' | 'w' | '?' => {
-            (Role::Kernel(op(name)), vec![Access { writes: name == 'w', inferred: name == '?', ..access }], None)
-        }
+        'r' | 'w' | '?' => (
+            Role::Kernel(op(name)),
+            vec![Access { writes: name == 'w', inferred: name == '?', ..access }],
+            None,
+        ),
         '0' => (Role::Memset(Op::memset(0, 0, 0)), half(BLOCK), None),
         '1' => (Role::Memset(Op::memset(0, 0, 0)), half(BLOCK + 128), None),
         '.' => (Role::Other, vec![], None),
@@ -63,7 +68,8 @@ fn graph(nodes: &str, edges: &[(u32, u32)]) -> Graph {
 
 /// The inserted edges, by the order in which the nodes were added, and the pairs.
 fn repair(graph: &Graph, repairs: &str) -> (Vec<(u32, u32)>, Vec<Pair>) {
-    let plan = Plan::new(graph, if repairs == "none" { Repairs::NONE } else { repairs.parse().unwrap() });
+    let plan =
+        Plan::new(graph, if repairs == "none" { Repairs::NONE } else { repairs.parse().unwrap() });
     let edges = plan.edges.clone();
     let added = |node: u32| graph.nodes[node as usize].added;
     let mut named: Vec<_> = edges.iter().map(|edge| (added(edge.from), added(edge.to))).collect();
@@ -85,7 +91,10 @@ fn a_chain_hashes_like_eager_launches_however_it_was_built() {
 fn edges_are_part_of_the_structure_and_the_shape() {
     let shapes: [&[(u32, u32)]; 4] = [&[(0, 1), (1, 2)], &[(0, 1), (0, 2)], &[(0, 2), (1, 2)], &[]];
     let distinct = |hash: fn(Graph) -> u64| {
-        std::collections::HashSet::<u64>::from_iter(shapes.iter().map(|edges| hash(graph("abc", edges)))).len()
+        std::collections::HashSet::<u64>::from_iter(
+            shapes.iter().map(|edges| hash(graph("abc", edges))),
+        )
+        .len()
     };
     assert_eq!([distinct(|graph| graph.work.structure), distinct(|graph| graph.shape)], [4, 4]);
 }
@@ -109,7 +118,11 @@ fn one_edge_at_each_end_serves_a_chain_of_uses() {
     assert_eq!(edges, [(0, 1), (3, 4)]);
     assert_eq!(pairs.iter().map(|pair| pair.outcome).collect::<Vec<_>>(), [Outcome::REPAIRED; 6]);
     let (edges, pairs) = repair(&faulty, "none");
-    assert!(edges.is_empty() && pairs.len() == 6 && pairs.iter().all(|pair| pair.outcome == Outcome::REPORTED));
+    assert!(
+        edges.is_empty()
+            && pairs.len() == 6
+            && pairs.iter().all(|pair| pair.outcome == Outcome::REPORTED)
+    );
 }
 
 #[test]
@@ -122,7 +135,10 @@ fn a_use_in_a_child_graph_orders_the_child_node() {
 fn a_reused_address_belongs_to_the_latest_allocation() {
     let lives = [(0, 1), (1, 2), (2, 3), (3, 5), (4, 5)];
     assert_eq!(repair(&graph("[w][w]", &lives), "edges").0, [(3, 4)]);
-    assert_eq!(repair(&graph("[w][w]", &[&lives[..], &[(3, 4)]].concat()), "edges"), (vec![], vec![]));
+    assert_eq!(
+        repair(&graph("[w][w]", &[&lives[..], &[(3, 4)]].concat()), "edges"),
+        (vec![], vec![])
+    );
 }
 
 #[test]
@@ -136,7 +152,9 @@ fn a_use_after_the_free_leaves_the_graph_alone_unless_it_is_a_guess() {
 
 #[test]
 fn hazards_need_a_writer_and_are_proven_only_by_ranges() {
-    let inferred = |nodes| repair(&graph(nodes, &[]), "edges").1.iter().map(|pair| pair.inferred).collect::<Vec<_>>();
+    let inferred = |nodes| {
+        repair(&graph(nodes, &[]), "edges").1.iter().map(|pair| pair.inferred).collect::<Vec<_>>()
+    };
     assert_eq!([inferred("rr"), inferred("01")], [[], []]);
     assert_eq!([inferred("00"), inferred("wr"), inferred("r0")], [[false], [true], [true]]);
     assert_eq!(repair(&graph("wr", &[]), "edges").0, []);
@@ -159,14 +177,18 @@ fn a_drawing_survives_its_bytes() {
 fn reachability_holds_past_one_pass_of_starting_points() {
     // Two rails with a rung from each left node to the right one after it.
     const RUNGS: u32 = 700;
-    let edges: Vec<_> =
-        (0..RUNGS - 1).flat_map(|n| [(2 * n, 2 * n + 2), (2 * n + 1, 2 * n + 3), (2 * n, 2 * n + 3)]).collect();
+    let edges: Vec<_> = (0..RUNGS - 1)
+        .flat_map(|n| [(2 * n, 2 * n + 2), (2 * n + 1, 2 * n + 3), (2 * n, 2 * n + 3)])
+        .collect();
     let ladder = graph(&".".repeat(2 * RUNGS as usize), &edges);
     let mut member = vec![0; ladder.nodes.len()];
     ladder.nodes.iter().for_each(|node| member[node.added as usize] = node.member);
     let paths = paths::Paths::new(&ladder, &ladder.levels[0], &[]);
     let ask = |from: u32, to: u32| {
-        paths.connect((0..RUNGS - 5).map(|n| (member[(2 * n + from) as usize], member[(2 * n + to) as usize])))
+        paths.connect(
+            (0..RUNGS - 5)
+                .map(|n| (member[(2 * n + from) as usize], member[(2 * n + to) as usize])),
+        )
     };
     assert!(ask(0, 9).iter().all(|&connected| connected));
     assert!(ask(1, 8).iter().chain(&ask(0, 1)).all(|&connected| !connected));
@@ -175,7 +197,9 @@ fn reachability_holds_past_one_pass_of_starting_points() {
 fn closure(count: usize, edges: &[(u32, u32)]) -> Vec<Vec<bool>> {
     let mut reach = vec![vec![false; count]; count];
     edges.iter().for_each(|&(from, to)| reach[from as usize][to as usize] = true);
-    for (via, from, to) in (0..count.pow(3)).map(|n| (n / count / count, n / count % count, n % count)) {
+    for (via, from, to) in
+        (0..count.pow(3)).map(|n| (n / count / count, n / count % count, n % count))
+    {
         reach[from][to] |= reach[from][via] && reach[via][to];
     }
     reach

@@ -92,27 +92,22 @@ impl Collapse {
     }
 
     /// The finding for a lost graph.
-    fn finding(&self, pid: u32, stream: &str, names: &Names) -> Option<Finding> {
+    fn finding(&self, stream: &str, names: &Names) -> Option<Finding> {
         let (work, slow) = Some(self.worst).filter(|(_, slow)| slow.steps > 0)?;
         let mean = |sum: f64| duration(sum / slow.steps as f64);
         let operation = |what| Operation {
             what,
             kernel: names.kernel(work.lead),
             stream: Some(stream.into()),
-            thread: None,
+            ..Operation::default()
         };
         Some(Finding {
-            id: FindingId::LatencyCollapse,
-            severity: Severity::Warning,
-            evidence: Evidence::Proven,
-            repaired: false,
             count: self.total.steps,
             summary: format!(
                 "{} on {stream} runs {:.1} times slower than it did",
                 label(&work),
                 slow.took / slow.before.max(1.0)
             ),
-            pid,
             operations: vec![
                 operation(format!("it used to take {}", mean(slow.before))),
                 operation(format!("then {} took {} on average", count(slow.steps, "step"), mean(slow.took))),
@@ -120,8 +115,8 @@ impl Collapse {
             cause: "The slow steps were launched eagerly or captured again, where the fast ones were replayed.".into(),
             cost: format!("{} over {} on this stream.", duration(self.total.lost()), count(self.total.steps, "step")),
             time_lost_ms: Some(self.total.lost() / 1e6),
-            action: "Reported only.".into(),
             fix: "Keep this variant's graph while other shapes run, and go on replaying it.".into(),
+..Finding::new(FindingId::LatencyCollapse, Severity::Warning)
         })
     }
 }
@@ -154,21 +149,16 @@ impl Collapses {
         }
     }
 
-    pub fn findings(
-        &self,
-        pid: u32,
-        stream: &str,
-        names: &Names,
-    ) -> impl Iterator<Item = Finding> + use<> {
+    pub fn findings(&self, stream: &str, names: &Names) -> impl Iterator<Item = Finding> + use<> {
         // The same launches can have more to do, through a length kept in device memory, so a
         // program whose steps slow down by themselves may be healthy.
-        let drift = self.drift.finding(pid, stream, names).map(|finding| Finding {
+        let drift = self.drift.finding(stream, names).map(|finding| Finding {
             severity: Severity::Note,
             evidence: Evidence::Inferred,
             cause: "The steps ran the same way as before, so the work grew or the machine was busier.".into(),
             fix: "If the work did not grow, look for other users of the GPU or the CPU, and for throttling.".into(),
             ..finding
         });
-        self.lost_graph.finding(pid, stream, names).into_iter().chain(drift)
+        self.lost_graph.finding(stream, names).into_iter().chain(drift)
     }
 }

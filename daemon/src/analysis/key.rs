@@ -58,14 +58,9 @@ impl Key {
         variant.record(step, self.count);
     }
 
-    pub fn findings(
-        &self,
-        pid: u32,
-        stream: StreamId,
-        names: &Names,
-    ) -> impl Iterator<Item = Finding> {
-        let storm = self.storm.finding(pid, &names.stream(stream), names, &self.variants);
-        storm.into_iter().chain(self.collapses.findings(pid, &names.stream(stream), names))
+    pub fn findings(&self, stream: StreamId, names: &Names) -> impl Iterator<Item = Finding> {
+        let storm = self.storm.finding(&names.stream(stream), names, &self.variants);
+        storm.into_iter().chain(self.collapses.findings(&names.stream(stream), names))
     }
 
     pub fn report(&self, stream: StreamId, names: &Names) -> Option<KeyReport> {

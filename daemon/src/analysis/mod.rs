@@ -2,10 +2,12 @@
 //! hold any value, and every table has a limit.
 
 mod collapse;
+pub mod drawings;
+mod faults;
 mod key;
 mod names;
 mod process;
-mod races;
+
 mod steps;
 mod storm;
 mod variant;
@@ -33,7 +35,7 @@ impl Analysis {
     pub fn feed(&mut self, process: ProcessKey, event: &Event) {
         if let Body::ProcessEnded(_) = event.body {
             if let Some(mut ended) = self.running.remove(&process) {
-                ended.close_steps();
+                ended.close();
                 self.ended.insert(process, ended.summary(false));
             }
         } else {
@@ -52,7 +54,7 @@ impl Analysis {
 
     /// The last report: steps that are still open count as they are.
     pub fn finish(mut self) -> Report {
-        self.running.values_mut().for_each(Process::close_steps);
+        self.running.values_mut().for_each(Process::close);
         self.report()
     }
 

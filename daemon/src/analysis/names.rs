@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use cpp_demangle::{DemangleOptions, Symbol};
-use graphwarden_core::event::{StreamId, StreamKind, StreamSeen, ThreadId};
+use graphwarden_core::event::{StackId, StreamId, StreamKind, StreamSeen, ThreadId};
 use graphwarden_core::hash::KernelId;
 
 const MOST_NAMES: usize = 8192;
@@ -39,6 +39,7 @@ pub struct Names {
     kernels: Bounded<KernelId, String>,
     streams: Bounded<StreamId, StreamSeen>,
     threads: Bounded<ThreadId, String>,
+    stacks: Bounded<StackId, String>,
 }
 
 impl Names {
@@ -52,6 +53,19 @@ impl Names {
 
     pub fn add_thread(&mut self, id: ThreadId, name: &str) {
         self.threads.insert(id, name.into());
+    }
+
+    pub fn add_stack(&mut self, id: StackId, frames: &str) {
+        self.stacks.insert(id, frames.into());
+    }
+
+    pub fn frames(&self, id: StackId) -> Vec<String> {
+        self.stacks
+            .get(&id)
+            .into_iter()
+            .flat_map(|frames| frames.lines())
+            .map(String::from)
+            .collect()
     }
 
     pub fn kernel(&self, id: KernelId) -> Option<String> {

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use graphwarden_core::event::{Body, BuildKind, Event, GapKind, ProcessStarted, StreamId, Tally};
 use graphwarden_core::finding::{Finding, Severity};
 
+use super::faults::Faults;
 use super::key::Key;
 use super::names::Names;
-use super::races::Races;
+
 use super::steps::{Step, Steps};
 use crate::report::{KeyReport, ProcessReport, ProcessStatus, Totals};
 
@@ -33,7 +34,9 @@ pub struct Process {
     keys: BTreeMap<StreamId, Key>,
     past_keys: Vec<KeyReport>,
     past_findings: Vec<Finding>,
-    races: Races,
+    faults: Faults,
+    /// The process has ended, or nothing more will be heard of it.
+    closed: bool,
     gaps: BTreeSet<String>,
 }
 
@@ -41,13 +44,14 @@ impl Process {
     pub fn feed(&mut self, event: &Event) {
         match &event.body {
             Body::ProcessStarted(started) => {
-                (self.started, self.name) = (*started, event.text.clone())
+                (self.started, self.name) = (*started, event.text().into())
             }
-            Body::ProcessEnded(_) => {}
+            Body::ProcessEnded(_) | Body::GraphDrawn(_) | Body::StackSeen(_) => {}
+            Body::StackNamed(named) => self.names.add_stack(named.stack, &event.text()),
             Body::Tally(tally) => self.tally = *tally,
-            Body::Gap(gap) => self.add_gap(gap.kind, &event.text),
-            Body::ThreadNamed(_) => self.names.add_thread(event.thread, &event.text),
-            Body::KernelNamed(named) => self.names.add_kernel(named.kernel, &event.text),
+            Body::Gap(gap) => self.add_gap(gap.kind, &event.text()),
+            Body::ThreadNamed(_) => self.names.add_thread(event.thread, &event.text()),
+            Body::KernelNamed(named) => self.names.add_kernel(named.kernel, &event.text()),
             Body::StreamSeen(stream) => self.names.add_stream(*stream),
             Body::StreamGone(gone) => self.retire(gone.stream),
             Body::EagerRun(run) => {
@@ -68,6 +72,8 @@ impl Process {
                 self.step(seen.stream, |steps| steps.finished(seen, event.time))
             }
             Body::GraphBuilt(built) => {
+                self.totals.edges_inserted =
+                    self.totals.edges_inserted.saturating_add(built.edges_inserted);
                 *match built.kind {
                     BuildKind::INSTANTIATED => &mut self.totals.instantiations,
                     BuildKind::UPDATED => &mut self.totals.updates,
@@ -75,9 +81,14 @@ impl Process {
                 } += 1;
             }
             Body::Unordered(pair) => {
-                self.totals.edges_inserted += u64::from(pair.repaired != 0);
-                self.races.observe(pair, event.thread, self.started.pid, &self.names);
+                self.totals.edges_inserted =
+                    self.totals.edges_inserted.saturating_add((pair.repaired != 0).into());
+                self.faults.streams(pair, event.thread, &self.names);
             }
+            Body::UnorderedNodes(pair) => self.faults.nodes(pair, &self.names),
+            Body::StalePointer(stale) => self.faults.stale(stale, &self.names),
+            Body::PageableCopy(copy) => self.faults.pageable(copy, &self.names),
+            Body::GraphMemory(memory) => self.faults.leaks.observe(memory),
         }
     }
 
@@ -102,7 +113,7 @@ impl Process {
     fn retire(&mut self, stream: StreamId) {
         self.step(stream, Steps::end);
         let Some(key) = self.keys.remove(&stream) else { return };
-        for finding in key.findings(self.started.pid, stream, &self.names) {
+        for finding in key.findings(stream, &self.names) {
             let crowded = self.past_findings.len() >= MOST_PAST_KEYS;
             let alike = |past: &&mut Finding| {
                 crowded && (past.id, past.severity) == (finding.id, finding.severity)
@@ -135,18 +146,25 @@ impl Process {
         }
     }
 
-    pub fn close_steps(&mut self) {
+    pub fn close(&mut self) {
+        self.closed = true;
         for stream in Vec::from_iter(self.keys.keys().copied()) {
             self.step(stream, Steps::end);
         }
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        let of_keys = self
-            .keys
-            .iter()
-            .flat_map(|(&stream, key)| key.findings(self.started.pid, stream, &self.names));
-        self.races.findings().chain(self.past_findings.iter().cloned()).chain(of_keys).collect()
+        let of_keys = self.keys.iter().flat_map(|(&stream, key)| key.findings(stream, &self.names));
+        let faults = self.faults.findings(self.closed, &self.names);
+        let mut findings: Vec<_> =
+            faults.chain(self.past_findings.iter().cloned()).chain(of_keys).collect();
+        for finding in &mut findings {
+            finding.pid = self.started.pid;
+            for operation in &mut finding.operations {
+                operation.frames = self.names.frames(std::mem::take(&mut operation.stack));
+            }
+        }
+        findings
     }
 
     pub fn status(&self, running: bool, findings: &[Finding]) -> ProcessStatus {

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use graphwarden_core::finding::{Evidence, Finding, FindingId, Operation, Severity};
+use graphwarden_core::finding::{Finding, FindingId, Operation, Severity};
 use graphwarden_core::hash::{Variant, WordMap, Work};
 
 use super::names::Names;
@@ -127,7 +127,6 @@ impl Storm {
 
     pub fn finding(
         &self,
-        pid: u32,
         stream: &str,
         names: &Names,
         variants: &WordMap<Variant, Box<VariantStats>>,
@@ -146,15 +145,11 @@ impl Storm {
             what: format!("{} {what}", label(work)),
             kernel: names.kernel(work.lead),
             stream: Some(stream.into()),
-            thread: None,
+            ..Operation::default()
         };
         let Sums { steps, lost, time, .. } = self.stormy;
         let alone = victim.variant() == rival.variant();
         Some(Finding {
-            id: FindingId::WarmupResetStorm,
-            severity: Severity::Warning,
-            evidence: Evidence::Proven,
-            repaired: false,
             count: self.stormy.resets,
             summary: format!(
                 "{} and {} in {} on {stream}: the same work keeps losing its graph",
@@ -162,7 +157,6 @@ impl Storm {
                 count(self.stormy.recaptures, "recapture"),
                 count(steps, "step"),
             ),
-            pid,
             operations: vec![
                 operation(&victim, format!("was captured again {}{}", count(recaptures, "time"), String::from_iter(medians))),
                 operation(&rival, format!("ran eager in {} of the resets", resets)),
@@ -183,9 +177,9 @@ impl Storm {
                 "Not measured: the work was not replayed often enough to compare with.".into()
             },
             time_lost_ms: (lost > 0.0).then_some(lost / 1e6),
-            action: "Reported only.".into(),
             fix: "Key the graph cache by all that varies (batch size, shapes), so that each variant keeps its own graph."
                 .into(),
+..Finding::new(FindingId::WarmupResetStorm, Severity::Warning)
         })
     }
 }

@@ -30,7 +30,7 @@ fn work(shape: u32) -> Work {
 impl Program {
     fn emit(&mut self, body: impl Into<Body>) {
         let event =
-            Event { time: self.now, thread: ThreadId(1), body: body.into(), text: String::new() };
+            Event { time: self.now, thread: ThreadId(1), body: body.into(), data: Vec::new() };
         self.analysis.feed(ProcessKey(0), &event);
     }
 
@@ -234,11 +234,11 @@ proptest! {
     #[test]
     fn any_events_give_a_report_that_json_can_carry(
         events in prop::collection::vec(
-            (1..16u64, prop::collection::vec(prop::sample::select(vec![0, 1, 2, 1 << 32 | 1, u64::MAX]), 10)),
+            (1..23u64, prop::collection::vec(prop::sample::select(vec![0, 1, 2, 1 << 32 | 1, u64::MAX]), 17)),
             0..300,
         )
     ) {
-        let words = events.into_iter().flat_map(|(kind, rest)| std::iter::once(kind | 9 << 8).chain(rest));
+        let words = events.into_iter().flat_map(|(kind, rest)| std::iter::once(kind | 16 << 8).chain(rest));
         let bytes: Vec<u8> = words.flat_map(u64::to_le_bytes).collect();
         let mut analysis = Analysis::default();
         Decoder(&bytes).for_each(|event| analysis.feed(ProcessKey(0), &event));

@@ -6,11 +6,12 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-use graphwarden_core::event::Event;
+use graphwarden_core::event::{Body, Event};
 use graphwarden_core::recording::{ProcessKey, Writer};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::source::Source;
+use super::symbols::Symbols;
 use super::{Options, Outcome};
 use crate::report::Status;
 use crate::{Analysis, Report};
@@ -20,6 +21,8 @@ const BUSY_PAUSE: Duration = Duration::from_millis(1);
 const QUIET_PAUSE: Duration = Duration::from_millis(4);
 /// How often counters are read, ended processes noticed and the recording flushed.
 const UPKEEP: Duration = Duration::from_millis(200);
+/// How long the last report waits for one stack's symbols.
+const SYMBOL_PATIENCE: Duration = Duration::from_secs(10);
 
 pub enum Message {
     Attached(Source),
@@ -31,12 +34,23 @@ pub enum Message {
 struct Sink {
     analysis: Analysis,
     recording: io::Result<Option<Writer<File>>>,
+    symbols: Symbols,
 }
 
 impl Sink {
     fn deliver(&mut self, process: ProcessKey, event: &Event) {
+        if let Body::StackSeen(_) = event.body {
+            return self.symbols.ask(process, event);
+        }
         self.record(|writer| writer.write(process, event));
         self.analysis.feed(process, event);
+    }
+
+    /// Waits at most `patience` for each stack that is being named.
+    fn take_symbols(&mut self, patience: Duration) {
+        while let Some((process, event)) = self.symbols.answer(patience) {
+            self.deliver(process, &event);
+        }
     }
 
     fn record(&mut self, write: impl FnOnce(&mut Writer<File>) -> io::Result<()>) {
@@ -56,12 +70,13 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn new(options: Options) -> Self {
+    pub fn new(options: Options) -> io::Result<Self> {
         let sink = Sink {
             analysis: Analysis::default(),
             recording: options.record.map(Writer::new).transpose(),
+            symbols: Symbols::start()?,
         };
-        Self { sink, sources: Vec::new(), attached: 0, keep_ended: options.keep_ended }
+        Ok(Self { sink, sources: Vec::new(), attached: 0, keep_ended: options.keep_ended })
     }
 
     /// Runs until every sender has gone.
@@ -88,7 +103,9 @@ impl Collector {
             };
         }
         self.keep_up();
-        let Sink { analysis, recording } = self.sink;
+        self.sink.take_symbols(SYMBOL_PATIENCE);
+        self.keep_up();
+        let Sink { analysis, recording, .. } = self.sink;
         let recording =
             recording.and_then(|writer| writer.map(Writer::finish).transpose()).map(drop);
         Outcome { report: analysis.finish(), recording }
@@ -113,10 +130,12 @@ impl Collector {
     }
 
     fn keep_up(&mut self) {
+        self.sink.take_symbols(Duration::ZERO);
         self.sources.retain_mut(|(process, source)| {
             // Asked first, so that the read after it gets a dead process's last events.
-            let ended = has_hung_up(source);
+            let hung_up = has_hung_up(source);
             source.catch_up(|event| self.sink.deliver(*process, event));
+            let ended = hung_up && !self.sink.symbols.is_working_for(*process);
             if ended {
                 self.sink.deliver(*process, &source.end());
             }

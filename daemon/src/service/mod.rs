@@ -7,6 +7,7 @@ mod connection;
 mod shared;
 pub mod socket;
 mod source;
+mod symbols;
 
 use std::fs::File;
 use std::io;
@@ -53,7 +54,7 @@ impl Service {
     pub fn start(socket: Socket, options: Options) -> io::Result<Self> {
         let (stop, stopped) = UnixStream::pair()?;
         let (message_tx, message_rx) = crossbeam_channel::bounded(256);
-        let collector = Collector::new(options);
+        let collector = Collector::new(options)?;
         Ok(Self {
             stop,
             collector: thread::Builder::new()

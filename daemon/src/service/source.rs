@@ -46,8 +46,12 @@ impl Source {
             for ring in 0..region.rings_used() {
                 self.bytes.clear();
                 self.garbled += u64::from(region.drain(ring, &mut self.bytes).is_err());
-                let from_shim =
-                    |event: &Event| !matches!(event.body, Body::Tally(_) | Body::ProcessEnded(_));
+                let from_shim = |event: &Event| {
+                    !matches!(
+                        event.body,
+                        Body::Tally(_) | Body::ProcessEnded(_) | Body::StackNamed(_)
+                    )
+                };
                 self.held.extend(Decoder(&self.bytes).filter(from_shim));
             }
         }
@@ -76,6 +80,6 @@ impl Source {
     }
 
     fn own_event(&self, body: Body) -> Event {
-        Event { time: self.newest, thread: ThreadId(0), body, text: String::new() }
+        Event { time: self.newest, thread: ThreadId(0), body, data: Vec::new() }
     }
 }

@@ -18,14 +18,14 @@ pub struct Parameter {
     pub bytes: u32,
 }
 
-/// Calls `visit` with the bytes of each argument. `layout` is what the driver said of the
+/// Calls `visit` with the index and bytes of each argument. `layout` is what the driver said of the
 /// kernel that the lists were made for.
 #[inline]
 pub fn for_each(
     layout: &[Parameter],
     parameters: PointerList,
     extra: PointerList,
-    mut visit: impl FnMut(&[u8]),
+    mut visit: impl FnMut(usize, &[u8]),
 ) {
     if !parameters.0.is_null() {
         for (index, parameter) in layout.iter().enumerate() {
@@ -33,13 +33,15 @@ pub fn for_each(
             let value = unsafe { parameters.0.add(index).read() };
             if !value.is_null() {
                 // SAFETY: the driver reads just these bytes during the same call.
-                visit(unsafe { std::slice::from_raw_parts(value, parameter.bytes as usize) });
+                visit(index, unsafe {
+                    std::slice::from_raw_parts(value, parameter.bytes as usize)
+                });
             }
         }
     } else if let Some(buffer) = extra.buffer() {
-        for parameter in layout {
+        for (index, parameter) in layout.iter().enumerate() {
             let rest = buffer.get(parameter.offset as usize..).unwrap_or_default();
-            visit(&rest[..rest.len().min(parameter.bytes as usize)]);
+            visit(index, &rest[..rest.len().min(parameter.bytes as usize)]);
         }
     }
 }

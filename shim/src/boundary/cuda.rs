@@ -85,6 +85,10 @@ impl<T: Copy> Out<T> {
 pub struct Array<T>(*const T);
 
 impl<T> Array<T> {
+    pub(super) fn of(items: &[T]) -> Self {
+        Self(items.as_ptr())
+    }
+
     /// # Safety
     /// `len` is the length that the program gave with it, and the call has not returned.
     pub(super) unsafe fn slice<'a>(self, len: usize) -> &'a [T] {
@@ -165,33 +169,64 @@ pub struct MemsetNode {
     pub height: u64,
 }
 
-/// One end of a copy.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Place {
     Host,
-    Device(u64),
+    Device,
     /// Only the driver knows which.
-    Either(u64),
-    Array,
+    Either,
 }
 
-impl Place {
-    fn new(memory_type: u32, device: u64, offset: u64) -> Self {
+/// One end of a copy.
+#[derive(Clone, Copy)]
+pub struct Side {
+    pub place: Place,
+    /// Zero for a CUDA array.
+    pub address: u64,
+}
+
+impl Side {
+    pub fn host(address: u64) -> Self {
+        Self { place: Place::Host, address }
+    }
+
+    pub fn device(address: u64) -> Self {
+        Self { place: Place::Device, address }
+    }
+
+    pub fn either(address: u64) -> Self {
+        Self { place: Place::Either, address }
+    }
+
+    fn new(memory_type: u32, host: u64, device: u64, offset: u64) -> Self {
         match memory_type {
-            1 => Self::Host,
-            2 => Self::Device(device.wrapping_add(offset)),
-            4 => Self::Either(device.wrapping_add(offset)),
-            _ => Self::Array,
+            1 => Self::host(host.wrapping_add(offset)),
+            2 => Self::device(device.wrapping_add(offset)),
+            4 => Self::either(device.wrapping_add(offset)),
+            _ => Self::device(0),
         }
     }
 }
 
 #[derive(Clone, Copy)]
 pub struct Transfer {
-    pub to: Place,
-    pub from: Place,
+    pub to: Side,
+    pub from: Side,
     pub bytes: u64,
+    /// Whether the bytes are one run at both ends.
+    pub dense: bool,
 }
+
+impl Transfer {
+    pub fn linear(to: Side, from: Side, bytes: u64) -> Self {
+        Self { to, from, bytes, dense: true }
+    }
+}
+
+/// `CUgraphEdgeData`. Zero is an ordinary edge.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct EdgeData([u8; 8]);
 
 #[repr(C)]
 struct Side2D {
@@ -215,17 +250,15 @@ pub struct Copy2D {
 impl Copy2D {
     pub fn transfer(&self) -> Transfer {
         let place = |side: &Side2D| {
-            Place::new(
+            Side::new(
                 side.memory_type,
+                side.host,
                 side.device,
                 side.y.wrapping_mul(side.pitch).wrapping_add(side.x),
             )
         };
-        Transfer {
-            to: place(&self.to),
-            from: place(&self.from),
-            bytes: self.width.wrapping_mul(self.height),
-        }
+        let bytes = self.width.wrapping_mul(self.height);
+        Transfer { to: place(&self.to), from: place(&self.from), bytes, dense: self.height == 1 }
     }
 }
 
@@ -258,14 +291,20 @@ impl Copy3D {
     pub fn transfer(&self) -> Transfer {
         let place = |side: &Side3D| {
             let row = side.z.wrapping_mul(side.height).wrapping_add(side.y);
-            Place::new(
+            Side::new(
                 side.memory_type,
+                side.host,
                 side.device,
                 row.wrapping_mul(side.pitch).wrapping_add(side.x),
             )
         };
         let bytes = self.extent.into_iter().fold(1, u64::wrapping_mul);
-        Transfer { to: place(&self.to), from: place(&self.from), bytes }
+        Transfer {
+            to: place(&self.to),
+            from: place(&self.from),
+            bytes,
+            dense: self.extent[1..] == [1, 1],
+        }
     }
 }
 

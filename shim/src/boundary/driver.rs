@@ -143,13 +143,23 @@ pub fn wait_for_event(stream: StreamHandle, event: EventHandle) -> Option<()> {
         .ok()
 }
 
-/// Whether an address is device or managed memory. This form of the call does not fail on
-/// memory that the driver has never seen.
-pub fn is_device_memory(address: u64) -> bool {
+#[derive(PartialEq)]
+pub enum Residence {
+    /// Device or managed memory.
+    Device,
+    Pinned,
+    Unknown,
+}
+
+/// This form of the call does not fail on memory that the driver has never seen.
+pub fn residence(address: u64) -> Residence {
     const MEMORY_TYPE: u32 = 2;
-    const DEVICE: u32 = 2;
     let ask = |mut memory_type: &mut u32| call!(cuPointerGetAttributes(1 => u32, &MEMORY_TYPE => &u32, &mut memory_type => &mut &mut u32, address => u64));
-    fetch(ask) == Some(DEVICE)
+    match fetch(ask) {
+        Some(0) => Residence::Unknown,
+        Some(2) => Residence::Device,
+        _ => Residence::Pinned,
+    }
 }
 
 /// A kernel's name and parameters, each where the driver can tell.

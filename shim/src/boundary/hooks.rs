@@ -2,11 +2,12 @@
 
 use std::ffi::c_char;
 
+use graphwarden_core::event::MemoryKind;
+use graphwarden_core::graph::Role;
 use graphwarden_core::hash::Geometry;
 
 use super::arguments::PointerList;
 use super::callback::{self, HostFunction, StreamCallback};
-use super::cuda::Place::{Device as OnDevice, Either, Host};
 use super::cuda::*;
 use super::nodes::{AnyNode, NodeParameters};
 use super::table::{Hook, hooks, substitute};
@@ -69,29 +70,29 @@ hooks! { LAUNCHES, followed, call, real;
 
 hooks! { COPIES, followed, call, real;
     [cuMemcpy, cuMemcpy_ptds](to: u64, from: u64, bytes: u64) =>
-        copy::one(call, DEFAULT, Yes, Transfer { to: Either(to), from: Either(from), bytes });
+        copy::one(call, DEFAULT, Yes, Transfer::linear(Side::either(to), Side::either(from), bytes));
     [cuMemcpyAsync, cuMemcpyAsync_ptsz](to: u64, from: u64, bytes: u64, stream: StreamHandle) =>
-        copy::one(call, stream, No, Transfer { to: Either(to), from: Either(from), bytes });
+        copy::one(call, stream, No, Transfer::linear(Side::either(to), Side::either(from), bytes));
     [cuMemcpyWithAttributesAsync, cuMemcpyWithAttributesAsync_ptsz](
         to: u64, from: u64, bytes: u64, attributes: Opaque, stream: StreamHandle
-    ) => copy::one(call, stream, No, Transfer { to: Either(to), from: Either(from), bytes });
-    [cuMemcpyHtoD_v2, cuMemcpyHtoD_v2_ptds](to: u64, from: Opaque, bytes: u64) =>
-        copy::one(call, DEFAULT, Yes, Transfer { to: OnDevice(to), from: Host, bytes });
-    [cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync_v2_ptsz](to: u64, from: Opaque, bytes: u64, stream: StreamHandle) =>
-        copy::one(call, stream, No, Transfer { to: OnDevice(to), from: Host, bytes });
-    [cuMemcpyDtoH_v2, cuMemcpyDtoH_v2_ptds](to: Opaque, from: u64, bytes: u64) =>
-        copy::one(call, DEFAULT, Yes, Transfer { to: Host, from: OnDevice(from), bytes });
-    [cuMemcpyDtoHAsync_v2, cuMemcpyDtoHAsync_v2_ptsz](to: Opaque, from: u64, bytes: u64, stream: StreamHandle) =>
-        copy::one(call, stream, No, Transfer { to: Host, from: OnDevice(from), bytes });
+    ) => copy::one(call, stream, No, Transfer::linear(Side::either(to), Side::either(from), bytes));
+    [cuMemcpyHtoD_v2, cuMemcpyHtoD_v2_ptds](to: u64, from: u64, bytes: u64) =>
+        copy::one(call, DEFAULT, Yes, Transfer::linear(Side::device(to), Side::host(from), bytes));
+    [cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync_v2_ptsz](to: u64, from: u64, bytes: u64, stream: StreamHandle) =>
+        copy::one(call, stream, No, Transfer::linear(Side::device(to), Side::host(from), bytes));
+    [cuMemcpyDtoH_v2, cuMemcpyDtoH_v2_ptds](to: u64, from: u64, bytes: u64) =>
+        copy::one(call, DEFAULT, Yes, Transfer::linear(Side::host(to), Side::device(from), bytes));
+    [cuMemcpyDtoHAsync_v2, cuMemcpyDtoHAsync_v2_ptsz](to: u64, from: u64, bytes: u64, stream: StreamHandle) =>
+        copy::one(call, stream, No, Transfer::linear(Side::host(to), Side::device(from), bytes));
     [cuMemcpyDtoD_v2, cuMemcpyDtoD_v2_ptds](to: u64, from: u64, bytes: u64) =>
-        copy::one(call, DEFAULT, Yes, Transfer { to: OnDevice(to), from: OnDevice(from), bytes });
+        copy::one(call, DEFAULT, Yes, Transfer::linear(Side::device(to), Side::device(from), bytes));
     [cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync_v2_ptsz](to: u64, from: u64, bytes: u64, stream: StreamHandle) =>
-        copy::one(call, stream, No, Transfer { to: OnDevice(to), from: OnDevice(from), bytes });
+        copy::one(call, stream, No, Transfer::linear(Side::device(to), Side::device(from), bytes));
     [cuMemcpyPeer, cuMemcpyPeer_ptds](to: u64, to_context: Opaque, from: u64, from_context: Opaque, bytes: u64) =>
-        copy::one(call, DEFAULT, Yes, Transfer { to: OnDevice(to), from: OnDevice(from), bytes });
+        copy::one(call, DEFAULT, Yes, Transfer::linear(Side::device(to), Side::device(from), bytes));
     [cuMemcpyPeerAsync, cuMemcpyPeerAsync_ptsz](
         to: u64, to_context: Opaque, from: u64, from_context: Opaque, bytes: u64, stream: StreamHandle
-    ) => copy::one(call, stream, No, Transfer { to: OnDevice(to), from: OnDevice(from), bytes });
+    ) => copy::one(call, stream, No, Transfer::linear(Side::device(to), Side::device(from), bytes));
     [cuMemcpy2D_v2, cuMemcpy2D_v2_ptds, cuMemcpy2DUnaligned_v2, cuMemcpy2DUnaligned_v2_ptds](what: Option<&Copy2D>) =>
         copy::one(call, DEFAULT, Yes, what?.transfer());
     [cuMemcpy2DAsync_v2, cuMemcpy2DAsync_v2_ptsz](what: Option<&Copy2D>, stream: StreamHandle) =>
@@ -189,6 +190,31 @@ hooks! { GRAPHS, followed, call, real;
     [cuStreamEndCapture, cuStreamEndCapture_ptsz](stream: StreamHandle, captured: Out<GraphHandle>) =>
         graph::end_capture(call, stream, captured);
 
+    [cuGraphCreate](created: Out<GraphHandle>, flags: u32) => graph::create(call, created);
+    [cuGraphClone](created: Out<GraphHandle>, original: GraphHandle) => graph::create(call, created);
+    [cuGraphDestroy](destroyed: GraphHandle) => graph::destroy(call, destroyed);
+    [cuGraphAddNode](node: Out<NodeHandle>, to: GraphHandle, after: Opaque, count: usize, parameters: Out<AnyNode>) =>
+        graph::add_node(call, node, to, parameters);
+    [cuGraphAddNode_v2, cuGraphAddNode_v3](
+        node: Out<NodeHandle>, to: GraphHandle, after: Opaque, edge_data: Opaque, count: usize, parameters: Out<AnyNode>
+    ) => graph::add_node(call, node, to, parameters);
+    [cuGraphAddDependencies](to_graph: GraphHandle, from: Array<NodeHandle>, to: Array<NodeHandle>, count: usize) => {
+        // SAFETY: `count` is the length of both.
+        let ends = unsafe { [from.slice(count), to.slice(count)] };
+        graph::add_edges(call, to_graph, ends, &[], |from, to, _| {
+            real(to_graph, Array::of(from), Array::of(to), from.len())
+        })
+    };
+    [cuGraphAddDependencies_v2](
+        to_graph: GraphHandle, from: Array<NodeHandle>, to: Array<NodeHandle>, data: Array<EdgeData>, count: usize
+    ) => {
+        // SAFETY: `count` is the length of all three.
+        let (ends, data) = unsafe { ([from.slice(count), to.slice(count)], data.slice(count)) };
+        graph::add_edges(call, to_graph, ends, data, |from, to, data| {
+            real(to_graph, Array::of(from), Array::of(to), Array::of(data), from.len())
+        })
+    };
+
     [cuGraphInstantiate, cuGraphInstantiate_v2](
         exec: Out<ExecHandle>, source: GraphHandle, culprit: Opaque, log: Opaque, log_bytes: usize
     ) => graph::instantiate(call, exec, source);
@@ -212,9 +238,9 @@ hooks! { GRAPHS, followed, call, real;
     [cuGraphExecChildGraphNodeSetParams](exec: ExecHandle, node: NodeHandle, to: GraphHandle) =>
         graph::patch(call, exec, node, NodeParameters::Child(to));
     [cuGraphExecEventRecordNodeSetEvent](exec: ExecHandle, node: NodeHandle, to: EventHandle) =>
-        graph::patch(call, exec, node, NodeParameters::RecordEvent(to));
+        graph::patch(call, exec, node, NodeParameters::Plain(Role::RecordEvent(to.0)));
     [cuGraphExecEventWaitNodeSetEvent](exec: ExecHandle, node: NodeHandle, to: EventHandle) =>
-        graph::patch(call, exec, node, NodeParameters::WaitEvent(to));
+        graph::patch(call, exec, node, NodeParameters::Plain(Role::WaitEvent(to.0)));
     [cuGraphExecNodeSetParams](exec: ExecHandle, node: NodeHandle, to: Option<&AnyNode>) =>
         graph::patch(call, exec, node, to?.parameters());
     [cuGraphNodeSetEnabled](exec: ExecHandle, node: NodeHandle, enabled: u32) =>
@@ -229,7 +255,22 @@ hooks! { LIFETIMES, followed, call, real;
     ) => allocate::on_stream(call, address, bytes, stream);
     [cuMemFreeAsync, cuMemFreeAsync_ptsz](address: u64, stream: StreamHandle) =>
         allocate::free_on_stream(call, address, stream);
-    [cuMemFree_v2](address: u64) => allocate::free(call, address);
+    [cuMemAlloc_v2](address: Out<u64>, bytes: u64) =>
+        allocate::at_once(call, MemoryKind::PLAIN, || Some((address.get()?, bytes)));
+    [cuMemAllocPitch_v2](address: Out<u64>, pitch: Out<u64>, width: u64, height: u64, element_bytes: u32) =>
+        allocate::at_once(call, MemoryKind::PLAIN, || Some((address.get()?, pitch.get()?.checked_mul(height)?)));
+    [cuMemAllocManaged](address: Out<u64>, bytes: u64, flags: u32) =>
+        allocate::at_once(call, MemoryKind::MANAGED, || Some((address.get()?, bytes)));
+    [cuMemAllocHost_v2](address: Out<u64>, bytes: u64) =>
+        allocate::at_once(call, MemoryKind::PINNED, || Some((address.get()?, bytes)));
+    [cuMemHostAlloc](address: Out<u64>, bytes: u64, flags: u32) =>
+        allocate::at_once(call, MemoryKind::PINNED, || Some((address.get()?, bytes)));
+    [cuMemHostRegister, cuMemHostRegister_v2](address: u64, bytes: u64, flags: u32) =>
+        allocate::at_once(call, MemoryKind::REGISTERED, || Some((address, bytes)));
+    [cuMemMap](address: u64, bytes: u64, offset: u64, memory: u64, flags: u64) =>
+        allocate::at_once(call, MemoryKind::MAPPED, || Some((address, bytes)));
+    [cuMemFree_v2, cuMemFreeHost, cuMemHostUnregister](address: u64) => allocate::free(call, address);
+    [cuMemUnmap](address: u64, bytes: u64) => allocate::unmap(call, address, bytes);
 
     [cuIpcOpenEventHandle](event: Out<EventHandle>, shared: IpcHandle) => lifetime::import_event(call, event);
     [cuEventDestroy, cuEventDestroy_v2](event: EventHandle) => lifetime::destroy_event(call, event);

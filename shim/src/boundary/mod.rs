@@ -11,4 +11,5 @@ mod hooks;
 pub mod link;
 pub mod nodes;
 pub mod os;
+pub mod stack;
 mod table;

@@ -2,6 +2,8 @@
 
 use std::ptr::null_mut;
 
+use graphwarden_core::graph::Role;
+
 use super::cuda::*;
 use super::driver::{call, fetch};
 
@@ -11,13 +13,9 @@ pub enum NodeParameters {
     Kernel(KernelNodeV1),
     Copy(Transfer),
     Memset(MemsetNode),
-    Host,
     Child(GraphHandle),
-    WaitEvent(EventHandle),
-    RecordEvent(EventHandle),
-    /// A semaphore or a memory operation.
-    Gate,
-    Other,
+    /// Any other kind, which needs no more looking into.
+    Plain(Role),
 }
 
 const KERNEL: u32 = 0;
@@ -29,17 +27,22 @@ const WAIT_EVENT: u32 = 6;
 const RECORD_EVENT: u32 = 7;
 const SIGNAL_SEMAPHORE: u32 = 8;
 const WAIT_SEMAPHORE: u32 = 9;
+const ALLOCATE: u32 = 10;
+const FREE: u32 = 11;
 const MEMORY_OPERATION: u32 = 12;
+const CONDITIONAL: u32 = 13;
 
 fn without_parameters(kind: u32) -> NodeParameters {
-    match kind {
-        HOST => NodeParameters::Host,
-        SIGNAL_SEMAPHORE | WAIT_SEMAPHORE | MEMORY_OPERATION => NodeParameters::Gate,
-        _ => NodeParameters::Other,
-    }
+    NodeParameters::Plain(match kind {
+        HOST => Role::HostFunction,
+        SIGNAL_SEMAPHORE | WAIT_SEMAPHORE | MEMORY_OPERATION => Role::Gate,
+        CONDITIONAL => Role::Conditional,
+        _ => Role::Other,
+    })
 }
 
 /// `CUgraphNodeParams`. Only the program makes one.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct AnyNode {
     kind: u32,
@@ -47,12 +50,32 @@ pub struct AnyNode {
     of: AnyParameters,
 }
 
+#[derive(Clone, Copy)]
 #[repr(C)]
 union AnyParameters {
     kernel: KernelNode,
     copy: CopyNode,
     memset: MemsetNode,
     handle: u64,
+    conditional: ConditionalNode,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct ConditionalNode {
+    handle: u64,
+    kind: u32,
+    body_count: u32,
+    bodies: Array<GraphHandle>,
+}
+
+/// `CUDA_MEM_ALLOC_NODE_PARAMS`.
+#[derive(Default)]
+#[repr(C)]
+struct AllocateNode {
+    pool_and_access: [u64; 13],
+    bytes: u64,
+    address: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -63,6 +86,15 @@ struct CopyNode {
 }
 
 impl AnyNode {
+    /// The graphs that the driver has just made for a conditional node.
+    pub fn bodies(&self) -> Option<Vec<GraphHandle>> {
+        // SAFETY: `kind` says which member is filled in, and the driver wrote that many handles.
+        (self.kind == CONDITIONAL).then(|| {
+            unsafe { self.of.conditional.bodies.slice(self.of.conditional.body_count as usize) }
+                .into()
+        })
+    }
+
     pub fn parameters(&self) -> NodeParameters {
         // SAFETY: `kind` says which member the program filled in.
         unsafe {
@@ -71,8 +103,8 @@ impl AnyNode {
                 COPY => NodeParameters::Copy(self.of.copy.copy.transfer()),
                 MEMSET => NodeParameters::Memset(self.of.memset),
                 CHILD => NodeParameters::Child(GraphHandle(self.of.handle)),
-                WAIT_EVENT => NodeParameters::WaitEvent(EventHandle(self.of.handle)),
-                RECORD_EVENT => NodeParameters::RecordEvent(EventHandle(self.of.handle)),
+                WAIT_EVENT => NodeParameters::Plain(Role::WaitEvent(self.of.handle)),
+                RECORD_EVENT => NodeParameters::Plain(Role::RecordEvent(self.of.handle)),
                 other => without_parameters(other),
             }
         }
@@ -96,12 +128,23 @@ pub fn parameters(node: NodeHandle) -> Option<NodeParameters> {
         CHILD => NodeParameters::Child(fetch(
             |out| call!(cuGraphChildGraphNodeGetGraph(node => N, out => &mut GraphHandle)),
         )?),
-        WAIT_EVENT => NodeParameters::WaitEvent(fetch(
-            |out| call!(cuGraphEventWaitNodeGetEvent(node => N, out => &mut EventHandle)),
-        )?),
-        RECORD_EVENT => NodeParameters::RecordEvent(fetch(
-            |out| call!(cuGraphEventRecordNodeGetEvent(node => N, out => &mut EventHandle)),
-        )?),
+        WAIT_EVENT => NodeParameters::Plain(Role::WaitEvent(fetch(
+            |out| call!(cuGraphEventWaitNodeGetEvent(node => N, out => &mut u64)),
+        )?)),
+        RECORD_EVENT => NodeParameters::Plain(Role::RecordEvent(fetch(
+            |out| call!(cuGraphEventRecordNodeGetEvent(node => N, out => &mut u64)),
+        )?)),
+        ALLOCATE => {
+            let AllocateNode { address, bytes, .. } = fetch(
+                |out| call!(cuGraphMemAllocNodeGetParams(node => N, out => &mut AllocateNode)),
+            )?;
+            NodeParameters::Plain(Role::Allocate { address, bytes })
+        }
+        FREE => {
+            let address =
+                fetch(|out| call!(cuGraphMemFreeNodeGetParams(node => N, out => &mut u64)))?;
+            NodeParameters::Plain(Role::Free { address, bytes: 0 })
+        }
         other => without_parameters(other),
     })
 }
@@ -118,22 +161,47 @@ pub fn of(graph: GraphHandle) -> Option<Vec<NodeHandle>> {
     Some(nodes)
 }
 
-pub fn edges(graph: GraphHandle) -> Option<impl Iterator<Item = (NodeHandle, NodeHandle)>> {
-    type Nodes = *mut NodeHandle;
-    // Without room for edge data the driver refuses to list a programmatic edge.
-    let list = |from: Nodes, to: Nodes, data: *mut u64, count: &mut usize| match call!(cuGraphGetEdges_v2(
-        graph => GraphHandle, from => Nodes, to => Nodes, data => *mut u64, &mut *count => &mut usize
-    )) {
-        Status::NOT_SUPPORTED => {
-            call!(cuGraphGetEdges(graph => GraphHandle, from => Nodes, to => Nodes, count => &mut usize))
+/// Room for one node's dependencies at a time.
+#[derive(Default)]
+pub struct Dependencies {
+    nodes: Vec<NodeHandle>,
+    data: Vec<EdgeData>,
+}
+
+impl Dependencies {
+    /// In the order that an update compares.
+    pub fn of(&mut self, node: NodeHandle) -> Option<&[NodeHandle]> {
+        type N = NodeHandle;
+        // Without room for edge data the driver refuses to list a programmatic edge.
+        let list = |nodes: *mut N, data: *mut EdgeData, count: &mut usize| match call!(cuGraphNodeGetDependencies_v2(
+            node => N, nodes => *mut N, data => *mut EdgeData, &mut *count => &mut usize
+        )) {
+            Status::NOT_SUPPORTED => {
+                call!(cuGraphNodeGetDependencies(node => N, nodes => *mut N, count => &mut usize))
+            }
+            status => status,
+        };
+        let mut room = 4;
+        loop {
+            if self.nodes.len() < room {
+                self.nodes.resize(room, NodeHandle::default());
+                self.data.resize(room, EdgeData::default());
+            }
+            let mut count = room;
+            list(self.nodes.as_mut_ptr(), self.data.as_mut_ptr(), &mut count).ok()?;
+            if count < room {
+                return Some(&self.nodes[..count]);
+            }
+            room = fetch(|count| list(null_mut(), null_mut(), count))?.max(room) + 1;
         }
-        status => status,
-    };
-    let mut count = fetch(|count| list(null_mut(), null_mut(), null_mut(), count))?;
-    let mut from = vec![NodeHandle::default(); count];
-    let (mut to, mut data) = (from.clone(), vec![0; count]);
-    if count > 0 {
-        list(from.as_mut_ptr(), to.as_mut_ptr(), data.as_mut_ptr(), &mut count).ok()?;
     }
-    Some(from.into_iter().zip(to).take(count))
+}
+
+/// Adds an ordinary edge. The graph's other edges keep their data.
+pub fn add_edge(graph: GraphHandle, (from, to): (NodeHandle, NodeHandle)) -> Option<()> {
+    call!(cuGraphAddDependencies(graph => GraphHandle, &from => &NodeHandle, &to => &NodeHandle, 1 => usize)).ok()
+}
+
+pub fn remove_edge(graph: GraphHandle, (from, to): (NodeHandle, NodeHandle)) -> Option<()> {
+    call!(cuGraphRemoveDependencies(graph => GraphHandle, &from => &NodeHandle, &to => &NodeHandle, 1 => usize)).ok()
 }

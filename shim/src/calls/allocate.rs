@@ -1,13 +1,30 @@
-//! Stream-ordered allocations and frees.
+//! Allocations and frees of every kind.
 
 use std::sync::Arc;
 
+use graphwarden_core::event::{Fate, MemoryKind, Origin};
+use graphwarden_core::graph::Role;
+
 use crate::boundary::cuda::{self, StreamHandle};
 use crate::boundary::entry::Call;
-use crate::memory::{Allocation, index, ledger};
-use crate::objects::stream::Stamp;
-use crate::repair;
-use crate::thread::Thread;
+use crate::memory::own::OwnMemory;
+use crate::memory::{Allocation, Usage, User, ledger};
+use crate::objects::exec::Exec;
+use crate::objects::stream::{Stamp, Stream};
+use crate::thread::{Out, Thread};
+use crate::{lock, origin, repair};
+
+/// `result` gives the base and the size once the driver has succeeded.
+pub fn at_once(
+    call: Call,
+    kind: MemoryKind,
+    result: impl FnOnce() -> Option<(u64, u64)>,
+) -> Option<()> {
+    call.real.run()?;
+    let (base, bytes) = result().filter(|&(base, bytes)| base != 0 && bytes != 0)?;
+    ledger::allocated(Allocation::new(base, bytes, kind, origin::RARE.origin(&call.thread.out)));
+    Some(())
+}
 
 pub fn on_stream(
     call: Call,
@@ -22,12 +39,10 @@ pub fn on_stream(
     let base = address.get().filter(|&base| base != 0 && bytes != 0)?;
     let position = stream.advance();
     stream.fence(position);
-    ledger::allocated(Allocation::new(
-        base,
-        bytes,
-        Stamp { timeline: Arc::clone(stream), position },
-        out.id,
-    ));
+    let mut allocation =
+        Allocation::new(base, bytes, MemoryKind::POOLED, origin::FREQUENT.origin(out));
+    allocation.born = Some(Stamp { timeline: Arc::clone(stream), position });
+    ledger::allocated(allocation);
     Some(())
 }
 
@@ -35,21 +50,75 @@ pub fn free_on_stream(call: Call, address: u64, stream: StreamHandle) -> Option<
     let Thread { out, streams, .. } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
     stream.prepare()?;
-    let allocation = starting_at(address)?;
-    repair::before_free(out, stream, &allocation);
+    let allocation = ledger::starting_at(address)?;
+    let is_named = repair::before_free(out, Some(stream), &allocation);
     call.real.run()?;
     stream.advance();
-    ledger::freed(&allocation);
+    freed(out, &allocation, if is_named { &origin::RARE } else { &origin::FREQUENT }.origin(out));
     Some(())
 }
 
 pub fn free(call: Call, address: u64) -> Option<()> {
-    let allocation = starting_at(address)?;
+    let out = &mut call.thread.out;
+    let allocation = ledger::starting_at(address)?;
+    repair::before_free(out, None, &allocation);
     call.real.run()?;
-    ledger::freed(&allocation);
+    freed(out, &allocation, origin::RARE.origin(out));
     Some(())
 }
 
-fn starting_at(address: u64) -> Option<Arc<Allocation>> {
-    index::find(address).filter(|allocation| allocation.base == address)
+/// One call may unmap several mappings.
+pub fn unmap(call: Call, address: u64, bytes: u64) -> Option<()> {
+    let mappings = ledger::overlapping(address..address.saturating_add(bytes));
+    call.real.run()?;
+    let origin = origin::RARE.origin(&call.thread.out);
+    mappings.iter().for_each(|mapping| ledger::freed(mapping, origin));
+    Some(())
+}
+
+fn freed(out: &mut Out, allocation: &Arc<Allocation>, origin: Origin) {
+    ledger::freed(allocation, origin);
+    if allocation.kind == MemoryKind::GRAPH {
+        out.emit(&allocation.fate(Fate::FREED));
+    }
+}
+
+/// Makes a launch that leaves memory allocated, or frees another graph's. `launch` gives its
+/// position, or `None` if the driver refused it.
+#[cold]
+pub fn by_graph(
+    out: &mut Out,
+    exec: &Exec,
+    stream: &Arc<Stream>,
+    own: &OwnMemory,
+    launch: impl FnOnce(&mut Out) -> Option<u64>,
+) -> Option<u64> {
+    let foreign: Vec<_> =
+        own.foreign.iter().filter_map(|&base| ledger::starting_at(base)).collect();
+    foreign.iter().for_each(|allocation| _ = repair::before_free(out, Some(stream), allocation));
+    let Some(position) = launch(out) else {
+        let live = own.outliving.iter().filter_map(|(base, _)| ledger::starting_at(*base));
+        live.take(1).for_each(|allocation| out.emit(&allocation.fate(Fate::BLOCKED_RELAUNCH)));
+        return None;
+    };
+    for allocation in &foreign {
+        freed(out, allocation, origin::FREQUENT.origin(out));
+    }
+    let (reallocates, built, count) = {
+        let mut state = lock(&exec.launch);
+        (std::mem::take(&mut state.reallocates), state.built, state.count)
+    };
+    // What is still allocated was freed and allocated again by the launch itself.
+    for &(base, bytes) in
+        own.outliving.iter().filter(|(base, _)| reallocates && ledger::starting_at(*base).is_none())
+    {
+        let mut allocation = Allocation::new(base, bytes, MemoryKind::GRAPH, built);
+        (allocation.born, allocation.owner) =
+            (Some(Stamp { timeline: Arc::clone(stream), position }), (exec.id, count));
+        let user = User::new(&Role::Allocate { address: base, bytes }, false, exec.id);
+        allocation.add_use(stream, position, Usage { thread: out.id, user, announced: false });
+        origin::send(out, [built.stack]);
+        out.emit(&ledger::allocated(allocation).fate(Fate::ALLOCATED));
+    }
+    Some(position)
 }

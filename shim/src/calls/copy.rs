@@ -1,13 +1,13 @@
 //! Copies and memsets.
 
-use graphwarden_core::graph::Role;
+use graphwarden_core::graph::{Access, Role};
 
 use super::{launch, wait};
 use crate::boundary::cuda::{MemsetNode, Place, StreamHandle, Transfer};
 use crate::boundary::entry::Call;
 use crate::boundary::os;
 use crate::memory::index;
-use crate::objects::graph::{describe_copy, describe_memset};
+use crate::objects::reader::{describe_copy, describe_memset};
 use crate::thread::Thread;
 
 /// Whether the call is one of those without `Async` in their names.
@@ -22,14 +22,14 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
     let stream = streams.get(stream, call.default_stream, out)?;
     stream.prepare()?;
     let transfer = transfer.resolved();
-    let role = describe_copy(transfer, index::span(), &mut scratch.accesses);
+    let role = describe_copy(transfer, index::may_hold, &mut scratch.accesses);
     // Between devices even the blocking calls do not wait.
     let blocks = blocking == Blocking::Yes && role.op().is_none();
     if blocks {
         stream.mark(&mut scratch.mark);
     }
     launch::eager(out, scratch, call.real, stream, role)?;
-    if blocks && matches!(transfer.to, Place::Host) {
+    if blocks && transfer.to.place == Place::Host {
         // The copy has finished too. It is next on the stream, unless another thread came between.
         let copy = scratch.mark.stamps().first()?.position + 1;
         scratch.mark.raise(stream, copy);
@@ -46,8 +46,8 @@ pub fn batch(call: Call, stream: StreamHandle, ends: [&[u64]; 2]) -> Option<()> 
     let Thread { out, streams, scratch, .. } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
     stream.prepare()?;
-    let span = index::span();
-    scratch.accesses.extend(ends.into_iter().flatten().filter_map(|&address| span.access(address)));
+    let addresses = ends.into_iter().flatten().copied().filter(|&address| index::may_hold(address));
+    scratch.accesses.extend(addresses.map(|address| Access { address, ..Access::default() }));
     launch::eager(out, scratch, call.real, stream, Role::Copy(None))
 }
 
@@ -70,6 +70,6 @@ pub fn memset<V: Into<u32>>(
         width,
         height,
     };
-    let role = describe_memset(&memset, index::span(), &mut scratch.accesses);
+    let role = describe_memset(&memset, index::may_hold, &mut scratch.accesses);
     launch::eager(out, scratch, call.real, stream, role)
 }

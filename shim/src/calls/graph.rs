@@ -1,17 +1,24 @@
-//! Capturing graphs, and making and changing executables.
+//! Capturing and building graphs, and making and changing executables.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use graphwarden_core::event::{BuildKind, GraphBuilt};
+use graphwarden_core::event::{BuildKind, GraphBuilt, Origin};
+use graphwarden_core::graph::plan::Plan;
+use graphwarden_core::graph::{Node, Role};
 
-use crate::boundary::cuda::{self, ExecHandle, GraphHandle, NodeHandle, StreamHandle};
+use crate::boundary::cuda::{
+    self, EdgeData, ExecHandle, GraphHandle, NodeHandle, Status, StreamHandle,
+};
 use crate::boundary::entry::Call;
-use crate::boundary::nodes::NodeParameters;
+use crate::boundary::nodes::{AnyNode, NodeParameters};
 use crate::boundary::{driver, os};
 use crate::objects::exec::{EXECS, Exec};
-use crate::objects::graph::Reader;
+use crate::objects::graph;
+use crate::objects::reader::Reader;
+use crate::repair::graphs::with_edges;
 use crate::thread::Thread;
+use crate::{lock, origin, session};
 
 pub fn begin_capture(call: Call, stream: StreamHandle) -> Option<()> {
     let stream = call.thread.streams.get(stream, call.default_stream, &mut call.thread.out)?;
@@ -22,42 +29,119 @@ pub fn begin_capture(call: Call, stream: StreamHandle) -> Option<()> {
     Some(())
 }
 
-pub fn end_capture(call: Call, stream: StreamHandle, graph: cuda::Out<GraphHandle>) -> Option<()> {
+pub fn end_capture(
+    call: Call,
+    stream: StreamHandle,
+    captured: cuda::Out<GraphHandle>,
+) -> Option<()> {
     let stream = call.thread.streams.get(stream, call.default_stream, &mut call.thread.out)?;
     call.real.run()?;
-    call.thread.captured =
-        Some((graph.get()?, os::now().saturating_sub(stream.capture_began.load(Relaxed))));
+    let (captured, began) = (captured.get()?, stream.capture_began.load(Relaxed));
+    let ended = origin::FREQUENT.origin(&call.thread.out);
+    graph::set_built(captured, Origin { time: began, ..ended });
+    call.thread.captured = Some((captured, ended.time.saturating_sub(began)));
     Some(())
 }
 
-pub fn instantiate(call: Call, handle: cuda::Out<ExecHandle>, graph: GraphHandle) -> Option<()> {
-    let began = os::now();
+pub fn create(call: Call, created: cuda::Out<GraphHandle>) -> Option<()> {
     call.real.run()?;
-    let exec = Exec::new(driver::current_context());
-    load(call.thread, &exec, graph, BuildKind::INSTANTIATED, began);
-    EXECS.insert(handle.get()?, exec)?.close();
+    // The handle may last have been that of a graph that went with its parent.
+    graph::forget(created.get()?);
+    graph::set_built(created.get()?, origin::FREQUENT.origin(&call.thread.out));
     Some(())
 }
 
-pub fn update(call: Call, exec: ExecHandle, graph: GraphHandle) -> Option<()> {
+pub fn destroy(call: Call, destroyed: GraphHandle) -> Option<()> {
+    graph::forget(destroyed);
+    call.real.run()
+}
+
+/// A conditional node's bodies are given out once, here.
+pub fn add_node(
+    call: Call,
+    node: cuda::Out<NodeHandle>,
+    to: GraphHandle,
+    parameters: cuda::Out<AnyNode>,
+) -> Option<()> {
+    call.real.run()?;
+    graph::set_bodies(to, node.get()?, parameters.get()?.bodies()?);
+    Some(())
+}
+
+/// The driver refuses an edge that is there already, so the program's own copy of one of the
+/// shim's is left out. `add` makes the call with other lists.
+pub fn add_edges(
+    call: Call,
+    to_graph: GraphHandle,
+    [from, to]: [&[NodeHandle]; 2],
+    data: &[EdgeData],
+    add: impl FnOnce(&[NodeHandle], &[NodeHandle], &[EdgeData]) -> Status,
+) -> Option<()> {
+    if from.is_empty() || from.len() != to.len() || !graph::has_stuck(to_graph) {
+        return None;
+    }
+    let kept =
+        (0..from.len()).filter(|&index| !graph::hand_over(to_graph, (from[index], to[index])));
+    let (from, (to, data)): (Vec<_>, (Vec<_>, Vec<_>)) = kept
+        .map(|index| (from[index], (to[index], data.get(index).copied().unwrap_or_default())))
+        .unzip();
+    call.real.replace(|| if from.is_empty() { Status::SUCCESS } else { add(&from, &to, &data) })
+}
+
+pub fn instantiate(call: Call, handle: cuda::Out<ExecHandle>, source: GraphHandle) -> Option<()> {
+    let began = os::now();
+    let mut reader = Reader::new(call.thread);
+    let version = reader.version(source)?;
+    let plan = Plan::new(&version.graph, session::repairs());
+    let (made, inserted) = with_edges(source, &version.graph, &plan.edges, || call.real.run());
+    made?;
+    reader.finish();
+    let exec = Exec::new(driver::current_context());
+    let built = GraphBuilt {
+        exec: exec.id,
+        kind: BuildKind::INSTANTIATED,
+        edges_inserted: inserted.len() as u64,
+    };
+    exec.load(&mut call.thread.out, version, inserted, Some(plan));
+    exec.draw(&mut call.thread.out, false);
+    prepared(call.thread, &exec, source, &built, began);
+    EXECS.insert(handle.get()?, exec)?.close(&mut call.thread.out);
+    Some(())
+}
+
+/// An update needs the executable's topology, so the new graph gets the same edges and no others.
+pub fn update(call: Call, exec: ExecHandle, source: GraphHandle) -> Option<()> {
     let exec = Arc::clone(call.thread.execs.get(exec)?);
     let began = os::now();
-    match call.real.run() {
-        Some(()) => load(call.thread, &exec, graph, BuildKind::UPDATED, began),
-        None => {
-            call.thread.out.emit(&GraphBuilt { exec: exec.id, kind: BuildKind::UPDATE_REFUSED })
-        }
+    let mut reader = Reader::new(call.thread);
+    let version = reader.version(source)?;
+    let (updated, inserted) =
+        with_edges(source, &version.graph, &exec.edges_for(&version.graph), || call.real.run());
+    if updated.is_none() {
+        call.thread.out.emit(&GraphBuilt {
+            exec: exec.id,
+            kind: BuildKind::UPDATE_REFUSED,
+            edges_inserted: 0,
+        });
+        return None;
     }
+    reader.finish();
+    let built = GraphBuilt {
+        exec: exec.id,
+        kind: BuildKind::UPDATED,
+        edges_inserted: inserted.len() as u64,
+    };
+    exec.load(&mut call.thread.out, version, inserted, None);
+    prepared(call.thread, &exec, source, &built, began);
     Some(())
 }
 
-fn load(thread: &mut Thread, exec: &Arc<Exec>, graph: GraphHandle, kind: BuildKind, began: u64) {
-    let Thread { out, kernels, captured, .. } = thread;
-    let flat = Reader { kernels, out }.graph(graph).flatten();
+fn prepared(thread: &mut Thread, exec: &Exec, source: GraphHandle, built: &GraphBuilt, began: u64) {
     let capturing =
-        captured.take_if(|(captured, _)| *captured == graph).map_or(0, |(_, took)| took);
-    exec.load(flat, capturing + (os::now() - began));
-    out.emit(&GraphBuilt { exec: exec.id, kind });
+        thread.captured.take_if(|(captured, _)| *captured == source).map_or(0, |(_, took)| took);
+    let now = os::now();
+    lock(&exec.launch).preparation += (capturing + (now - began)).max(1);
+    thread.out.emit_at(now, built);
 }
 
 pub fn patch(
@@ -66,9 +150,17 @@ pub fn patch(
     node: NodeHandle,
     parameters: NodeParameters,
 ) -> Option<()> {
-    let Thread { out, kernels, execs, .. } = call.thread;
-    call.real.run()?;
-    execs.get(exec)?.patch(Reader { kernels, out }.node(node, parameters))
+    let exec = Arc::clone(call.thread.execs.get(exec)?);
+    let mut reader = Reader::new(call.thread);
+    let NodeParameters::Child(child) = parameters else {
+        call.real.run()?;
+        return exec.patch(vec![reader.patch(node, parameters)?]);
+    };
+    let graph = reader.graph(child)?;
+    with_edges(child, &graph, &exec.edges_inside(node, &graph)?, || call.real.run()).0?;
+    reader.finish();
+    let holder = Node { handle: node.0, role: Role::Child, ..Node::default() };
+    exec.patch(std::iter::once(holder).chain(graph.nodes).collect())
 }
 
 pub fn enable(call: Call, exec: ExecHandle, node: NodeHandle, enabled: bool) -> Option<()> {

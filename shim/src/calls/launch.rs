@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use graphwarden_core::event::{ExecId, GraphLaunched};
-use graphwarden_core::graph::Role;
+use graphwarden_core::graph::{Memory, Role};
 
+use super::allocate;
 use crate::boundary::cuda::{ExecHandle, KernelNodeV1, LaunchConfig, StreamHandle};
 use crate::boundary::entry::{Call, Real};
 use crate::boundary::os;
-use crate::lock;
-use crate::memory::{Use, User, index};
-use crate::objects::stream::{Stamp, Stream};
+use crate::memory::{Usage, User, index};
+use crate::objects::stream::Stream;
 use crate::repair::{self, Need};
 use crate::thread::{Out, Scratch, Thread};
+use crate::{findings, lock};
 
 #[inline]
 pub fn kernel(
@@ -30,7 +31,12 @@ pub fn kernel(
             .into_iter()
             .try_for_each(|event| events.get(event).map(|event| event.record_in_capture()));
     }
-    let op = kernels.describe(launch, index::span(), &mut scratch.accesses, out)?;
+    let op = kernels.get(launch.function, out)?.describe(
+        launch,
+        index::may_hold,
+        &[],
+        &mut scratch.accesses,
+    );
     eager(out, scratch, call.real, stream, Role::Kernel(op))?;
     // These fire before the kernel ends, and the waiting kernel then does its own waiting.
     for event in recorded {
@@ -66,24 +72,32 @@ pub fn eager(
     if scratch.accesses.is_empty() {
         return submit(out).map(drop);
     }
-    let Scratch { accesses, needs, .. } = scratch;
+    let Scratch { accesses, needs, recent, .. } = scratch;
     needs.extend(accesses.drain(..).filter_map(|access| {
-        Some(Need {
-            allocation: index::find(access.address)?,
-            user: User::new(&role, &access, ExecId::NONE),
-        })
+        let user = User::new(&role, access.inferred, ExecId::NONE);
+        Some(Need { address: access.address, allocation: recent.borrow(access.address)?, user })
     }));
+    let mut flags =
+        needs.iter().filter(|need| need.allocation.memory() == Memory::Shared).peekable();
+    if matches!(role, Role::Kernel(_)) && flags.peek().is_some() {
+        stream.name_flags(flags.map(|need| need.address));
+    }
     repair::before_use(out, stream, needs);
-    let needs = needs.drain(..);
-    let position = submit(out)?;
-    if needs.len() > 0 {
-        stream.fence(position)?;
+    let position = submit(out);
+    let is_ordered = |need: &Need| need.allocation.born.is_some();
+    let fenced = position
+        .filter(|&position| needs.iter().any(is_ordered) && stream.fence(position).is_some());
+    for need in needs.drain(..) {
+        if let Some(position) = fenced.filter(|_| is_ordered(&need)) {
+            need.allocation.add_use(
+                stream,
+                position,
+                Usage { thread: out.id, user: need.user, announced: false },
+            );
+        }
+        recent.give_back(need.address, need.allocation);
     }
-    for Need { allocation, user } in needs {
-        let stamp = Stamp { timeline: Arc::clone(stream), position };
-        allocation.add_use(Use { stamp, thread: out.id, user, announced: false });
-    }
-    Some(())
+    position.map(drop)
 }
 
 pub fn graph(call: Call, exec: ExecHandle, stream: StreamHandle) -> Option<()> {
@@ -92,46 +106,63 @@ pub fn graph(call: Call, exec: ExecHandle, stream: StreamHandle) -> Option<()> {
     stream.prepare()?;
     let exec = execs.get(exec)?;
     let began = os::now();
-    let uses_pools = {
-        let mut launch = lock(&exec.launch);
-        if launch.last.stamps().first().is_some_and(|last| !last.is_on(stream)) {
-            stream.join(&launch.last);
-        }
-        // Event nodes are taken to hold back, and to follow, the whole graph. That can hide a
-        // race inside it, but never invents one.
-        launch.signals.waits.iter().for_each(|event| event.hold(stream));
-        if launch.signals.gate {
-            stream.set_gate(stream.position() + 1);
-        }
-        if !launch.arrivals.is_empty() {
-            scratch.needs.extend(launch.arrivals.drain().map(|(_, need)| need));
-        }
-        launch.named > 0
-    };
-    if !scratch.needs.is_empty() {
-        repair::before_use(out, stream, &mut scratch.needs);
-        scratch.needs.clear();
+
+    let mut launch = lock(&exec.launch);
+    if launch.outdated {
+        drop(launch);
+        exec.refresh();
+        launch = lock(&exec.launch);
     }
-    call.real.run()?;
-    let position = {
-        let launch = &mut *lock(&exec.launch);
-        let preparation = std::mem::take(&mut launch.preparation);
-        let event = GraphLaunched {
-            stream: stream.id,
-            exec: exec.id,
-            position: 0,
-            began,
-            preparation,
-            work: launch.work,
+    if launch.last.stamps().first().is_some_and(|last| !last.is_on(stream)) {
+        stream.join(&launch.last);
+    }
+    // Event nodes are taken to hold back, and to follow, the whole graph. That can hide a race
+    // inside it, but never invents one.
+    launch.signals.waits.iter().for_each(|event| event.hold(stream));
+    if launch.signals.gate {
+        stream.set_gate(stream.position() + 1);
+    }
+    launch.signals.flags.iter().for_each(|words| stream.name_graph_flags(words));
+    if !launch.arrivals.is_empty() {
+        // Taken, not drained: a table that once held many would be slow to scan for one.
+        scratch.needs.extend(std::mem::take(&mut launch.arrivals).into_values());
+    }
+    let news = (!launch.news.is_empty()).then(|| (launch.built, std::mem::take(&mut launch.news)));
+    let (needs_fence, exchanges) = (launch.ordered_addresses > 0, launch.exchanges.clone());
+    drop(launch);
+
+    if let Some((built, news)) = news {
+        findings::report(out, exec, stream, built, news);
+    }
+    repair::before_use(out, stream, &mut scratch.needs);
+    scratch.needs.clear();
+    let submit = |out: &mut Out| {
+        call.real.run()?;
+        let position = {
+            let launch = &mut *lock(&exec.launch);
+            let (preparation, work) = (std::mem::take(&mut launch.preparation), launch.work);
+            let event = GraphLaunched {
+                stream: stream.id,
+                exec: exec.id,
+                position: 0,
+                began,
+                preparation,
+                work,
+            };
+            launch.count += 1;
+            launch.last_thread = out.id;
+            let position = stream.launched(out, event, &mut launch.last);
+            launch.signals.records.iter().for_each(|event| event.record(&launch.last));
+            position
         };
-        launch.count += 1;
-        launch.last_thread = out.id;
-        let position = stream.launched(out, event, &mut launch.last);
-        launch.signals.records.iter().for_each(|event| event.record(&launch.last));
-        position
+        if needs_fence {
+            stream.fence(position);
+        }
+        Some(position)
     };
-    if uses_pools {
-        stream.fence(position)?;
+    match exchanges {
+        None => submit(out),
+        Some(own) => allocate::by_graph(out, exec, stream, &own, submit),
     }
-    Some(())
+    .map(drop)
 }

@@ -31,7 +31,7 @@ pub fn destroy_stream(call: Call, stream: StreamHandle) -> Option<()> {
 }
 
 pub fn destroy_exec(call: Call, exec: ExecHandle) -> Option<()> {
-    EXECS.destroy(exec, || call.real.run())?.close();
+    EXECS.destroy(exec, || call.real.run())?.close(&mut call.thread.out);
     Some(())
 }
 
@@ -79,5 +79,5 @@ fn forget_context(out: &mut Out, handle: ContextHandle) {
         .retire_where(|context| context.handle == handle)
         .iter()
         .for_each(|context| context.close(out));
-    EXECS.retire_where(|exec| exec.context == Some(handle)).iter().for_each(|exec| exec.close());
+    EXECS.retire_where(|exec| exec.context == Some(handle)).iter().for_each(|exec| exec.close(out));
 }

@@ -52,7 +52,13 @@ pub fn record_all(call: Call, event: EventHandle) -> Option<()> {
 pub fn all_for_event(call: Call, event: EventHandle) -> Option<()> {
     call.real.run()?;
     let event = call.thread.events.get(event)?;
-    context::all_streams().iter().for_each(|stream| event.hold(stream));
+    for stream in context::all_streams() {
+        if event.is_captured() {
+            stream.suspect_capture();
+        } else {
+            event.hold(&stream);
+        }
+    }
     Some(())
 }
 

@@ -1,98 +1,108 @@
-//! Finds the allocation that an address falls in. It is sharded by address because eager
-//! launches look here, and they must not share a lock.
+//! The allocations that eager launches have to know of: stream-ordered, pinned and managed.
+//!
+//! Launches must not share a lock, so an argument word meets a lock-free filter, then its
+//! thread's cache, and only then an index that is sharded by address.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use graphwarden_core::graph::Access;
-
 use super::Allocation;
 use crate::lock;
 
-const SHARDS: u64 = 64;
-/// Each 2 MiB of addresses belongs to one shard. An allocation is in all that it touches.
+const SHARDS: usize = 64;
+/// Each 2 MiB of addresses has one shard and one bit of the filter.
 const GRANULE_BITS: u32 = 21;
+const FILTER_WORDS: usize = 1024;
 
 #[repr(align(128))]
 struct Shard(Mutex<BTreeMap<u64, Arc<Allocation>>>);
 
-static INDEX: [Shard; SHARDS as usize] =
-    [const { Shard(Mutex::new(BTreeMap::new())) }; SHARDS as usize];
+static INDEX: [Shard; SHARDS] = [const { Shard(Mutex::new(BTreeMap::new())) }; SHARDS];
+/// Neither the bounds nor the filter ever narrow: a false hit costs only a lookup.
 static LOWEST: AtomicU64 = AtomicU64::new(u64::MAX);
 static HIGHEST: AtomicU64 = AtomicU64::new(0);
-
-/// The addresses between the lowest and the highest ever allocated. Most argument words fall
-/// outside it, and in a program with no stream-ordered memory all do.
-#[derive(Clone, Copy)]
-pub struct Span {
-    start: u64,
-    end: u64,
-}
+static FILTER: [AtomicU64; FILTER_WORDS] = [const { AtomicU64::new(0) }; FILTER_WORDS];
 
 #[inline]
-pub fn span() -> Span {
-    Span { start: LOWEST.load(Relaxed), end: HIGHEST.load(Relaxed) }
+fn filter_bit(granule: u64) -> (&'static AtomicU64, u64) {
+    (&FILTER[(granule / 64) as usize % FILTER_WORDS], 1 << (granule % 64))
 }
 
-impl Span {
-    #[inline]
-    pub fn is_empty(self) -> bool {
-        self.start >= self.end
+/// False for nearly every word that is not in an indexed allocation.
+#[inline]
+pub fn may_hold(address: u64) -> bool {
+    (LOWEST.load(Relaxed)..HIGHEST.load(Relaxed)).contains(&address) && {
+        let (word, bit) = filter_bit(address >> GRANULE_BITS);
+        word.load(Relaxed) & bit != 0
     }
+}
 
-    #[inline]
-    pub fn holds(self, address: u64) -> bool {
-        (self.start..self.end).contains(&address)
-    }
-
-    /// The access to an address that is known to be a pointer.
-    pub fn access(self, address: u64) -> Option<Access> {
-        self.holds(address).then_some(Access { address, inferred: false })
-    }
+fn granules(allocation: &Allocation) -> std::ops::RangeInclusive<u64> {
+    allocation.base >> GRANULE_BITS..=(allocation.end() - 1) >> GRANULE_BITS
 }
 
 fn shard(granule: u64) -> &'static Mutex<BTreeMap<u64, Arc<Allocation>>> {
-    &INDEX[(granule % SHARDS) as usize].0
+    &INDEX[granule as usize % SHARDS].0
 }
 
-fn shards_of(
-    allocation: &Allocation,
-) -> impl Iterator<Item = &'static Mutex<BTreeMap<u64, Arc<Allocation>>>> + use<> {
-    (allocation.base >> GRANULE_BITS..=(allocation.end() - 1) >> GRANULE_BITS)
-        .take(SHARDS as usize)
-        .map(shard)
-}
-
-pub fn find(address: u64) -> Option<Arc<Allocation>> {
-    let shard = lock(shard(address >> GRANULE_BITS));
-    shard
-        .range(..=address)
-        .next_back()
-        .map(|(_, found)| found)
-        .filter(|found| address < found.end())
-        .cloned()
-}
-
-/// Whatever it overlaps has been freed, by a call that is still returning or was not seen.
-pub(super) fn insert(new: &Arc<Allocation>) {
-    LOWEST.fetch_min(new.base, Relaxed);
-    HIGHEST.fetch_max(new.end(), Relaxed);
-    for shard in shards_of(new) {
-        loop {
-            let last = lock(shard).range(..new.end()).next_back().map(|(_, old)| Arc::clone(old));
-            let Some(old) = last.filter(|old| old.end() > new.base) else { break };
-            remove(&old);
+pub(super) fn insert(allocation: &Arc<Allocation>) {
+    for granule in granules(allocation).take(SHARDS) {
+        lock(shard(granule)).insert(allocation.base, Arc::clone(allocation));
+    }
+    // Every launching thread reads these, so they are written only when they change.
+    for (word, bit) in granules(allocation).take(64 * FILTER_WORDS).map(filter_bit) {
+        if word.load(Relaxed) & bit == 0 {
+            word.fetch_or(bit, Relaxed);
         }
-        lock(shard).insert(new.base, Arc::clone(new));
+    }
+    if allocation.base < LOWEST.load(Relaxed) || allocation.end() > HIGHEST.load(Relaxed) {
+        LOWEST.fetch_min(allocation.base, Relaxed);
+        HIGHEST.fetch_max(allocation.end(), Relaxed);
     }
 }
 
-pub(super) fn remove(allocation: &Arc<Allocation>) {
-    for shard in shards_of(allocation) {
-        let mut shard = lock(shard);
-        if shard.get(&allocation.base).is_some_and(|found| Arc::ptr_eq(found, allocation)) {
-            shard.remove(&allocation.base);
-        }
+pub(super) fn remove(allocation: &Allocation) {
+    for granule in granules(allocation).take(SHARDS) {
+        lock(shard(granule)).remove(&allocation.base);
+    }
+}
+
+const CACHED: usize = 64;
+
+/// A thread's latest lookups. An entry is lent by moving it, which spares a reference count
+/// that other threads share.
+pub struct Recent([Option<Arc<Allocation>>; CACHED]);
+
+impl Default for Recent {
+    fn default() -> Self {
+        Self([const { None }; CACHED])
+    }
+}
+
+impl Recent {
+    #[inline]
+    fn slot(&mut self, address: u64) -> &mut Option<Arc<Allocation>> {
+        &mut self.0[(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHED.ilog2())) as usize]
+    }
+
+    #[inline]
+    pub fn borrow(&mut self, address: u64) -> Option<Arc<Allocation>> {
+        self.slot(address).take_if(|cached| cached.holds(address) && cached.is_live()).or_else(
+            || {
+                let shard = lock(shard(address >> GRANULE_BITS));
+                shard
+                    .range(..=address)
+                    .next_back()
+                    .map(|(_, found)| found)
+                    .filter(|found| found.holds(address))
+                    .cloned()
+            },
+        )
+    }
+
+    #[inline]
+    pub fn give_back(&mut self, address: u64, allocation: Arc<Allocation>) {
+        *self.slot(address) = Some(allocation);
     }
 }

@@ -1,25 +1,31 @@
 //! Which executables name which addresses.
 //!
-//! The ledger is consulted when memory comes or goes and when an executable changes, never at a
-//! launch. It is keyed by address, not allocation, because a pool hands the same address out
-//! again under a graph that still names it.
+//! The ledger is consulted when memory comes or goes and when an executable changes, and leaves
+//! word with the executables concerned, so a plain replay never comes here. It is keyed by
+//! address, not allocation, because an address is handed out again under a graph that names it.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use graphwarden_core::event::ExecId;
-use graphwarden_core::graph::{Access, Leaf};
+use graphwarden_core::event::{ExecId, MemoryKind, Origin, Reuse};
+use graphwarden_core::graph::{Access, Memory, Node, Role};
 
-use super::{Allocation, Use, User, index};
+use super::blocks::Blocks;
+use super::own::OwnMemory;
+use super::{Allocation, Usage, Use, User, index};
 use crate::lock;
-use crate::objects::exec::{Exec, Launch};
+use crate::objects::exec::{Exec, Launch, Stale};
+use crate::objects::stream::Stamp;
 use crate::repair::Need;
 
-type Ledger = BTreeMap<(u64, ExecId), Naming>;
+struct Ledger {
+    blocks: Blocks,
+    named: BTreeMap<(u64, ExecId), Naming>,
+}
 
-static LEDGER: Mutex<Ledger> = Mutex::new(BTreeMap::new());
+static LEDGER: Mutex<Ledger> = Mutex::new(Ledger { blocks: Blocks::new(), named: BTreeMap::new() });
 
 struct Naming {
     exec: Arc<Exec>,
@@ -27,6 +33,7 @@ struct Naming {
     accesses: u32,
     direct: u32,
     user: User,
+    ordered: bool,
     /// How often the executable had been launched when the address got its present meaning.
     since: u64,
 }
@@ -37,24 +44,42 @@ impl Naming {
     }
 
     /// From here on, launches use `allocation` through this address.
-    fn begin(&mut self, launch: &mut Launch, address: u64, allocation: Option<Arc<Allocation>>) {
+    fn begin(&mut self, launch: &mut Launch, address: u64, allocation: &Arc<Allocation>) {
         self.since = launch.count;
-        match allocation.filter(|allocation| !allocation.born.is_finished()) {
-            Some(allocation) => {
-                launch.arrivals.insert(address, Need { allocation, user: self.user() })
-            }
-            None => launch.arrivals.remove(&address),
-        };
+        if allocation.born.as_ref().is_some_and(|born| !born.is_finished()) {
+            launch.arrivals.insert(
+                address,
+                Need { address, allocation: Arc::clone(allocation), user: self.user() },
+            );
+        }
     }
 
-    fn latest_use(&self, launch: &Launch) -> Option<Use> {
-        let stamp = launch
-            .last
-            .stamps()
-            .first()
-            .filter(|stamp| launch.count > self.since && !stamp.is_finished())?;
-        let announced = launch.signals.calls_host_last;
-        Some(Use { stamp: stamp.clone(), thread: launch.last_thread, user: self.user(), announced })
+    fn end(&self, launch: &mut Launch, address: u64, allocation: &Arc<Allocation>) {
+        launch.arrivals.remove(&address);
+        if allocation.owner.0 == self.exec.id {
+            launch.reallocates = true;
+        } else {
+            let stale = || Stale {
+                allocation: Arc::clone(allocation),
+                user: self.user(),
+                reuse: Reuse::NONE,
+            };
+            launch.news.stale.entry(address).or_insert_with(stale);
+        }
+    }
+
+    /// Lets the allocation know of the executable's launch in flight.
+    fn hand_over(&self, launch: &Launch, allocation: &Allocation) {
+        let in_flight =
+            |stamp: &&Stamp| self.ordered && launch.count > self.since && !stamp.is_finished();
+        if let Some(stamp) = launch.last.stamps().first().filter(in_flight) {
+            let usage = Usage {
+                thread: launch.last_thread,
+                user: self.user(),
+                announced: launch.signals.calls_host_last,
+            };
+            allocation.add_use(&stamp.timeline, stamp.position, usage);
+        }
     }
 }
 
@@ -62,95 +87,217 @@ fn within(allocation: &Allocation) -> Range<(u64, ExecId)> {
     (allocation.base, ExecId::NONE)..(allocation.end(), ExecId::NONE)
 }
 
-pub fn allocated(allocation: Allocation) {
-    let allocation = Arc::new(allocation);
-    let mut ledger = lock(&LEDGER);
-    index::insert(&allocation);
-    for (&(address, _), naming) in ledger.range_mut(within(&allocation)) {
+impl Ledger {
+    fn free(&mut self, allocation: &Arc<Allocation>, origin: Origin) {
+        if allocation.freed.set(origin).is_ok() {
+            if allocation.memory() != Memory::Plain {
+                index::remove(allocation);
+            }
+            self.blocks.remember_freed(allocation);
+            for (&(address, _), naming) in self.named.range(within(allocation)) {
+                naming.end(&mut lock(&naming.exec.launch), address, allocation);
+            }
+        }
+    }
+
+    fn live(&self, range: Range<u64>) -> Vec<Arc<Allocation>> {
+        self.blocks.overlapping(range).filter(|block| block.is_live()).cloned().collect()
+    }
+}
+
+pub fn allocated(allocation: Allocation) -> Arc<Allocation> {
+    let new = Arc::new(allocation);
+    let ledger = &mut *lock(&LEDGER);
+    // What it overlaps was freed by a call that is still returning, or with its context.
+    for old in ledger.live(new.base..new.end()) {
+        ledger.free(&old, Origin::default());
+    }
+    ledger.blocks.insert(&new);
+    if new.memory() != Memory::Plain {
+        index::insert(&new);
+    }
+    for (&(address, _), naming) in ledger.named.range_mut(within(&new)) {
         let exec = Arc::clone(&naming.exec);
-        naming.begin(&mut lock(&exec.launch), address, Some(Arc::clone(&allocation)));
+        let launch = &mut *lock(&exec.launch);
+        naming.begin(launch, address, &new);
+        if let Some(Stale { allocation: old, reuse, .. }) = launch.news.stale.get_mut(&address) {
+            let same = (old.base, old.bytes, old.kind) == (new.base, new.bytes, new.kind);
+            *reuse = if same { Reuse::SAME_BLOCK } else { Reuse::OTHER_BLOCK };
+            // A graph's allocation node gives the same address at every launch, by design.
+            if old.kind == MemoryKind::GRAPH && new.kind == MemoryKind::GRAPH {
+                launch.news.stale.remove(&address);
+            }
+        }
+    }
+    new
+}
+
+/// Makes known the memory that a graph will allocate, since other graphs may name it already.
+pub fn expect(base: u64, bytes: u64) {
+    let unborn = Allocation::new(base, bytes, MemoryKind::GRAPH, Origin::default());
+    let unborn = Arc::new(Allocation { freed: Origin::default().into(), ..unborn });
+    let ledger = &mut *lock(&LEDGER);
+    if ledger.live(base..unborn.end()).is_empty() {
+        ledger.blocks.insert(&unborn);
+        ledger.blocks.remember_freed(&unborn);
     }
 }
 
-/// The uses that a free has to come after.
-pub fn uses_of(allocation: &Allocation) -> Vec<Use> {
-    for naming in lock(&LEDGER).range(within(allocation)).map(|(_, naming)| naming) {
-        let latest = naming.latest_use(&lock(&naming.exec.launch));
-        latest.into_iter().for_each(|latest| allocation.add_use(latest));
-    }
-    lock(&allocation.uses).clone()
+pub fn starting_at(address: u64) -> Option<Arc<Allocation>> {
+    lock(&LEDGER)
+        .blocks
+        .find(address)
+        .filter(|block| block.base == address && block.is_live())
+        .cloned()
 }
 
-pub fn freed(allocation: &Arc<Allocation>) {
-    let ledger = lock(&LEDGER);
-    index::remove(allocation);
-    for ((address, _), naming) in ledger.range(within(allocation)) {
-        let arrivals = &mut lock(&naming.exec.launch).arrivals;
-        if arrivals.get(address).is_some_and(|need| Arc::ptr_eq(&need.allocation, allocation)) {
-            arrivals.remove(address);
+pub fn overlapping(range: Range<u64>) -> Vec<Arc<Allocation>> {
+    lock(&LEDGER).live(range)
+}
+
+/// The uses that a free has to come after, and whether any executable names the allocation.
+pub fn uses_of(allocation: &Allocation) -> (Vec<Use>, bool) {
+    let mut is_named = false;
+    for (_, naming) in lock(&LEDGER).named.range(within(allocation)) {
+        naming.hand_over(&lock(&naming.exec.launch), allocation);
+        is_named = true;
+    }
+    (
+        lock(&allocation.uses).iter().filter(|(stamp, _)| !stamp.is_finished()).cloned().collect(),
+        is_named,
+    )
+}
+
+pub fn freed(allocation: &Arc<Allocation>, origin: Origin) {
+    lock(&LEDGER).free(allocation, origin);
+}
+
+/// Finds the memory that each access is to, and drops the kernel argument words that are to
+/// none. The nodes were added from `built` on, so memory freed before that was never theirs.
+pub fn resolve(nodes: &mut [Node], own: &OwnMemory, built: Option<u64>) {
+    let blocks = &lock(&LEDGER).blocks;
+    for node in nodes {
+        match &mut node.role {
+            Role::Allocate { address, .. } if own.outlives(*address) => {
+                node.accesses = vec![Access {
+                    address: *address,
+                    memory: Memory::Ordered,
+                    ..Access::default()
+                }];
+            }
+            Role::Free { address, bytes } => {
+                *bytes = blocks.find(*address).map_or(0, |block| block.bytes)
+            }
+            role => node.accesses.retain_mut(|access| {
+                let counts = |block: &&Arc<Allocation>| match block.freed.get() {
+                    Some(freed) if block.kind != MemoryKind::GRAPH => {
+                        !access.inferred && built.is_some_and(|built| freed.time > built)
+                    }
+                    _ => true,
+                };
+                let in_own = own.base_of(access.address).map(|base| (Memory::Own, base));
+                let found = in_own.or_else(|| {
+                    blocks.find(access.address).filter(counts).map(|b| (b.memory(), b.base))
+                });
+                if let Some(found) = found {
+                    (access.memory, access.buffer) = found;
+                }
+                found.is_some() || !matches!(role, Role::Kernel(_))
+            }),
         }
     }
 }
 
-/// A batch of changes to what one executable names. It takes the ledger's lock only once
-/// something differs.
+/// A batch of changes to what one executable names.
 pub struct Renaming<'a> {
     exec: &'a Arc<Exec>,
-    ledger: Option<MutexGuard<'static, Ledger>>,
+    // In this order, so that they are released in the reverse of how they were taken.
+    launch: MutexGuard<'a, Launch>,
+    ledger: MutexGuard<'static, Ledger>,
+}
+
+fn followed(accesses: &[Access]) -> impl Iterator<Item = &Access> {
+    accesses
+        .iter()
+        .filter(|access| matches!(access.memory, Memory::Ordered | Memory::Shared | Memory::Plain))
 }
 
 impl<'a> Renaming<'a> {
     pub fn new(exec: &'a Arc<Exec>) -> Self {
-        Self { exec, ledger: None }
+        let ledger = lock(&LEDGER);
+        Self { exec, launch: lock(&exec.launch), ledger }
     }
 
-    pub fn replace(&mut self, old: Option<&Leaf>, new: Option<&Leaf>) {
-        let [old_accesses, new_accesses] =
-            [old, new].map(|leaf| leaf.map_or(&[][..], |leaf| &leaf.accesses));
-        if old_accesses == new_accesses {
+    /// A node that made the accesses `old` now makes `new`, in the given role.
+    pub fn replace(&mut self, old: &[Access], new: &[Access], role: &Role) {
+        if old != new {
+            followed(new).for_each(|access| self.name(access, role));
+            followed(old).for_each(|access| self.unname(access));
+        }
+        // The program has just said that it means whatever is at these addresses now.
+        if !self.launch.news.stale.is_empty() {
+            let is_live = |access: &&Access| {
+                self.ledger.blocks.find(access.address).is_some_and(|block| block.is_live())
+            };
+            followed(new)
+                .filter(is_live)
+                .for_each(|access| drop(self.launch.news.stale.remove(&access.address)));
+        }
+    }
+
+    fn name(&mut self, access: &Access, role: &Role) {
+        let (Ledger { blocks, named }, launch) = (&mut *self.ledger, &mut *self.launch);
+        let (user, ordered) =
+            (User::new(role, access.inferred, self.exec.id), access.memory == Memory::Ordered);
+        let blank = || Naming {
+            exec: Arc::clone(self.exec),
+            accesses: 0,
+            direct: 0,
+            user,
+            ordered,
+            since: launch.count,
+        };
+        let naming = named.entry((access.address, self.exec.id)).or_insert_with(blank);
+        naming.accesses += 1;
+        if !access.inferred {
+            naming.direct += 1;
+            naming.user = user;
+        }
+        if naming.accesses > 1 {
+            launch.arrivals.entry(access.address).and_modify(|need| need.user = naming.user());
             return;
         }
-        let ledger = self.ledger.get_or_insert_with(|| lock(&LEDGER));
-        let launch = &mut lock(&self.exec.launch);
-        if let Some(new) = new {
-            for access in new_accesses {
-                name(ledger, self.exec, launch, access, User::new(&new.role, access, self.exec.id));
+        launch.ordered_addresses += usize::from(naming.ordered);
+        match blocks.find(access.address) {
+            Some(block) if block.is_live() => naming.begin(launch, access.address, block),
+            Some(block) if block.kind != MemoryKind::GRAPH && !access.inferred => {
+                naming.end(launch, access.address, block)
             }
+            _ => {}
         }
-        old_accesses.iter().for_each(|access| unname(ledger, self.exec.id, launch, access));
     }
-}
 
-fn name(ledger: &mut Ledger, exec: &Arc<Exec>, launch: &mut Launch, access: &Access, user: User) {
-    let blank = || Naming { exec: Arc::clone(exec), accesses: 0, direct: 0, user, since: 0 };
-    let naming = ledger.entry((access.address, exec.id)).or_insert_with(blank);
-    naming.accesses += 1;
-    if !access.inferred {
-        naming.direct += 1;
-        naming.user = user;
+    fn unname(&mut self, access: &Access) {
+        let (Ledger { blocks, named }, launch) = (&mut *self.ledger, &mut *self.launch);
+        let Entry::Occupied(mut entry) = named.entry((access.address, self.exec.id)) else {
+            return;
+        };
+        let naming = entry.get_mut();
+        if naming.accesses > 1 {
+            naming.accesses -= 1;
+            naming.direct -= u32::from(!access.inferred);
+            return;
+        }
+        // The launch in flight keeps its old arguments.
+        if naming.ordered {
+            launch.ordered_addresses -= 1;
+            blocks
+                .find(access.address)
+                .into_iter()
+                .for_each(|block| naming.hand_over(launch, block));
+        }
+        entry.remove();
+        launch.arrivals.remove(&access.address);
+        launch.news.stale.remove(&access.address);
     }
-    if naming.accesses == 1 {
-        launch.named += 1;
-        naming.begin(launch, access.address, index::find(access.address));
-    } else if let Some(need) = launch.arrivals.get_mut(&access.address) {
-        need.user = naming.user();
-    }
-}
-
-fn unname(ledger: &mut Ledger, exec: ExecId, launch: &mut Launch, access: &Access) {
-    let Entry::Occupied(mut entry) = ledger.entry((access.address, exec)) else { return };
-    let naming = entry.get_mut();
-    if naming.accesses > 1 {
-        naming.accesses -= 1;
-        naming.direct -= u32::from(!access.inferred);
-        return;
-    }
-    // The launch in flight keeps its old arguments, so the allocation takes over the record.
-    if let Some(latest) = entry.remove().latest_use(launch)
-        && let Some(allocation) = index::find(access.address)
-    {
-        allocation.add_use(latest);
-    }
-    launch.named -= 1;
-    launch.arrivals.remove(&access.address);
 }

@@ -1,23 +1,30 @@
-//! Stream-ordered allocations, and who uses them.
+//! Allocations, and who uses them.
 
+mod blocks;
 pub mod index;
 pub mod ledger;
+pub mod own;
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use graphwarden_core::event::{ExecId, ThreadId, UseKind};
-use graphwarden_core::graph::{Access, Role};
+use graphwarden_core::event::{ExecId, Fate, GraphMemory, MemoryKind, Origin, ThreadId, UseKind};
+use graphwarden_core::graph::{Memory, Role};
 use graphwarden_core::hash::KernelId;
 
 use crate::lock;
-use crate::objects::stream::Stamp;
+use crate::objects::stream::{Stamp, Stream};
 
 /// One life of a block. The next allocation at the same address is another `Allocation`.
 pub struct Allocation {
     pub base: u64,
     pub bytes: u64,
-    pub born: Stamp,
-    pub thread: ThreadId,
+    pub kind: MemoryKind,
+    pub origin: Origin,
+    /// For memory that is allocated in stream order.
+    pub born: Option<Stamp>,
+    /// For a graph's memory, the executable and which of its launches allocated it.
+    pub owner: (ExecId, u64),
+    pub freed: OnceLock<Origin>,
     /// For each stream, the latest use that no executable's own record stands for.
     uses: Mutex<Vec<Use>>,
 }
@@ -32,43 +39,86 @@ pub struct User {
 }
 
 impl User {
-    pub fn new(role: &Role, access: &Access, exec: ExecId) -> Self {
+    pub fn new(role: &Role, inferred: bool, exec: ExecId) -> Self {
         let (kind, kernel) = role.user();
-        Self { kind, kernel, exec, inferred: access.inferred }
+        Self { kind, kernel, exec, inferred }
     }
 }
 
-#[derive(Clone)]
-pub struct Use {
-    pub stamp: Stamp,
+/// A use of an allocation, apart from its place in the order.
+#[derive(Clone, Copy)]
+pub struct Usage {
     pub thread: ThreadId,
     pub user: User,
     /// Whether the program can learn that the use is over before its fence is reached.
     pub announced: bool,
 }
 
+pub type Use = (Stamp, Usage);
+
 impl Allocation {
-    pub fn new(base: u64, bytes: u64, born: Stamp, thread: ThreadId) -> Self {
-        Self { base, bytes, born, thread, uses: Mutex::default() }
+    pub fn new(base: u64, bytes: u64, kind: MemoryKind, origin: Origin) -> Self {
+        let owner = (ExecId::NONE, 0);
+        Self {
+            base,
+            bytes: bytes.max(1),
+            kind,
+            origin,
+            born: None,
+            owner,
+            freed: OnceLock::new(),
+            uses: Mutex::default(),
+        }
     }
 
     pub fn end(&self) -> u64 {
         self.base.saturating_add(self.bytes)
     }
 
-    pub fn add_use(&self, new: Use) {
+    #[inline]
+    pub fn holds(&self, address: u64) -> bool {
+        address.wrapping_sub(self.base) < self.bytes
+    }
+
+    #[inline]
+    pub fn is_live(&self) -> bool {
+        self.freed.get().is_none()
+    }
+
+    pub fn memory(&self) -> Memory {
+        match self.kind {
+            MemoryKind::POOLED | MemoryKind::GRAPH => Memory::Ordered,
+            MemoryKind::MANAGED | MemoryKind::PINNED | MemoryKind::REGISTERED => Memory::Shared,
+            _ => Memory::Plain,
+        }
+    }
+
+    /// The event that tells of a change to a graph's memory.
+    pub fn fate(&self, fate: Fate) -> GraphMemory {
+        let (exec, launch) = self.owner;
+        GraphMemory {
+            exec,
+            fate,
+            address: self.base,
+            bytes: self.bytes,
+            launch,
+            built: self.origin,
+        }
+    }
+
+    #[inline]
+    pub fn add_use(&self, stream: &Arc<Stream>, position: u64, usage: Usage) {
         let mut uses = lock(&self.uses);
-        match uses.iter_mut().find(|old| old.stamp.is_on(&new.stamp.timeline)) {
-            Some(old)
-                if (old.stamp.position, !old.user.inferred)
-                    < (new.stamp.position, !new.user.inferred) =>
+        match uses.iter_mut().find(|(stamp, _)| stamp.is_on(stream)) {
+            Some((stamp, old))
+                if (stamp.position, !old.user.inferred) < (position, !usage.user.inferred) =>
             {
-                *old = new;
+                (stamp.position, *old) = (position, usage);
             }
             Some(_) => {}
             None => {
-                uses.retain(|old| !old.stamp.is_finished());
-                uses.push(new);
+                uses.retain(|(stamp, _)| !stamp.is_finished());
+                uses.push((Stamp { timeline: Arc::clone(stream), position }, usage));
             }
         }
     }

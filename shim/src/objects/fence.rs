@@ -62,11 +62,9 @@ impl Fences {
 }
 
 impl Stream {
-    /// Records a fence for the operation that this thread has just submitted.
+    /// Records a fence for the operation that this thread has just submitted, outside any
+    /// capture.
     pub fn fence(&self, position: u64) -> Option<()> {
-        if !driver::is_outside_capture(self.handle) {
-            return None;
-        }
         let event = self.fences.reuse(self.finished()).or_else(|| self.another_event())?;
         if driver::record_event(event, self.handle).is_none() {
             lock(&self.context.spare_events).push(event);

@@ -1,117 +1,72 @@
-//! Reads a graph from the driver, the same way whether it was captured or built.
+//! What has to be remembered of a `CUgraph`, because the driver cannot be asked.
 
-use graphwarden_core::event::GapKind;
-use graphwarden_core::graph::{Access, Graph, Node, Role};
-use graphwarden_core::hash::{Op, WordMap};
+use std::hash::BuildHasherDefault;
+use std::sync::Mutex;
 
-use super::kernel::Kernels;
-use crate::boundary::cuda::{GraphHandle, MemsetNode, NodeHandle, Place, Transfer};
-use crate::boundary::driver;
-use crate::boundary::nodes::{self, NodeParameters};
-use crate::memory::index::{self, Span};
-use crate::thread::Out;
+use graphwarden_core::event::Origin;
+use graphwarden_core::hash::WordMap;
 
-pub struct Reader<'a> {
-    pub kernels: &'a mut Kernels,
-    pub out: &'a mut Out,
+use crate::boundary::cuda::{GraphHandle, NodeHandle};
+use crate::lock;
+
+pub type HandleEdge = (NodeHandle, NodeHandle);
+
+#[derive(Default)]
+struct Notes {
+    built: Origin,
+    /// Edges of the shim's that the driver would not take out again, in their order.
+    stuck: Vec<HandleEdge>,
+    bodies: WordMap<NodeHandle, Vec<GraphHandle>>,
 }
 
-impl Reader<'_> {
-    /// What cannot be read is left out, and reported.
-    pub fn graph(&mut self, handle: GraphHandle) -> Graph {
-        let mut whole = true;
-        let graph = driver::relaxed(|| self.level(handle, &mut whole));
-        self.report(whole);
-        graph
-    }
+static NOTES: Mutex<WordMap<GraphHandle, Notes>> =
+    Mutex::new(WordMap::with_hasher(BuildHasherDefault::new()));
 
-    pub fn node(&mut self, handle: NodeHandle, parameters: NodeParameters) -> Node {
-        let mut whole = true;
-        let node = self.describe(handle, Some(parameters), &mut whole);
-        self.report(whole);
-        node
-    }
-
-    fn report(&mut self, whole: bool) {
-        if !whole {
-            self.out.gap(GapKind::UNREADABLE_GRAPH, b"");
-        }
-    }
-
-    fn level(&mut self, graph: GraphHandle, whole: &mut bool) -> Graph {
-        let Some((handles, edges)) = nodes::of(graph).zip(nodes::edges(graph)) else {
-            *whole = false;
-            return Graph::default();
-        };
-        let indices: WordMap<_, _> = handles.iter().copied().zip(0..).collect();
-        Graph {
-            edges: edges
-                .filter_map(|(from, to)| Some((*indices.get(&from)?, *indices.get(&to)?)))
-                .collect(),
-            nodes: handles
-                .into_iter()
-                .map(|node| self.describe(node, nodes::parameters(node), whole))
-                .collect(),
-        }
-    }
-
-    fn describe(
-        &mut self,
-        handle: NodeHandle,
-        parameters: Option<NodeParameters>,
-        whole: &mut bool,
-    ) -> Node {
-        let (span, mut accesses, mut bodies) = (index::span(), Vec::new(), Vec::new());
-        let role = parameters.and_then(|parameters| {
-            Some(match parameters {
-                NodeParameters::Kernel(launch) => {
-                    Role::Kernel(self.kernels.describe(&launch, span, &mut accesses, self.out)?)
-                }
-                NodeParameters::Copy(transfer) => {
-                    describe_copy(transfer.resolved(), span, &mut accesses)
-                }
-                NodeParameters::Memset(memset) => describe_memset(&memset, span, &mut accesses),
-                NodeParameters::Child(child) => {
-                    bodies.push(self.level(child, whole));
-                    Role::Other
-                }
-                NodeParameters::Host => Role::HostFunction,
-                NodeParameters::WaitEvent(event) => Role::WaitEvent(event.0),
-                NodeParameters::RecordEvent(event) => Role::RecordEvent(event.0),
-                NodeParameters::Gate => Role::Gate,
-                NodeParameters::Other => Role::Other,
-            })
-        });
-        *whole &= role.is_some();
-        Node { handle: handle.0, role: role.unwrap_or_default(), accesses, bodies }
+pub fn set_built(graph: GraphHandle, origin: Origin) {
+    let mut all = lock(&NOTES);
+    let built = &mut all.entry(graph).or_default().built;
+    // A capture into an existing graph adds to it.
+    if built.time == 0 {
+        *built = origin;
     }
 }
 
-impl Transfer {
-    /// Asks the driver about each end that could be either side.
-    pub fn resolved(self) -> Self {
-        let resolve = |place| match place {
-            Place::Either(address) if driver::is_device_memory(address) => Place::Device(address),
-            Place::Either(_) => Place::Host,
-            known => known,
-        };
-        Self { to: resolve(self.to), from: resolve(self.from), ..self }
+/// Where the graph was begun, and the shim's edges in it.
+pub fn history(graph: GraphHandle) -> (Origin, Vec<HandleEdge>) {
+    lock(&NOTES).get(&graph).map(|notes| (notes.built, notes.stuck.clone())).unwrap_or_default()
+}
+
+pub fn add_stuck(graph: GraphHandle, edges: Vec<HandleEdge>) {
+    lock(&NOTES).entry(graph).or_default().stuck.extend(edges);
+}
+
+/// Whether the edge was the shim's. From now on it is the program's.
+pub fn hand_over(graph: GraphHandle, edge: HandleEdge) -> bool {
+    let mut all = lock(&NOTES);
+    let Some(Notes { stuck, .. }) = all.get_mut(&graph) else { return false };
+    stuck.iter().position(|&own| own == edge).map(|index| stuck.remove(index)).is_some()
+}
+
+pub fn has_stuck(graph: GraphHandle) -> bool {
+    lock(&NOTES).get(&graph).is_some_and(|notes| !notes.stuck.is_empty())
+}
+
+pub fn set_bodies(graph: GraphHandle, node: NodeHandle, bodies: Vec<GraphHandle>) {
+    lock(&NOTES).entry(graph).or_default().bodies.insert(node, bodies);
+}
+
+pub fn bodies(graph: GraphHandle, node: NodeHandle) -> Option<Vec<GraphHandle>> {
+    lock(&NOTES).get(&graph)?.bodies.get(&node).cloned()
+}
+
+/// Forgets a graph, and the conditional bodies that go with it.
+pub fn forget(graph: GraphHandle) {
+    let mut all = lock(&NOTES);
+    let (mut next, mut rest) = (Some(graph), Vec::new());
+    while let Some(graph) = next {
+        rest.extend(
+            all.remove(&graph).into_iter().flat_map(|notes| notes.bodies.into_values()).flatten(),
+        );
+        next = rest.pop();
     }
-}
-
-pub fn describe_copy(transfer: Transfer, span: Span, accesses: &mut Vec<Access>) -> Role {
-    let [to, from] = [transfer.to, transfer.from].map(|place| match place {
-        Place::Device(address) => Some(address),
-        Place::Array => Some(0),
-        Place::Host | Place::Either(_) => None,
-    });
-    accesses.extend(to.into_iter().chain(from).filter_map(|address| span.access(address)));
-    Role::Copy(to.zip(from).map(|(to, from)| Op::copy(to, from, transfer.bytes)))
-}
-
-pub fn describe_memset(memset: &MemsetNode, span: Span, accesses: &mut Vec<Access>) -> Role {
-    accesses.extend(span.access(memset.to));
-    let bytes =
-        memset.width.wrapping_mul(memset.height.max(1)).wrapping_mul(memset.element_bytes.into());
-    Role::Memset(Op::memset(memset.to, memset.value, bytes))
 }

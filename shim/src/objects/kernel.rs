@@ -1,16 +1,17 @@
 //! Kernels: who they are, and what their arguments may point to.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use graphwarden_core::event::KernelNamed;
 use graphwarden_core::graph::Access;
+use graphwarden_core::graph::signature::writable_parameters;
 use graphwarden_core::hash::{ByteHasher, KernelId, Op};
 
 use super::registry::{Cache, Object, Registry, Retired};
 use crate::boundary::arguments::{self, Parameter};
 use crate::boundary::cuda::{FunctionHandle, KernelNodeV1};
 use crate::boundary::driver;
-use crate::memory::index::Span;
+
 use crate::thread::Out;
 
 pub static KERNELS: Registry<FunctionHandle, Kernel> = Registry::new();
@@ -19,7 +20,9 @@ pub struct Kernel {
     retired: Retired,
     id: KernelId,
     /// Empty where the driver cannot tell.
-    layout: Box<[Parameter]>,
+    layout: Vec<Parameter>,
+    name: Vec<u8>,
+    writable: OnceLock<Vec<bool>>,
 }
 
 impl Object for Kernel {
@@ -32,32 +35,44 @@ impl Object for Kernel {
 pub struct Kernels(Cache<FunctionHandle, Kernel>);
 
 impl Kernels {
-    /// Hashes a launch, and adds its argument words that lie within `span` to `accesses`.
+    #[inline]
+    pub fn get(&mut self, handle: FunctionHandle, out: &mut Out) -> Option<&Arc<Kernel>> {
+        self.0.get(handle, || KERNELS.get(handle).or_else(|| learn(handle, out)))
+    }
+}
+
+impl Kernel {
+    /// Hashes a launch, and adds its `wanted` argument words to `accesses`.
     #[inline]
     pub fn describe(
-        &mut self,
+        &self,
         launch: &KernelNodeV1,
-        span: Span,
+        wanted: impl Fn(u64) -> bool,
+        writable: &[bool],
         accesses: &mut Vec<Access>,
-        out: &mut Out,
-    ) -> Option<Op> {
-        let handle = launch.function;
-        let kernel = self.0.get(handle, || KERNELS.get(handle).or_else(|| learn(handle, out)))?;
+    ) -> Op {
         let mut hasher = ByteHasher::default();
-        arguments::for_each(&kernel.layout, launch.parameters, launch.extra, |argument| {
+        arguments::for_each(&self.layout, launch.parameters, launch.extra, |index, argument| {
             hasher.write(argument);
-            if !span.is_empty() {
-                let words =
-                    argument.as_chunks::<8>().0.iter().map(|word| u64::from_le_bytes(*word));
-                let inferred = argument.len() > 8;
-                accesses.extend(
-                    words
-                        .filter(|&word| span.holds(word))
-                        .map(|address| Access { address, inferred }),
-                );
+            for address in argument.as_chunks::<8>().0.iter().map(|word| u64::from_le_bytes(*word))
+            {
+                if wanted(address) {
+                    let (inferred, writes) =
+                        (argument.len() > 8, writable.get(index) == Some(&true));
+                    accesses.push(Access { address, inferred, writes, ..Access::default() });
+                }
             }
         });
-        Some(Op::kernel(kernel.id, launch.geometry, hasher.finish()))
+        Op::kernel(self.id, launch.geometry, hasher.finish())
+    }
+
+    /// The parameters that it may write through; empty where its name does not tell.
+    pub fn writable(&self) -> &[bool] {
+        self.writable.get_or_init(|| {
+            writable_parameters(&self.name)
+                .filter(|all| all.len() == self.layout.len())
+                .unwrap_or_default()
+        })
     }
 }
 
@@ -74,7 +89,12 @@ fn learn(handle: FunctionHandle, out: &mut Out) -> Option<Arc<Kernel>> {
     let name = name.unwrap_or_else(|| format!("{:#x}", handle.0).into_bytes());
     let id = KernelId::of(&name);
     out.emit_named(&KernelNamed { kernel: id }, &name);
-    let kernel =
-        Kernel { retired: Retired::default(), id, layout: layout.unwrap_or_default().into() };
+    let kernel = Kernel {
+        retired: Retired::default(),
+        id,
+        layout: layout.unwrap_or_default(),
+        name,
+        writable: OnceLock::new(),
+    };
     Some(KERNELS.get_or_insert(handle, || Arc::new(kernel)))
 }

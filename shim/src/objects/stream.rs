@@ -12,6 +12,7 @@ use graphwarden_core::order::{self, Clock, Timeline};
 
 use super::context::Context;
 use super::fence::Fences;
+use super::flags::Flags;
 use super::registry::{Object, Retired};
 use crate::boundary::cuda::StreamHandle;
 use crate::boundary::{driver, os};
@@ -36,6 +37,7 @@ pub struct Stream {
     pub handle: StreamHandle,
     pub context: Arc<Context>,
     pub fences: Fences,
+    pub flags: Flags,
     /// The legacy stream's position when this one last caught up with it.
     pub legacy_seen: AtomicU64,
     /// When the capture that began on this stream did.
@@ -97,6 +99,7 @@ impl Stream {
             handle,
             context,
             fences: Fences::default(),
+            flags: Flags::default(),
             legacy_seen: AtomicU64::new(0),
             capture_began: AtomicU64::new(0),
             retired: Retired::default(),

@@ -36,6 +36,8 @@ enum Verb {
     Status(verbs::status::Args),
     /// Report on a recording, or on what a daemon has seen
     Report(verbs::report::Args),
+    /// Draw the graphs of a recording, with the inserted edges marked
+    Export(verbs::export::Args),
     /// Print the shell lines that preload the shim
     Env(verbs::env::Args),
 }
@@ -48,6 +50,7 @@ fn main() -> ExitCode {
         Verb::Daemon(args) => verbs::daemon::main(&args),
         Verb::Status(args) => verbs::status::main(&args),
         Verb::Report(args) => verbs::report::main(&args),
+        Verb::Export(args) => verbs::export::main(&args),
         Verb::Env(args) => verbs::env::main(&args),
     };
     outcome.unwrap_or_else(|error| {

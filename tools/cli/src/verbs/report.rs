@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use graphwarden_core::recording::{self, Ending};
+use graphwarden_core::event::Event;
+use graphwarden_core::recording::{self, Ending, ProcessKey};
 use graphwarden_daemon::service::Request;
 use graphwarden_daemon::{Analysis, Report};
 
@@ -31,9 +32,7 @@ enum Format {
 
 pub fn main(args: &Args) -> Result<ExitCode> {
     let report = match &args.file {
-        Some(path) => {
-            analyse(path, args.format).with_context(|| format!("cannot read {}", path.display()))?
-        }
+        Some(path) => analyse(path, args.format)?,
         None => args.socket.ask(Request::Report)?,
     };
     match args.format {
@@ -45,21 +44,30 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 
 fn analyse(path: &Path, format: Format) -> Result<Report> {
     let mut analysis = Analysis::default();
-    let ending = recording::read(BufReader::new(File::open(path)?), |process, event| {
-        analysis.feed(process, &event)
-    })?;
+    let gap = read(path, |process, event| analysis.feed(process, &event))?;
     let mut report = analysis.finish();
-    let (fault, at_byte) = match ending {
-        Ending::Whole => return Ok(report),
-        Ending::CutOff { at_byte } => ("cut off", at_byte),
-        Ending::Damaged { at_byte } => ("damaged", at_byte),
-    };
-    let gap =
-        format!("The recording is {fault} at byte {at_byte}; this is what it holds up to there.");
-    // The text report shows its gaps by itself.
-    if format != Format::Text {
-        say(&format!("{}: {gap}", path.display()));
+    if let Some(gap) = gap {
+        // The text report shows its gaps by itself.
+        if format != Format::Text {
+            say(&format!("{}: {gap}", path.display()));
+        }
+        report.add_gap(gap);
     }
-    report.add_gap(gap);
     Ok(report)
+}
+
+/// Delivers a recording's events, and says why if they stop short.
+pub fn read(path: &Path, deliver: impl FnMut(ProcessKey, Event)) -> Result<Option<String>> {
+    let ending = File::open(path)
+        .map_err(Into::into)
+        .and_then(|file| recording::read(BufReader::new(file), deliver));
+    let (fault, at_byte) =
+        match ending.with_context(|| format!("cannot read {}", path.display()))? {
+            Ending::Whole => return Ok(None),
+            Ending::CutOff { at_byte } => ("cut off", at_byte),
+            Ending::Damaged { at_byte } => ("damaged", at_byte),
+        };
+    Ok(Some(format!(
+        "The recording is {fault} at byte {at_byte}; this is what it holds up to there."
+    )))
 }

@@ -29,7 +29,7 @@ pub struct Args {
     /// Report only: turn every repair off
     #[arg(long)]
     observe: bool,
-    /// Repairs to add to the default, separated by commas [default: edges]
+    /// Repairs to add to the default, separated by commas: hazards, serialize [default: edges]
     #[arg(long, value_name = "LIST")]
     repair: Option<Repairs>,
     /// Also write the report as JSON

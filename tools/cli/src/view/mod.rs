@@ -1,5 +1,6 @@
 //! Text for a terminal. Styles are stripped on the way out where they are not wanted.
 
+pub mod dot;
 pub mod report;
 pub mod status;
 

@@ -72,7 +72,10 @@ pub fn finding(finding: &Finding, process: Option<&str>) -> String {
             .into_iter()
             .flatten()
             .collect();
-        field("", &place.join(", "));
+        if !place.is_empty() {
+            field("", &place.join(", "));
+        }
+        operation.frames.iter().for_each(|frame| field("", &format!("at {}", shortened(frame))));
     }
     field("seen", &count(finding.count, "time"));
     field("cause", &finding.cause);

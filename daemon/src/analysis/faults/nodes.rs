@@ -1,0 +1,97 @@
+//! `alloc-not-ordered`, `free-not-ordered` and `unordered-nodes` inside a graph.
+
+use graphwarden_core::event::{MissingEdge, NodeName, Outcome, UnorderedNodes, UseKind};
+use graphwarden_core::finding::{Finding, FindingId, Operation, Severity};
+use graphwarden_core::hash::KernelId;
+
+use super::streams::{ALLOC_RISK, FREE_RISK};
+use super::{Faults, Identity, block, call, evidence, subject};
+use crate::analysis::names::Names;
+
+impl Faults {
+    pub fn nodes(&mut self, pair: &UnorderedNodes, names: &Names) {
+        let (id, user) = match pair.missing {
+            MissingEdge::ALLOC_TO_USE => (FindingId::AllocNotOrdered, pair.later.kernel),
+            MissingEdge::USE_TO_FREE => (FindingId::FreeNotOrdered, pair.earlier.kernel),
+            MissingEdge::HAZARD => (FindingId::UnorderedNodes, KernelId::NONE),
+            _ => return,
+        };
+        let case = [1, pair.outcome.0.min(5), 0, pair.inferred.min(1)];
+        self.merge(Identity { id, case, kernel: user }, pair.count, || describe(id, pair, names));
+    }
+}
+
+fn describe(id: FindingId, pair: &UnorderedNodes, names: &Names) -> Finding {
+    let (graph, block) = (pair.exec.0, block(pair.bytes, pair.address));
+    let [earlier, later] =
+        [pair.earlier, pair.later].map(|node| subject(node.kind, node.kernel, names));
+    let operation = |node: NodeName| {
+        let verb = match node.kind {
+            UseKind::ALLOCATE => "allocates",
+            UseKind::FREE => "frees",
+            UseKind::MEMSET => "sets",
+            UseKind::COPY => "copies to or from",
+            _ => "names",
+        };
+        let what = format!("node {} of graph {graph} {verb} {block}", node.number);
+        Operation { what, kernel: names.kernel(node.kernel), ..Operation::default() }
+    };
+    let (summary, cost) = match id {
+        FindingId::AllocNotOrdered => {
+            (format!("{later} can run before the node that allocates its memory"), ALLOC_RISK)
+        }
+        FindingId::FreeNotOrdered => {
+            (format!("a free node can run while {earlier} still uses the memory"), FREE_RISK)
+        }
+        _ if pair.inferred == 0 => (
+            format!("{earlier} and {later} in one graph touch the same bytes in no order"),
+            "One of them writes, so the result depends on which runs first.",
+        ),
+        _ => (
+            format!("{earlier} and {later} in one graph share a buffer in no order"),
+            "None if they keep to different parts of it, or neither does write. Otherwise the result depends on \
+             which runs first.",
+        ),
+    };
+    let (from, to) = (pair.earlier.number, pair.later.number);
+    let is_hazard = id == FindingId::UnorderedNodes;
+    let action = match pair.outcome {
+        Outcome::REPAIRED => "Inserted edges that give the executable such a path.",
+        Outcome::CYCLE => "Left the graph alone: the edge would close a cycle.",
+        Outcome::BESIDE_CYCLE => {
+            "Left the graph alone: another edge that it needs would close a cycle."
+        }
+        Outcome::AFTER_INSTANTIATION => {
+            "Reported only: it was found at an update, which cannot change edges."
+        }
+        _ if is_hazard => "Reported only. `--repair hazards` orders such pairs as they were added.",
+        _ => "Reported only.",
+    };
+    // A guess that the graph's own order contradicts is most likely an old pointer in padding.
+    let is_note = pair.inferred != 0 && (is_hazard || pair.outcome == Outcome::CYCLE);
+    let mut finding = Finding {
+        evidence: evidence(pair.inferred == 0),
+        repaired: pair.outcome == Outcome::REPAIRED,
+        summary,
+        operations: vec![
+            operation(pair.earlier),
+            operation(pair.later),
+            call(format!("graph {graph} was captured or made"), pair.built, names),
+        ],
+        cause: format!("No path from node {from} to node {to}."),
+        cost: cost.into(),
+        action: action.into(),
+        fix: format!(
+            "Make node {to} depend on node {from}. In a capture, have its stream wait for an event recorded after \
+             node {from}."
+        ),
+        ..Finding::new(id, if is_note { Severity::Note } else { Severity::Error })
+    };
+    if pair.outcome == Outcome::CYCLE {
+        finding.cause = format!(
+            "The graph puts node {to} before node {from}, so the memory is used outside its life."
+        );
+        finding.fix = "Use the memory only between its allocation node and its free node.".into();
+    }
+    finding
+}

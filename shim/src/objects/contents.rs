@@ -1,0 +1,216 @@
+//! An executable's nodes, followed through whole-graph and per-node updates.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use graphwarden_core::event::{Fate, Origin, Outcome};
+use graphwarden_core::graph::plan::Plan;
+use graphwarden_core::graph::{Access, Edge, Graph, Memory, Node, Role};
+use graphwarden_core::hash::WordMap;
+
+use super::exec::{Exec, Launch, Signals};
+use crate::boundary::cuda::NodeHandle;
+use crate::memory::ledger::{self, Renaming};
+use crate::memory::own::OwnMemory;
+use crate::thread::Out;
+use crate::{findings, lock, session};
+
+#[derive(Default)]
+pub struct Contents {
+    /// Node handles stay those of the graph that was instantiated, as the driver's do.
+    graph: Graph,
+    /// The edges that the executable has and the program's graph does not.
+    inserted: Vec<Edge>,
+    own: Arc<OwnMemory>,
+    /// A disabled node uses no memory, so its accesses wait here.
+    disabled: WordMap<usize, Vec<Access>>,
+    /// Built at the first patch.
+    by_handle: WordMap<u64, usize>,
+}
+
+/// A graph that has been read, with its memory looked up.
+#[derive(Default)]
+pub struct Version {
+    pub graph: Graph,
+    pub own: OwnMemory,
+    pub built: Origin,
+}
+
+impl Contents {
+    fn find(&mut self, node: NodeHandle) -> Option<usize> {
+        if self.by_handle.is_empty() {
+            self.by_handle = self.graph.nodes.iter().map(|node| node.handle).zip(0..).collect();
+        }
+        self.by_handle.get(&node.0).copied()
+    }
+}
+
+/// Gives `new` the place of the node at `index`, which made the accesses `old`.
+fn succeed(
+    renaming: &mut Renaming,
+    disabled: &mut WordMap<usize, Vec<Access>>,
+    index: usize,
+    old: &[Access],
+    new: &mut Node,
+) {
+    if let Some(waiting) = disabled.get_mut(&index) {
+        *waiting = std::mem::take(&mut new.accesses);
+    }
+    renaming.replace(old, &new.accesses, &new.role);
+}
+
+impl Exec {
+    /// The edges that an update's graph needs, if it has the shape of the one before it.
+    pub fn edges_for(&self, graph: &Graph) -> Vec<Edge> {
+        let contents = lock(&self.contents);
+        let alike =
+            (graph.shape, graph.nodes.len()) == (contents.graph.shape, contents.graph.nodes.len());
+        if alike { contents.inserted.clone() } else { Vec::new() }
+    }
+
+    /// The same for a graph that is to replace a child node's, in that graph's own numbers.
+    pub fn edges_inside(&self, child: NodeHandle, graph: &Graph) -> Option<Vec<Edge>> {
+        let mut contents = lock(&self.contents);
+        let child = contents.find(child)? as u32;
+        let inside = child + 1..contents.graph.nodes[child as usize].end;
+        let edges = contents.inserted.iter().filter(|edge| inside.contains(&edge.from));
+        (inside.len() == graph.nodes.len()).then(|| {
+            edges
+                .map(|edge| Edge { from: edge.from - inside.start, to: edge.to - inside.start })
+                .collect()
+        })
+    }
+
+    /// Gives the executable new contents: from an instantiation, with its plan, or an update.
+    pub fn load(
+        self: &Arc<Self>,
+        out: &mut Out,
+        version: Version,
+        inserted: Vec<Edge>,
+        plan: Option<Plan>,
+    ) {
+        let Version { mut graph, own, built } = version;
+        let contents = &mut *lock(&self.contents);
+        self.orphan(out, &contents.own, &own);
+        own.outliving.iter().for_each(|&(base, bytes)| ledger::expect(base, bytes));
+
+        let mut renaming = Renaming::new(self);
+        if graph.nodes.len() == contents.graph.nodes.len() {
+            for (index, (new, old)) in graph.nodes.iter_mut().zip(&contents.graph.nodes).enumerate()
+            {
+                new.handle = old.handle;
+                succeed(&mut renaming, &mut contents.disabled, index, &old.accesses, new);
+            }
+        } else {
+            graph.nodes.iter().for_each(|new| renaming.replace(&[], &new.accesses, &new.role));
+            contents
+                .graph
+                .nodes
+                .iter()
+                .for_each(|old| renaming.replace(&old.accesses, &[], &old.role));
+            *contents = Contents::default();
+        }
+        drop(renaming);
+        (contents.graph, contents.inserted, contents.own) = (graph, inserted, Arc::new(own));
+        {
+            let (mut launch, own) = (lock(&self.launch), &contents.own);
+            (launch.work, launch.built, launch.reallocates) =
+                (contents.graph.work, built, !own.outliving.is_empty());
+            launch.exchanges =
+                (launch.reallocates || !own.foreign.is_empty()).then(|| Arc::clone(own));
+        }
+        self.review(contents, plan);
+    }
+
+    /// Says which of the executable's memory it will never free by being launched again.
+    fn orphan(&self, out: &mut Out, old: &OwnMemory, new: &OwnMemory) {
+        let left = old.outliving.iter().filter(|(base, _)| !new.outlives(*base));
+        for allocation in
+            left.filter_map(|(base, _)| ledger::starting_at(*base)).filter(|a| a.owner.0 == self.id)
+        {
+            out.emit(&allocation.fate(Fate::ORPHANED));
+        }
+    }
+
+    /// Follows an update of one node. For a child node, `nodes` goes on with its new graph.
+    pub fn patch(self: &Arc<Self>, mut nodes: Vec<Node>) -> Option<()> {
+        let contents = &mut *lock(&self.contents);
+        let start = contents.find(NodeHandle(nodes.first()?.handle))?;
+        if nodes.len() != contents.graph.extent(start as u32).len() {
+            return None;
+        }
+        ledger::resolve(&mut nodes, &contents.own, None);
+        // A kernel on other plain memory, the common patch, changes nothing but the hash.
+        let is_plain = |node: &Node| {
+            matches!(node.role, Role::Kernel(_) | Role::Child)
+                && node.accesses.iter().all(|a| a.memory != Memory::Shared)
+        };
+        let (mut renaming, mut outdated) = (Renaming::new(self), !contents.own.is_empty());
+        for (index, mut new) in (start..).zip(nodes) {
+            let node = &mut contents.graph.nodes[index];
+            outdated |= !is_plain(node) || !is_plain(&new);
+            succeed(&mut renaming, &mut contents.disabled, index, &node.accesses, &mut new);
+            if let Some((old, new)) = node.role.op().zip(new.role.op()) {
+                contents.graph.work.replace(node.rank, old, new);
+            }
+            (node.role, node.accesses) = (new.role, new.accesses);
+        }
+        drop(renaming);
+        let mut launch = lock(&self.launch);
+        launch.work = contents.graph.work;
+        launch.outdated |= outdated || !launch.news.pairs.is_empty();
+        Some(())
+    }
+
+    pub fn enable(self: &Arc<Self>, node: NodeHandle, enabled: bool) -> Option<()> {
+        let contents = &mut *lock(&self.contents);
+        let index = contents.find(node)?;
+        let node = &mut contents.graph.nodes[index];
+        if enabled {
+            node.accesses = contents.disabled.remove(&index)?;
+            Renaming::new(self).replace(&[], &node.accesses, &node.role);
+        } else if let Entry::Vacant(waiting) = contents.disabled.entry(index) {
+            Renaming::new(self).replace(&node.accesses, &[], &node.role);
+            waiting.insert(std::mem::take(&mut node.accesses));
+        }
+        lock(&self.launch).outdated = true;
+        Some(())
+    }
+
+    /// Brings an outdated executable up to date.
+    #[cold]
+    pub fn refresh(&self) {
+        self.review(&lock(&self.contents), None);
+    }
+
+    fn review(&self, contents: &Contents, plan: Option<Plan>) {
+        let Contents { graph, inserted, .. } = contents;
+        let pairs = match plan {
+            Some(plan) => plan.settle(graph, inserted, Outcome::REPORTED),
+            None => Plan::without_edges(graph, session::repairs()).settle(
+                graph,
+                inserted,
+                Outcome::AFTER_INSTANTIATION,
+            ),
+        };
+        let (pairs, signals) = (findings::sample(graph, &pairs), Signals::of(graph));
+        let accesses = graph.nodes.iter().flat_map(|node| &node.accesses);
+        let pageable =
+            accesses.filter(|access| access.memory == Memory::Pageable).copied().collect();
+        let mut launch = lock(&self.launch);
+        (launch.news.pairs, launch.news.pageable, launch.signals, launch.outdated) =
+            (pairs, pageable, signals, false);
+    }
+
+    /// Sends the graph's outline, unless the daemon has enough like it.
+    pub fn draw(&self, out: &mut Out, faulty: bool) {
+        let contents = lock(&self.contents);
+        crate::drawings::send(out, self.id, &contents.graph, &contents.inserted, faulty);
+    }
+
+    /// The executable is gone. A launch in flight still runs, and still uses its memory.
+    pub fn close(self: &Arc<Self>, out: &mut Out) {
+        self.load(out, Version::default(), Vec::new(), None);
+        *lock(&self.launch) = Launch::default();
+    }
+}

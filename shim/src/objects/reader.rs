@@ -1,0 +1,209 @@
+//! Reads a graph from the driver, the same way whether it was captured or built.
+
+use std::collections::HashSet;
+
+use graphwarden_core::event::GapKind;
+use graphwarden_core::graph::{Access, Adjacency, Graph, Memory, Node, Role, Source};
+use graphwarden_core::hash::{Op, WordMap};
+
+use super::contents::Version;
+use super::graph::{self, HandleEdge};
+use super::kernel::Kernels;
+use crate::boundary::cuda::{GraphHandle, MemsetNode, NodeHandle, Place, Side, Transfer};
+use crate::boundary::driver::{self, Residence};
+use crate::boundary::nodes::{self, NodeParameters};
+use crate::memory::ledger;
+use crate::memory::own::OwnMemory;
+use crate::thread::{Out, Thread};
+
+pub struct Reader<'a> {
+    kernels: &'a mut Kernels,
+    out: &'a mut Out,
+    /// The shim's own edges, which are left out so that the graph reads as the program made it.
+    stuck: HashSet<HandleEdge>,
+    whole: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(thread: &'a mut Thread) -> Self {
+        Self {
+            kernels: &mut thread.kernels,
+            out: &mut thread.out,
+            stuck: HashSet::new(),
+            whole: true,
+        }
+    }
+
+    /// `None` for a graph that the driver is going to refuse.
+    pub fn version(&mut self, handle: GraphHandle) -> Option<Version> {
+        let (built, stuck) = graph::history(handle);
+        self.stuck = HashSet::from_iter(stuck);
+        let mut graph = self.graph(handle)?;
+        let own = OwnMemory::of(&graph);
+        ledger::resolve(&mut graph.nodes, &own, Some(built.time).filter(|&time| time != 0));
+        Some(Version { graph, own, built })
+    }
+
+    pub fn graph(&mut self, handle: GraphHandle) -> Option<Graph> {
+        (handle.0 != 0).then(|| driver::relaxed(|| Graph::read(self, handle.0)))?
+    }
+
+    /// One node that holds no graph.
+    pub fn patch(&mut self, handle: NodeHandle, parameters: NodeParameters) -> Option<Node> {
+        let (role, accesses) = self.describe(parameters)?;
+        Some(Node { handle: handle.0, role, accesses, ..Node::default() })
+    }
+
+    /// For once the driver has accepted what was read: says if part of it was left out.
+    pub fn finish(self) {
+        if !self.whole {
+            self.out.gap(GapKind::UNREADABLE_GRAPH, b"");
+        }
+    }
+
+    fn describe(&mut self, parameters: NodeParameters) -> Option<(Role, Vec<Access>)> {
+        // Lower words are counts and higher ones floating point.
+        let may_be_pointer = |word| (1 << 32..1 << 57).contains(&word);
+        let mut accesses = Vec::new();
+        let role = match parameters {
+            NodeParameters::Kernel(launch) => {
+                let kernel = self.kernels.get(launch.function, self.out)?;
+                Role::Kernel(kernel.describe(
+                    &launch,
+                    may_be_pointer,
+                    kernel.writable(),
+                    &mut accesses,
+                ))
+            }
+            NodeParameters::Copy(transfer) => {
+                let transfer = transfer.resolved();
+                let role = describe_copy(transfer, |address| address != 0, &mut accesses);
+                if transfer.from.place == Place::Host
+                    && driver::residence(transfer.from.address) == Residence::Unknown
+                    && let Some(source) = accesses.iter_mut().find(|access| !access.writes)
+                {
+                    source.memory = Memory::Pageable;
+                }
+                role
+            }
+            NodeParameters::Memset(memset) => {
+                describe_memset(&memset, |address| address != 0, &mut accesses)
+            }
+            NodeParameters::Child(_) => Role::Child,
+            NodeParameters::Plain(role) => role,
+        };
+        Some((role, accesses))
+    }
+
+    fn try_level(&mut self, graph: GraphHandle) -> Option<(Vec<u64>, Adjacency)> {
+        let handles = nodes::of(graph)?;
+        let (mut dependencies, mut list) = (Adjacency::default(), nodes::Dependencies::default());
+        // Most dependencies are on the node before, so most graphs need no map.
+        let mut indices: WordMap<NodeHandle, u32> = WordMap::default();
+        for (&node, index) in handles.iter().zip(0u32..) {
+            let own = list
+                .of(node)?
+                .iter()
+                .filter(|&&from| self.stuck.is_empty() || !self.stuck.contains(&(from, node)));
+            dependencies.push(own.filter_map(|from| {
+                index
+                    .checked_sub(1)
+                    .filter(|&previous| handles[previous as usize] == *from)
+                    .or_else(|| {
+                        if indices.is_empty() {
+                            indices = handles.iter().copied().zip(0..).collect();
+                        }
+                        indices.get(from).copied()
+                    })
+            }));
+        }
+        Some((handles.into_iter().map(|node| node.0).collect(), dependencies))
+    }
+
+    fn try_node(
+        &mut self,
+        graph: GraphHandle,
+        node: NodeHandle,
+    ) -> Option<(Role, Vec<Access>, Vec<u64>)> {
+        let parameters = nodes::parameters(node)?;
+        let (role, accesses) = self.describe(parameters)?;
+        let bodies = match (parameters, role) {
+            (NodeParameters::Child(child), _) => vec![child.0],
+            (_, Role::Conditional) => {
+                graph::bodies(graph, node)?.into_iter().map(|body| body.0).collect()
+            }
+            _ => Vec::new(),
+        };
+        Some((role, accesses, bodies))
+    }
+}
+
+impl Source for Reader<'_> {
+    fn level(&mut self, graph: u64) -> (Vec<u64>, Adjacency) {
+        let level = self.try_level(GraphHandle(graph));
+        self.whole &= level.is_some();
+        level.unwrap_or_default()
+    }
+
+    fn node(&mut self, graph: u64, node: u64) -> (Role, Vec<Access>, Vec<u64>) {
+        let node = self.try_node(GraphHandle(graph), NodeHandle(node));
+        self.whole &= node.is_some();
+        node.unwrap_or_default()
+    }
+}
+
+impl Transfer {
+    /// Asks the driver about each end that could be on either side.
+    pub fn resolved(self) -> Self {
+        let resolve = |side: Side| match side.place {
+            Place::Either if driver::residence(side.address) == Residence::Device => {
+                Side::device(side.address)
+            }
+            Place::Either => Side::host(side.address),
+            _ => side,
+        };
+        Self { to: resolve(self.to), from: resolve(self.from), ..self }
+    }
+}
+
+/// Adds the ends that are `wanted` to `accesses`.
+pub fn describe_copy(
+    transfer: Transfer,
+    wanted: impl Fn(u64) -> bool,
+    accesses: &mut Vec<Access>,
+) -> Role {
+    let Transfer { to, from, bytes, dense } = transfer;
+    for (side, writes) in
+        [(from, false), (to, true)].into_iter().filter(|(side, _)| wanted(side.address))
+    {
+        accesses.push(Access {
+            address: side.address,
+            bytes: if dense { bytes } else { 0 },
+            writes,
+            ..Access::default()
+        });
+    }
+    Role::Copy(
+        (to.place != Place::Host && from.place != Place::Host)
+            .then(|| Op::copy(to.address, from.address, bytes)),
+    )
+}
+
+pub fn describe_memset(
+    memset: &MemsetNode,
+    wanted: impl Fn(u64) -> bool,
+    accesses: &mut Vec<Access>,
+) -> Role {
+    let row = memset.width.wrapping_mul(memset.element_bytes.into());
+    let (bytes, dense) =
+        (row.wrapping_mul(memset.height.max(1)), memset.height <= 1 || memset.pitch == row);
+    if wanted(memset.to) {
+        accesses.push(Access {
+            address: memset.to,
+            bytes: if dense { bytes } else { 0 },
+            writes: true,
+            ..Access::default()
+        });
+    }
+    Role::Memset(Op::memset(memset.to, memset.value, bytes))
+}
