@@ -49,6 +49,7 @@ handles! {
     Graph = 9, InvalidValue;
     Node = 10, InvalidValue;
     Exec = 11, InvalidValue;
+    Condition = 12, InvalidValue;
 }
 
 pub fn null<H: Handle>() -> H {

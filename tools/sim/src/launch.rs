@@ -31,7 +31,12 @@ impl Launch {
     /// A parameter of at most eight bytes.
     pub fn integer(&self, index: usize) -> u64 {
         let param = self.code.entry.params[index];
-        let bytes = &self.args[param.offset..][..param.size];
+        self.field(param.offset, param.size)
+    }
+
+    /// At most eight bytes of the arguments.
+    pub fn field(&self, offset: usize, size: usize) -> u64 {
+        let bytes = &self.args[offset..][..size];
         bytes.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte))
     }
 }

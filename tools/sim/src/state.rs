@@ -7,9 +7,9 @@ use crate::context::ContextState;
 use crate::device::DeviceState;
 use crate::engine::Engine;
 use crate::event::EventState;
-use crate::graph::{ExecState, GraphState, NodeState};
+use crate::graph::{ConditionState, ExecState, GraphState, NodeState};
 use crate::handle::{
-    Context, Event, Exec, Function, Graph, Kernel, Library, Module, Node, Stream, Table,
+    Condition, Context, Event, Exec, Function, Graph, Kernel, Library, Module, Node, Stream, Table,
 };
 use crate::memory::Memory;
 use crate::module::{FunctionState, KernelState, ModuleState};
@@ -62,6 +62,7 @@ pub struct Sim {
     pub captures: BTreeMap<Id, Capture>,
     pub graphs: Table<Graph, GraphState>,
     pub nodes: Table<Node, NodeState>,
+    pub conditions: Table<Condition, ConditionState>,
     pub execs: Table<Exec, ExecState>,
     pub memory: Memory,
     pub engine: Engine,

@@ -2,7 +2,7 @@
 
 use super::Ptr;
 use crate::device::Device;
-use crate::handle::{Context, Function, Kernel, Node, Stream, null};
+use crate::handle::{Condition, Context, Function, Kernel, Node, Stream, null};
 use crate::memory::Address;
 use crate::status::{Error, Res, require};
 
@@ -243,6 +243,17 @@ impl AllocParams {
     pub fn new(props: PoolProps, size: usize, address: Address) -> Self {
         Self { props, unused: [0; 11], size, address }
     }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ConditionalParams {
+    pub condition: Condition,
+    pub form: u32,
+    pub size: u32,
+    /// Receives the address of an array of graphs.
+    pub bodies: usize,
+    pub context: Context,
 }
 
 /// `CUgraphNodeParams`: a node type, and 16 bytes in, a union of each type's parameters.

@@ -278,6 +278,7 @@ before_init {
     cuGraphAddMemFreeNode @ 11040 (out: Ptr<Node>, graph: Graph, nodes: Ptr<Node>, count: usize, address: Address) => sim.add_node(out, graph, Dependencies::plain(nodes, count), NodeSpec::Free(address));
     cuGraphAddNode @ 12020 (out: Ptr<Node>, graph: Graph, nodes: Ptr<Node>, count: usize, params: Ptr<NodeParams>) => sim.add_node(out, graph, Dependencies::plain(nodes, count), NodeSpec::read(params)?);
     cuGraphAddNode_v2 @ 12030 (out: Ptr<Node>, graph: Graph, nodes: Ptr<Node>, data: Ptr<EdgeData>, count: usize, params: Ptr<NodeParams>) => sim.add_node(out, graph, Dependencies { nodes, data, count }, NodeSpec::read(params)?);
+    cuGraphConditionalHandleCreate @ 12030 (out: Ptr<Condition>, graph: Graph, context: Context, default: u32, flags: u32) => out.receive(|| sim.condition_create(graph, context, default, flags));
 
     // Reading nodes
     cuGraphNodeGetType @ 10000 (node: Node, out: Ptr<u32>) => out.write(sim.node_kind(node)?.code());

@@ -11,6 +11,7 @@ use std::time::Instant;
 
 pub use host::HostCall;
 pub use schedule::{OpId, Rank, Schedule};
+use twins::End;
 pub use twins::Twin;
 pub use value::{ValueWait, Word};
 
@@ -131,12 +132,13 @@ impl Sim {
         }
         match work {
             Work::Nothing => {}
-            Work::Kernel(launch) => {
-                let duration = launch.code.twin.map_or(0, |twin| twin.run(&launch, space));
-                if duration > 0 {
-                    return engine.schedule.finish_after(op, duration);
+            Work::Kernel(launch) => match launch.code.twin.map(|twin| twin.run(&launch, space)) {
+                Some(End::After { nanoseconds }) => {
+                    return engine.schedule.finish_after(op, nanoseconds);
                 }
-            }
+                Some(End::When(wait)) => return engine.value_waits.push((op, wait)),
+                Some(End::Now) | None => {}
+            },
             Work::Copy(transfer) => transfer.run(space),
             Work::StagedCopy(transfer, bytes) => transfer.run_staged(&bytes, space),
             Work::Memset(memset) => memset.run(space),

@@ -1,5 +1,6 @@
 //! CPU versions of the reference kernels. Each does the whole job, whatever the grid.
 
+use super::{ValueWait, Word};
 use crate::launch::Launch;
 use crate::memory::{Address, Space};
 use crate::ptx::Entry;
@@ -12,8 +13,18 @@ const BLOCK_BYTES: usize = 2 + BLOCK_WEIGHTS;
 pub enum Twin {
     CopyScalar,
     Copy,
+    CopyPacked,
     Spin,
+    Signal,
+    Await,
     RoutedMatvec,
+}
+
+/// When a kernel that has begun ends.
+pub enum End {
+    Now,
+    After { nanoseconds: u64 },
+    When(ValueWait),
 }
 
 impl Twin {
@@ -21,7 +32,10 @@ impl Twin {
     pub fn of(entry: &Entry) -> Option<Twin> {
         let (twin, sizes): (_, &[usize]) = match entry.name.as_str() {
             "gw_copy_s" => (Twin::CopyScalar, &[8, 8, 4]),
-            "gw_copy" => (Twin::Copy, &[8, 8, 4]),
+            "gw_copy" | "_ZN2gw4copyEPKfPfj" => (Twin::Copy, &[8, 8, 4]),
+            "gw_copy_packed" => (Twin::CopyPacked, &[24]),
+            "gw_signal" => (Twin::Signal, &[8, 4]),
+            "gw_await" => (Twin::Await, &[8, 4]),
             "gw_spin" => (Twin::Spin, &[8]),
             "gw_routed_matvec" => (Twin::RoutedMatvec, &[8, 8, 8, 8, 4, 4, 4, 4]),
             _ => return None,
@@ -29,13 +43,20 @@ impl Twin {
         entry.params.iter().map(|param| &param.size).eq(sizes).then_some(twin)
     }
 
-    /// Returns how many nanoseconds the kernel goes on for. One that is given an address
-    /// with no memory behind it leaves its output alone.
-    pub fn run(self, launch: &Launch, space: &mut Space) -> u64 {
+    /// A kernel that is given an address with no memory behind it leaves its output alone.
+    pub fn run(self, launch: &Launch, space: &mut Space) -> End {
         let address = |index| Address(launch.integer(index));
         let count = |index| launch.integer(index) as usize;
+        let flag = || Word { address: address(0), size: 4 };
         match self {
-            Twin::Spin => return launch.integer(0),
+            Twin::Spin if launch.integer(0) == 0 => {}
+            Twin::Spin => return End::After { nanoseconds: launch.integer(0) },
+            Twin::Signal => flag().write(launch.integer(1), space),
+            Twin::Await => return End::When(ValueWait::until_not_below(flag(), launch.integer(1))),
+            Twin::CopyPacked => {
+                let [from, to] = [0, 8].map(|offset| Address(launch.field(offset, 8)));
+                space.copy(to, from, launch.field(16, 4) as usize * 4);
+            }
             Twin::Copy => space.copy(address(1), address(0), count(2) * 4),
             Twin::CopyScalar => {
                 if let Some(&value) = space.bytes(address(0), 4).and_then(<[u8]>::first_chunk) {
@@ -56,7 +77,7 @@ impl Twin {
                 matvec.run(space);
             }
         }
-        0
+        End::Now
     }
 }
 

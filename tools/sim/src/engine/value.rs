@@ -24,7 +24,9 @@ impl Word {
 
 #[derive(Clone, Copy)]
 enum Test {
+    /// Compares cyclically, as stream waits do.
     AtLeast,
+    NotBelow,
     Equal,
     And,
     Nor,
@@ -50,12 +52,17 @@ impl ValueWait {
         Ok(Self { word, value, test })
     }
 
+    pub fn until_not_below(word: Word, value: u64) -> Self {
+        Self { word, value, test: Test::NotBelow }
+    }
+
     /// A wait on memory that has gone ends, since nothing could ever satisfy it.
     pub fn is_satisfied(&self, space: &Space) -> bool {
         // Moving the word to the top gives both widths the same sign bit.
         let shift = 64 - 8 * self.word.size;
         self.word.read(space).is_none_or(|found| match self.test {
             Test::AtLeast => ((found.wrapping_sub(self.value) << shift) as i64) >= 0,
+            Test::NotBelow => found >= self.value,
             Test::Equal => found == self.value,
             Test::And => found & self.value != 0,
             Test::Nor => !(found | self.value) << shift != 0,

@@ -64,7 +64,6 @@ impl Sim {
         (0..list.count).map(read).collect()
     }
 
-    /// Reads a list of edges in which none appears twice.
     fn read_pairs(
         &self,
         graph: Graph,
@@ -73,32 +72,33 @@ impl Sim {
     ) -> Res<Vec<(Edge, Node)>> {
         let pairs: Vec<_> =
             self.read_edges(graph, from)?.into_iter().zip(to.read_all(from.count)?).collect();
-        let mut seen = HashSet::new();
         for (from, to) in &pairs {
             self.check_member(graph, *to)?;
-            require(from.node != *to && seen.insert((from.node, *to)))?;
+            require(from.node != *to)?;
         }
         Ok(pairs)
     }
 
-    /// Adds all of the edges or none. A cycle is not noticed until instantiation.
+    /// Stops at a duplicate, and keeps the edges before it. A cycle is not noticed until
+    /// instantiation.
     pub fn add_edges(&mut self, graph: Graph, from: Dependencies, to: Ptr<Node>) -> Res {
-        let pairs = self.read_pairs(graph, from, to)?;
-        for (from, to) in &pairs {
-            let state = self.nodes.get(*to)?;
+        for (from, to) in self.read_pairs(graph, from, to)? {
+            let state = self.nodes.get(to)?;
             require(state.dependencies.iter().all(|edge| edge.node != from.node))?;
             from.data.check_target(&state.kind)?;
+            self.link(from, to)?;
         }
-        pairs.into_iter().try_for_each(|(from, to)| self.link(from, to))
+        Ok(())
     }
 
     pub fn remove_edges(&mut self, graph: Graph, from: Dependencies, to: Ptr<Node>) -> Res {
         let pairs = self.read_pairs(graph, from, to)?;
         self.refuse_if_graph_has_memory(graph)?;
-        for (from, to) in &pairs {
-            require(self.nodes.get(*to)?.dependencies.contains(from))?;
+        for (from, to) in pairs {
+            require(self.nodes.get(to)?.dependencies.contains(&from))?;
+            self.unlink(from.node, to)?;
         }
-        pairs.into_iter().try_for_each(|(from, to)| self.unlink(from.node, to))
+        Ok(())
     }
 
     pub(super) fn link(&mut self, from: Edge, to: Node) -> Res {

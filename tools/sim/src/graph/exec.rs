@@ -24,7 +24,7 @@ pub struct Frozen {
     pub origin: Id,
     pub handle: Node,
     pub kind: NodeKind,
-    pub child: Snapshot,
+    pub bodies: Vec<Snapshot>,
     pub dependencies: Vec<(usize, EdgeData)>,
     pub is_exit: bool,
     pub enabled: bool,
@@ -36,7 +36,8 @@ pub struct Snapshot(pub Vec<Frozen>);
 
 impl Snapshot {
     pub fn node_count(&self) -> u64 {
-        self.0.iter().map(|node| 1 + node.child.node_count()).sum()
+        let bodies = self.0.iter().flat_map(|node| &node.bodies);
+        self.0.len() as u64 + bodies.map(Snapshot::node_count).sum::<u64>()
     }
 
     fn is_acyclic(&self) -> bool {
@@ -63,7 +64,11 @@ impl Snapshot {
         // Ids grow with time, so creation order sorts them.
         match self.0.binary_search_by_key(&origin, |node| node.origin) {
             Ok(index) => Some(&mut self.0[index]),
-            Err(_) => self.0.iter_mut().find_map(|node| node.child.find(origin)),
+            Err(_) => self
+                .0
+                .iter_mut()
+                .flat_map(|node| &mut node.bodies)
+                .find_map(|body| body.find(origin)),
         }
     }
 }
@@ -97,7 +102,7 @@ impl Sim {
                 origin: state.id,
                 handle: *handle,
                 kind: state.kind.clone(),
-                child: self.child_snapshot(&state.kind)?,
+                bodies: self.snapshot_bodies(&state.kind)?,
                 dependencies: dependencies.collect::<Res<_>>()?,
                 is_exit: state.dependents.is_empty(),
                 enabled: true,
@@ -107,8 +112,8 @@ impl Sim {
         require(snapshot.is_acyclic()).map(|()| snapshot)
     }
 
-    pub(super) fn child_snapshot(&self, kind: &NodeKind) -> Res<Snapshot> {
-        kind.child().map_or(Ok(Snapshot::default()), |child| self.snapshot(child))
+    pub(super) fn snapshot_bodies(&self, kind: &NodeKind) -> Res<Vec<Snapshot>> {
+        kind.bodies().iter().map(|body| self.snapshot(*body)).collect()
     }
 
     pub fn instantiate(&mut self, graph: Graph, flags: u64) -> Res<Exec> {
@@ -117,11 +122,11 @@ impl Sim {
             return Err(Error::NotSupported);
         }
         let snapshot = self.snapshot(graph)?;
-        let state = self.graphs.get_mut(graph)?;
-        // Two executables would own the same addresses.
-        if !state.memory.is_empty() && state.instance.strong_count() > 0 {
-            return Err(Error::NotSupported);
+        // Two executables would own the same addresses or conditions.
+        if self.graphs.get(graph)?.instance.strong_count() > 0 {
+            self.refuse_if_unique(graph)?;
         }
+        let state = self.graphs.get_mut(graph)?;
         let instance = Arc::new(());
         state.instance = Arc::downgrade(&instance);
         self.cost += snapshot.node_count() * cost::INSTANTIATE_NODE;

@@ -137,7 +137,7 @@ impl Sim {
         Ok(NodeKind::Free(GraphAllocation { lease: lease.clone(), size: lease.0.size }))
     }
 
-    /// Such a graph cannot be cloned, be a child, or lose nodes or edges.
+    /// Such a graph cannot lose nodes or edges.
     pub(super) fn refuse_if_graph_has_memory(&self, graph: Graph) -> Res {
         self.graphs.get(graph)?.memory.is_empty().then_some(()).ok_or(Error::NotSupported)
     }

@@ -1,5 +1,6 @@
 //! Graphs as the program builds them.
 
+mod conditional;
 mod edges;
 mod exec;
 mod memory;
@@ -10,6 +11,7 @@ mod update;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
+pub use conditional::ConditionState;
 pub use edges::{Dependencies, Direction, Edge};
 pub use exec::ExecState;
 pub use memory::{GraphAllocation, Lease};
@@ -35,6 +37,7 @@ pub enum NodeKind {
     Record(Event),
     Allocate(GraphAllocation),
     Free(GraphAllocation),
+    Conditional(conditional::Conditional),
 }
 
 impl NodeKind {
@@ -51,6 +54,16 @@ impl NodeKind {
             NodeKind::Record(_) => 7,
             NodeKind::Allocate(_) => 10,
             NodeKind::Free(_) => 11,
+            NodeKind::Conditional(_) => 13,
+        }
+    }
+
+    /// The graphs that the node owns.
+    fn bodies(&self) -> &[Graph] {
+        match self {
+            NodeKind::Child(child) => std::slice::from_ref(child),
+            NodeKind::Conditional(conditional) => &conditional.bodies,
+            _ => &[],
         }
     }
 }
@@ -70,7 +83,7 @@ pub struct NodeState {
 pub struct GraphState {
     /// In the order of their creation.
     pub nodes: Vec<Node>,
-    /// A child graph belongs to its node.
+    /// A child graph or a conditional body belongs to its node.
     embedded: bool,
     memory: memory::Ledger,
     /// Alive while an executable made from this graph is.
@@ -97,11 +110,12 @@ impl Sim {
         for node in nodes.unwrap_or_default().into_iter().rev() {
             self.discard_node(node);
         }
+        self.conditions.remove_where(|condition| condition.graph == graph);
     }
 
     fn discard_node(&mut self, node: Node) {
-        if let Ok(NodeKind::Child(child)) = self.nodes.remove(node).map(|state| state.kind) {
-            self.discard_graph(child);
+        if let Ok(state) = self.nodes.remove(node) {
+            state.kind.bodies().iter().for_each(|body| self.discard_graph(*body));
         }
     }
 
@@ -138,7 +152,7 @@ impl Sim {
     }
 
     pub fn graph_clone(&mut self, original: Graph) -> Res<Graph> {
-        self.refuse_if_graph_has_memory(original)?;
+        self.refuse_if_unique(original)?;
         let originals = self.graphs.get(original)?.nodes.clone();
         let clone = self.graph_create(0)?;
         let mut copies = HashMap::new();

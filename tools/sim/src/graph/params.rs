@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{Dependencies, NodeKind};
 use crate::boundary::Ptr;
 use crate::boundary::layout::{
-    AllocParams, Args, HostParams, KernelParams, KernelParamsV1, Memcpy3d, Memset, NodeParams,
-    PoolProps,
+    AllocParams, Args, ConditionalParams, HostParams, KernelParams, KernelParamsV1, Memcpy3d,
+    Memset, NodeParams, PoolProps,
 };
 use crate::handle::{Event, Exec, Function, Graph, Handle, Node, non_null, null};
 use crate::launch::Launch;
@@ -28,6 +28,8 @@ pub enum NodeSpec {
     /// Kept as a pointer, because the chosen address is written back.
     Allocate(Ptr<AllocParams>),
     Free(Address),
+    /// Kept as a pointer, because the bodies are written back.
+    Conditional(Ptr<ConditionalParams>),
 }
 
 impl NodeSpec {
@@ -47,7 +49,8 @@ impl NodeSpec {
             7 => NodeSpec::Record(payload.cast().read()?),
             10 => NodeSpec::Allocate(payload.cast()),
             11 => NodeSpec::Free(payload.cast().read()?),
-            8 | 9 | 12 | 13 => return Err(Error::NotSupported),
+            13 => NodeSpec::Conditional(payload.cast()),
+            8 | 9 | 12 => return Err(Error::NotSupported),
             _ => return Err(Error::InvalidValue),
         })
     }
@@ -86,6 +89,7 @@ impl Sim {
         let kind = match spec {
             NodeSpec::Child(child) => self.embed(child)?,
             NodeSpec::Free(address) => self.plan_free(graph, address)?,
+            NodeSpec::Conditional(params) => self.plan_conditional(params)?,
             NodeSpec::Allocate(params) => {
                 let given = params.read()?;
                 let allocation =
@@ -113,10 +117,12 @@ impl Sim {
                 NodeKind::Host(host.function.ok_or(Error::InvalidValue)?, host.data)
             }
             NodeSpec::Child(child) => {
-                self.refuse_if_graph_has_memory(child).map(|()| NodeKind::Child(child))?
+                self.refuse_if_unique(child).map(|()| NodeKind::Child(child))?
             }
             NodeSpec::Empty => NodeKind::Empty,
-            NodeSpec::Allocate(_) | NodeSpec::Free(_) => return Err(Error::NotSupported),
+            NodeSpec::Allocate(_) | NodeSpec::Free(_) | NodeSpec::Conditional(_) => {
+                return Err(Error::NotSupported);
+            }
         })
     }
 

@@ -14,7 +14,7 @@ use crate::memory::Kind;
 use crate::state::Sim;
 use crate::status::{Res, require};
 
-/// A snapshot with its child graphs flattened.
+/// A snapshot with its child graphs and chosen conditional bodies flattened.
 #[derive(Default)]
 pub struct Plan {
     steps: Vec<Work>,
@@ -39,8 +39,12 @@ impl Plan {
         for node in &snapshot.0 {
             let first = self.add_step(if node.enabled { &node.kind } else { &NodeKind::Empty });
             let mut last = first;
-            if !node.child.0.is_empty() {
-                let exits = self.add(&node.child, Some(first));
+            let chosen = match &node.kind {
+                NodeKind::Conditional(conditional) => conditional.chosen,
+                _ => 0,
+            };
+            if let Some(body) = node.bodies.get(chosen).filter(|body| !body.0.is_empty()) {
+                let exits = self.add(body, Some(first));
                 last = self.add_step(&NodeKind::Empty);
                 self.edges.extend(exits.into_iter().map(|exit| (exit, last)));
             }
@@ -71,7 +75,7 @@ impl Plan {
             }
             NodeKind::Record(event) => self.records.push((step, *event)),
             NodeKind::Wait(event) => self.waits.push((step, *event)),
-            NodeKind::Child(_) | NodeKind::Empty => {}
+            NodeKind::Child(_) | NodeKind::Conditional(_) | NodeKind::Empty => {}
         }
         self.steps.push(work);
         step

@@ -85,6 +85,9 @@ fn objection(old: &NodeKind, new: &NodeKind) -> Option<Reason> {
                 [old, new].map(|set| (set.width, set.height, set.pitch, set.element_size));
             (before != after).then_some(Reason::Parameters)
         }
+        (NodeKind::Conditional(old), NodeKind::Conditional(new)) => (old.form != new.form
+            || old.bodies.len() != new.bodies.len())
+        .then_some(Reason::Parameters),
         _ => None,
     }
 }
@@ -96,7 +99,7 @@ fn check(old: &Snapshot, new: &Snapshot) -> Result<(), UpdateInfo> {
         if let Some(reason) = objection(&before.kind, &after.kind) {
             return Err(refusal(reason, after.handle));
         }
-        check(&before.child, &after.child)?;
+        before.bodies.iter().zip(&after.bodies).try_for_each(|(old, new)| check(old, new))?;
     }
     Ok(())
 }
@@ -105,9 +108,13 @@ fn check(old: &Snapshot, new: &Snapshot) -> Result<(), UpdateInfo> {
 fn apply(old: &mut Snapshot, new: Snapshot) {
     let partners = pair(old, &new).unwrap_or_default();
     for (after, partner) in new.0.into_iter().zip(partners) {
-        old.0[partner].kind = after.kind;
-        apply(&mut old.0[partner].child, after.child);
+        apply_to_node(&mut old.0[partner], after.kind, after.bodies);
     }
+}
+
+fn apply_to_node(node: &mut Frozen, kind: NodeKind, bodies: Vec<Snapshot>) {
+    node.kind = kind;
+    node.bodies.iter_mut().zip(bodies).for_each(|(old, new)| apply(old, new));
 }
 
 impl Sim {
@@ -130,13 +137,15 @@ impl Sim {
     }
 
     pub(super) fn update_node(&mut self, exec: Exec, node: Node, kind: NodeKind) -> Res {
-        let child = self.child_snapshot(&kind)?;
+        let bodies = self.snapshot_bodies(&kind)?;
         let frozen = self.frozen(exec, node)?;
-        if objection(&frozen.kind, &kind).is_some() || check(&frozen.child, &child).is_err() {
+        if objection(&frozen.kind, &kind).is_some() {
             return Err(Error::InvalidValue);
         }
-        frozen.kind = kind;
-        apply(&mut frozen.child, child);
+        if frozen.bodies.iter().zip(&bodies).any(|(old, new)| check(old, new).is_err()) {
+            return Err(Error::UpdateFailure);
+        }
+        apply_to_node(frozen, kind, bodies);
         self.execs.get_mut(exec)?.plan = None;
         Ok(())
     }

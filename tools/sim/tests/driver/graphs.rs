@@ -166,3 +166,54 @@ fn launches_of_one_executable_follow_each_other() {
         ok!(cuStreamQuery(gpu.a));
     });
 }
+
+fn dependencies(node: Word, capacity: usize) -> Vec<Word> {
+    let (mut found, mut count) = (vec![7; capacity], capacity);
+    ok!(cuGraphNodeGetDependencies(node, found.as_mut_ptr(), &raw mut count));
+    let (mut again, mut data, mut count_again) =
+        (vec![7; capacity], vec![7u64; capacity], capacity);
+    ok!(cuGraphNodeGetDependencies_v2(
+        node,
+        again.as_mut_ptr(),
+        data.as_mut_ptr(),
+        &raw mut count_again
+    ));
+    assert_eq!((&again, count_again, data), (&found, count, vec![0; capacity]));
+    assert!(found.drain(count..).all(|spare| spare == NULL));
+    found
+}
+
+#[test]
+fn a_batch_of_edges_is_added_up_to_its_duplicate_and_listed_in_order() {
+    with_gpu(|gpu| {
+        let graph = make!(cuGraphCreate(0));
+        let [a, b, c] = [(); 3].map(|()| gpu.spin_node(graph, &[]));
+        let last = gpu.spin_node(graph, &[b]);
+        assert_eq!(
+            call!(cuGraphAddDependencies(graph, [a, b, c].as_ptr(), [last; 3].as_ptr(), 3)),
+            1
+        );
+        assert_eq!((dependencies(last, 4), dependencies(last, 1)), (vec![b, a], vec![b]));
+        ok!(cuGraphRemoveDependencies_v2(graph, &raw const b, &raw const last, NULL, 1));
+        assert_eq!(dependencies(last, 4), [a]);
+    });
+}
+
+#[test]
+fn an_update_pairs_nodes_by_their_place_and_not_their_age() {
+    with_gpu(|gpu| {
+        let (old, new) = (make!(cuGraphCreate(0)), make!(cuGraphCreate(0)));
+        let paired = gpu.spin_node(old, &[]);
+        gpu.spin_node(old, &[paired, gpu.spin_node(old, &[])]);
+        let older = gpu.copy_node(new, &[], gpu.one, gpu.out);
+        gpu.spin_node(new, &[gpu.copy_node(new, &[], gpu.two, gpu.out), older]);
+        let exec = instantiate(old);
+        assert_eq!(update(exec, new), (0, 0, NULL));
+        for (disabled, expected) in [(paired, 1), (nodes(old)[1], 2)] {
+            ok!(cuGraphNodeSetEnabled(exec, disabled, 0));
+            ok!(cuGraphLaunch(exec, gpu.a));
+            assert_eq!(read(gpu.out), expected);
+            ok!(cuGraphNodeSetEnabled(exec, disabled, 1));
+        }
+    });
+}

@@ -4,8 +4,10 @@
 mod support;
 
 mod capture;
+mod graph_memory;
 mod graphs;
 mod memory;
+mod nesting;
 mod objects;
 mod ordering;
 mod progress;

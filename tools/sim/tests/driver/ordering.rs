@@ -167,3 +167,17 @@ fn a_seed_fixes_the_schedule() {
         assert_ne!(outcomes("2").unwrap(), first);
     }
 }
+
+#[test]
+fn a_kernel_that_awaits_a_flag_holds_up_its_own_stream_only() {
+    with_gpu(|gpu| {
+        let [flag, first, second] = [0u32; 3].map(|zero| upload(&[zero]));
+        gpu.spin(gpu.b);
+        gpu.launch(gpu.b, c"_ZN2gw4copyEPKfPfj", &[gpu.two, first, 1]);
+        gpu.launch(gpu.b, c"gw_signal", &[flag, u32::MAX.into()]);
+        gpu.launch(gpu.a, c"gw_await", &[flag, 3]);
+        // The struct is the first parameter, so its pointer is that of the first word.
+        gpu.launch(gpu.a, c"gw_copy_packed", &[first, second, 1]);
+        assert_eq!(read(second), 2);
+    });
+}

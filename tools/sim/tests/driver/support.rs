@@ -15,6 +15,10 @@ pub const SPIN_NANOSECONDS: u64 = 500_000;
 pub const PTX: &CStr = c".version 8.0
 .entry gw_copy_s(.param .u64 value, .param .u64 out, .param .u32 n) { ret; }
 .entry gw_copy(.param .u64 in, .param .u64 out, .param .u32 n) { ret; }
+.entry _ZN2gw4copyEPKfPfj(.param .u64 in, .param .u64 out, .param .u32 n) { ret; }
+.entry gw_copy_packed(.param .align 8 .b8 job[24]) { ret; }
+.entry gw_signal(.param .u64 flag, .param .u32 value) { ret; }
+.entry gw_await(.param .u64 flag, .param .u32 value) { ret; }
 .entry gw_spin(.param .u64 nanoseconds) { ret; }
 .entry gw_routed_matvec(.param .u64 w, .param .u64 ids, .param .u64 x, .param .u64 y,
     .param .u32 rows, .param .u32 cols, .param .u32 used, .param .u32 batch) { ret; }
@@ -38,6 +42,15 @@ macro_rules! make {
     ($name:ident($($arg:expr),* $(,)?)) => {{
         let mut out = 0u64;
         ok!($name(&raw mut out, $($arg),*));
+        out
+    }};
+}
+
+/// The same for one whose last parameter receives the word.
+macro_rules! ask {
+    ($name:ident($($arg:expr),*)) => {{
+        let mut out = 0u64;
+        ok!($name($($arg),*, &raw mut out));
         out
     }};
 }
