@@ -5,6 +5,7 @@ constexpr unsigned WARP = 32;
 constexpr unsigned Q8_VALUES = 32;
 constexpr unsigned Q8_SCALE_BYTES = 2;
 constexpr unsigned Q8_BYTES = Q8_SCALE_BYTES + Q8_VALUES;
+constexpr unsigned long long AWAIT_NS = 2000000000;
 
 // Inline PTX, because NVRTC comes without cuda_fp16.h.
 static __device__ float half_to_float(unsigned short bits) {
@@ -73,4 +74,40 @@ extern "C" __global__ void gw_routed_matvec(const unsigned char* weights, const 
         sum += __shfl_down_sync(0xffffffffu, sum, distance);
     }
     if (lane == 0) y[route * rows + row] = sum;
+}
+
+struct CopyOperands {
+    const float* in;
+    float* out;
+    unsigned n;
+};
+
+// gw_copy with its pointers inside a struct argument.
+extern "C" __global__ void gw_copy_packed(CopyOperands operands) {
+    const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
+    if (thread < operands.n) operands.out[thread] = operands.in[thread];
+}
+
+namespace gw {
+
+// gw_copy under a mangled name, which tells the pointer that it writes from the one that it reads.
+__global__ void copy(const float* in, float* out, unsigned n) {
+    const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
+    if (thread < n) out[thread] = in[thread];
+}
+
+}  // namespace gw
+
+// With gw_await, orders two streams in a way that no driver call shows. Needs one thread.
+extern "C" __global__ void gw_signal(unsigned* flag, unsigned value) {
+    __threadfence_system();
+    *static_cast<volatile unsigned*>(flag) = value;
+}
+
+// Waits until *flag >= value. It gives up in the end, so that a lost signal cannot hang the GPU.
+extern "C" __global__ void gw_await(const unsigned* flag, unsigned value) {
+    const unsigned long long start = now_ns();
+    while (*static_cast<const volatile unsigned*>(flag) < value && now_ns() - start < AWAIT_NS) {
+    }
+    __threadfence_system();
 }

@@ -5,10 +5,20 @@ pub enum Error {
     NoDriver,
     #[error("the CUDA driver found no device")]
     NoDevice,
-    #[error("the CUDA driver supports CUDA {}.{}, and 12.0 is needed", .0 / 1000, .0 % 1000 / 10)]
-    OldDriver(i32),
+    #[error("the CUDA driver supports CUDA {}, and {} is needed", dotted(.found), dotted(.needed))]
+    OldDriver { found: u32, needed: u32 },
     #[error("the CUDA driver has no {0}")]
     MissingFunction(&'static str),
     #[error("{function} failed with {name} ({code})")]
     Call { function: &'static str, code: u32, name: String },
+}
+
+impl Error {
+    pub(crate) fn unless_driver_reaches(needed: u32, found: u32) -> Result<(), Self> {
+        if found < needed { Err(Self::OldDriver { found, needed }) } else { Ok(()) }
+    }
+}
+
+fn dotted(version: &u32) -> String {
+    format!("{}.{}", version / 1000, version % 1000 / 10)
 }

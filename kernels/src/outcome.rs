@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub struct Outcome {
     pub device: String,
     pub simulated: bool,
+    /// The CUDA version that the driver supports: 12040 for 12.4.
+    pub driver_version: u32,
     /// Rounds whose result was checked, in all phases together.
     pub rounds: u32,
     /// Rounds whose result was wrong.

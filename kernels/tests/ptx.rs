@@ -7,12 +7,19 @@ fn directive(name: &str) -> &'static str {
     value.expect("the directive is present").trim()
 }
 
+/// A parameter's declaration without `.param`, spaces and its name.
+fn parameter_type(declaration: &str) -> String {
+    let words: Vec<_> = declaration.split_whitespace().skip(1).collect();
+    let (name, kind) = words.split_last().unwrap();
+    kind.concat() + name.find('[').map_or("", |bracket| &name[bracket..])
+}
+
 /// Each entry's name, parameter types and body.
-fn entries() -> Vec<(&'static str, Vec<&'static str>, &'static str)> {
+fn entries() -> Vec<(&'static str, Vec<String>, &'static str)> {
     let parse = |entry: &'static str| {
         let (name, rest) = entry.split_once('(').unwrap();
         let (parameters, body) = rest.split_once(')').unwrap();
-        let types = (parameters.split(',')).map(|p| p.split_whitespace().nth(1).unwrap());
+        let types = parameters.split(',').map(parameter_type);
         (name, types.collect(), body)
     };
     PTX.split(".entry ").skip(1).map(parse).collect()
@@ -34,6 +41,10 @@ fn the_entries_have_their_fixed_signatures() {
         "gw_copy .u64.u64.u32",
         "gw_spin .u64",
         "gw_routed_matvec .u64.u64.u64.u64.u32.u32.u32.u32",
+        "gw_copy_packed .align8.b8[24]",
+        "gw_signal .u64.u32",
+        "gw_await .u64.u32",
+        "_ZN2gw4copyEPKfPfj .u64.u64.u32",
     ];
     assert_eq!(signatures, expected);
 }

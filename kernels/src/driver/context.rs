@@ -1,15 +1,14 @@
 //! The first device and its primary context.
 
-use std::marker::PhantomData;
 use std::ptr;
 
-use cudarc::driver::sys::{CUdevice, CUmemPool_attribute};
+use cudarc::driver::sys::{CUcontext, CUdevice, CUmemLocation, CUmemLocationType};
 
 use super::library;
 use crate::Error;
 
 /// The first driver that loads the embedded PTX and has `cuGraphExecUpdate_v2`.
-const OLDEST_DRIVER: i32 = 12_000;
+pub const OLDEST_DRIVER: u32 = 12_000;
 
 /// The device that scenarios run on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +16,8 @@ pub struct Device {
     pub name: String,
     /// Whether the driver is graphwarden's simulated one.
     pub simulated: bool,
+    /// The CUDA version that the driver supports: 12040 for 12.4.
+    pub driver_version: u32,
 }
 
 /// Starts the driver and describes its first device, or says why there is none to use.
@@ -26,22 +27,26 @@ pub fn probe() -> Result<Device, Error> {
 
 fn first_device() -> Result<CUdevice, Error> {
     library::load()?;
-    let (mut version, mut count, mut device) = (0, 0, 0);
-    // SAFETY: each pointer is a valid place for the call's answer.
+    let (mut count, mut device) = (0, 0);
+    // SAFETY: `count` is a valid place for the answer.
     unsafe {
         call!(cuInit(0))?;
-        call!(cuDriverGetVersion(&mut version))?;
         call!(cuDeviceGetCount(&mut count))?;
     }
-    if version < OLDEST_DRIVER {
-        return Err(Error::OldDriver(version));
-    }
+    Error::unless_driver_reaches(OLDEST_DRIVER, driver_version()?)?;
     if count == 0 {
         return Err(Error::NoDevice);
     }
     // SAFETY: `device` is a valid place for the answer.
     unsafe { call!(cuDeviceGet(&mut device, 0)) }?;
     Ok(device)
+}
+
+fn driver_version() -> Result<u32, Error> {
+    let mut version = 0;
+    // SAFETY: `version` is a valid place for the answer.
+    unsafe { call!(cuDriverGetVersion(&mut version)) }?;
+    Ok(version.unsigned_abs())
 }
 
 fn describe(device: CUdevice) -> Result<Device, Error> {
@@ -53,13 +58,15 @@ fn describe(device: CUdevice) -> Result<Device, Error> {
     Ok(Device {
         name: String::from_utf8_lossy(&name[..length]).into_owned(),
         simulated: library::exports("graphwardenSimulatedDriver"),
+        driver_version: driver_version()?,
     })
 }
 
 /// The first device's primary context, current on the thread that opened it.
 pub struct Gpu {
-    device: CUdevice,
-    stays_on_its_thread: PhantomData<*const ()>,
+    pub(super) device: CUdevice,
+    /// A raw pointer, which also keeps this type on its thread.
+    pub(super) context: CUcontext,
 }
 
 impl Gpu {
@@ -68,7 +75,7 @@ impl Gpu {
         let mut context = ptr::null_mut();
         // SAFETY: `context` is a valid place for the answer.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, device)) }?;
-        let gpu = Self { device, stays_on_its_thread: PhantomData };
+        let gpu = Self { device, context };
         // SAFETY: the context was just retained.
         unsafe { call!(cuCtxSetCurrent(context)) }?;
         Ok(gpu)
@@ -78,17 +85,8 @@ impl Gpu {
         describe(self.device)
     }
 
-    /// Stops the default pool from unmapping freed memory at every wait, as frameworks do. A late
-    /// access to a freed block then gives wrong data, where it might otherwise fault.
-    pub fn keep_pool_memory(&self) -> Result<(), Error> {
-        let mut pool = ptr::null_mut();
-        let mut threshold = u64::MAX;
-        let attribute = CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-        // SAFETY: `pool` is a valid place for the answer, and this attribute is a 64-bit integer.
-        unsafe {
-            call!(cuDeviceGetDefaultMemPool(&mut pool, self.device))?;
-            call!(cuMemPoolSetAttribute(pool, attribute, (&raw mut threshold).cast()))
-        }
+    pub(super) fn location(&self) -> CUmemLocation {
+        CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: self.device }
     }
 }
 

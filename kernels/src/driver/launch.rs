@@ -5,9 +5,9 @@ use std::marker::PhantomData;
 use std::ptr;
 use std::time::Duration;
 
-use cudarc::driver::sys::{CUfunction, CUmodule};
+use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUdeviceptr, CUfunction, CUmodule};
 
-use super::{Gpu, Span, Stream};
+use super::{Flag, Gpu, Span, Stream};
 use crate::cpu::Shape;
 use crate::{Error, PTX};
 
@@ -24,10 +24,57 @@ pub struct MatvecOperands {
     pub y: Span<f32>,
 }
 
+/// The argument of `gw_copy_packed`.
+#[repr(C)]
+struct CopyOperands {
+    from: CUdeviceptr,
+    to: CUdeviceptr,
+    n: u32,
+    padding: u32,
+}
+
+/// Where a kernel goes: onto a stream, or into a graph as a node.
+pub trait Target {
+    type Added;
+
+    /// # Safety
+    ///
+    /// The function must be loaded, and `kernelParams` must point at one live value for each of
+    /// its parameters, of that parameter's type.
+    unsafe fn add(&self, kernel: &CUDA_KERNEL_NODE_PARAMS) -> Result<Self::Added, Error>;
+}
+
+impl Target for Stream<'_> {
+    type Added = ();
+
+    unsafe fn add(&self, kernel: &CUDA_KERNEL_NODE_PARAMS) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the function and its arguments, and the stream is alive.
+        unsafe {
+            call!(cuLaunchKernel(
+                kernel.func,
+                kernel.gridDimX,
+                kernel.gridDimY,
+                kernel.gridDimZ,
+                kernel.blockDimX,
+                kernel.blockDimY,
+                kernel.blockDimZ,
+                kernel.sharedMemBytes,
+                self.raw,
+                kernel.kernelParams,
+                kernel.extra,
+            ))
+        }
+    }
+}
+
 pub struct Kernels<'gpu> {
     copy_s: CUfunction,
     copy: CUfunction,
+    copy_packed: CUfunction,
+    copy_mangled: CUfunction,
     spin: CUfunction,
+    signal: CUfunction,
+    await_signal: CUfunction,
     routed_matvec: CUfunction,
     _module: Module<'gpu>,
 }
@@ -38,35 +85,84 @@ impl<'gpu> Kernels<'gpu> {
         Ok(Self {
             copy_s: module.function(c"gw_copy_s")?,
             copy: module.function(c"gw_copy")?,
+            copy_packed: module.function(c"gw_copy_packed")?,
+            copy_mangled: module.function(c"_ZN2gw4copyEPKfPfj")?,
             spin: module.function(c"gw_spin")?,
+            signal: module.function(c"gw_signal")?,
+            await_signal: module.function(c"gw_await")?,
             routed_matvec: module.function(c"gw_routed_matvec")?,
             _module: module,
         })
     }
 
     /// Sets all of `out` to the first element of `value`.
-    pub fn copy_s(&self, stream: &Stream, value: Span<f32>, out: Span<f32>) -> Result<(), Error> {
+    pub fn copy_s<T: Target>(
+        &self,
+        target: &T,
+        value: Span<f32>,
+        out: Span<f32>,
+    ) -> Result<T::Added, Error> {
         let (value, n) = (value.part(0, 1).address, narrow(out.len));
         let grid = [n.div_ceil(4 * COPY_THREADS), 1, 1];
         let mut arguments = [by_ref(&value), by_ref(&out.address), by_ref(&n)];
         // SAFETY: the kernel takes two pointers and an unsigned.
-        unsafe { launch(self.copy_s, grid, [COPY_THREADS, 1], stream, &mut arguments) }
+        unsafe { launch(self.copy_s, grid, [COPY_THREADS, 1], target, &mut arguments) }
     }
 
-    /// Copies `from` to the start of `to`.
-    pub fn copy(&self, stream: &Stream, from: Span<f32>, to: Span<f32>) -> Result<(), Error> {
-        let (to, n) = (to.part(0, from.len).address, narrow(from.len));
-        let grid = [n.div_ceil(COPY_THREADS), 1, 1];
-        let mut arguments = [by_ref(&from.address), by_ref(&to), by_ref(&n)];
+    /// Copies `from` to the start of `to`. With an empty `from` it names both and touches neither.
+    pub fn copy<T: Target>(
+        &self,
+        target: &T,
+        from: Span<f32>,
+        to: Span<f32>,
+    ) -> Result<T::Added, Error> {
         // SAFETY: the kernel takes two pointers and an unsigned.
-        unsafe { launch(self.copy, grid, [COPY_THREADS, 1], stream, &mut arguments) }
+        unsafe { launch_copy(self.copy, target, from, to) }
     }
 
-    pub fn spin(&self, stream: &Stream, time: Duration) -> Result<(), Error> {
+    /// [`Self::copy`] by a kernel whose name says which of the two it writes.
+    pub fn copy_mangled<T: Target>(
+        &self,
+        target: &T,
+        from: Span<f32>,
+        to: Span<f32>,
+    ) -> Result<T::Added, Error> {
+        // SAFETY: the kernel takes two pointers and an unsigned.
+        unsafe { launch_copy(self.copy_mangled, target, from, to) }
+    }
+
+    /// [`Self::copy`] by a kernel whose one argument is a struct.
+    pub fn copy_packed<T: Target>(
+        &self,
+        target: &T,
+        from: Span<f32>,
+        to: Span<f32>,
+    ) -> Result<T::Added, Error> {
+        let (to, n) = (to.part(0, from.len).address, narrow(from.len));
+        let operands = CopyOperands { from: from.address, to, n, padding: 0 };
+        let mut arguments = [by_ref(&operands)];
+        // SAFETY: the kernel takes that struct.
+        unsafe { launch(self.copy_packed, copy_grid(n), [COPY_THREADS, 1], target, &mut arguments) }
+    }
+
+    pub fn spin<T: Target>(&self, target: &T, time: Duration) -> Result<T::Added, Error> {
         let nanoseconds = time.as_nanos() as u64;
         let mut arguments = [by_ref(&nanoseconds)];
         // SAFETY: the kernel takes one 64-bit integer.
-        unsafe { launch(self.spin, [1, 1, 1], [1, 1], stream, &mut arguments) }
+        unsafe { launch(self.spin, [1, 1, 1], [1, 1], target, &mut arguments) }
+    }
+
+    pub fn signal(&self, stream: &Stream, flag: &Flag, value: u32) -> Result<(), Error> {
+        let mut arguments = [by_ref(&flag.address), by_ref(&value)];
+        // SAFETY: the kernel takes a pointer and an unsigned.
+        unsafe { launch(self.signal, [1, 1, 1], [1, 1], stream, &mut arguments) }
+    }
+
+    /// Holds `stream` until `flag` has reached `value`, or for two seconds.
+    pub fn await_signal(&self, stream: &Stream, flag: &Flag, value: u32) -> Result<(), Error> {
+        let mut arguments = [by_ref(&flag.address), by_ref(&value)];
+        // SAFETY: the kernel takes a pointer and an unsigned.
+        unsafe { launch(self.await_signal, [1, 1, 1], [1, 1], stream, &mut arguments) }
     }
 
     pub fn routed_matvec(
@@ -107,33 +203,52 @@ fn by_ref<T>(argument: &T) -> *mut c_void {
     ptr::from_ref(argument).cast_mut().cast()
 }
 
+/// The driver refuses an empty grid.
+fn copy_grid(n: u32) -> [u32; 3] {
+    [n.div_ceil(COPY_THREADS).max(1), 1, 1]
+}
+
 /// # Safety
 ///
-/// `function` must be loaded, and `arguments` must point at one live value for each of its
-/// parameters, of that parameter's type.
-unsafe fn launch(
+/// `function` must be loaded, and take two pointers and an unsigned.
+unsafe fn launch_copy<T: Target>(
+    function: CUfunction,
+    target: &T,
+    from: Span<f32>,
+    to: Span<f32>,
+) -> Result<T::Added, Error> {
+    let (to, n) = (to.part(0, from.len).address, narrow(from.len));
+    let mut arguments = [by_ref(&from.address), by_ref(&to), by_ref(&n)];
+    // SAFETY: the caller vouches for the function, and these are its arguments.
+    unsafe { launch(function, copy_grid(n), [COPY_THREADS, 1], target, &mut arguments) }
+}
+
+/// # Safety
+///
+/// As for [`Target::add`].
+unsafe fn launch<T: Target>(
     function: CUfunction,
     grid: [u32; 3],
     block: [u32; 2],
-    stream: &Stream,
+    target: &T,
     arguments: &mut [*mut c_void],
-) -> Result<(), Error> {
-    // SAFETY: the caller vouches for the function and its arguments, and the stream is alive.
-    unsafe {
-        call!(cuLaunchKernel(
-            function,
-            grid[0],
-            grid[1],
-            grid[2],
-            block[0],
-            block[1],
-            1,
-            0,
-            stream.raw,
-            arguments.as_mut_ptr(),
-            ptr::null_mut(),
-        ))
-    }
+) -> Result<T::Added, Error> {
+    let kernel = CUDA_KERNEL_NODE_PARAMS {
+        func: function,
+        gridDimX: grid[0],
+        gridDimY: grid[1],
+        gridDimZ: grid[2],
+        blockDimX: block[0],
+        blockDimY: block[1],
+        blockDimZ: 1,
+        sharedMemBytes: 0,
+        kernelParams: arguments.as_mut_ptr(),
+        extra: ptr::null_mut(),
+        kern: ptr::null_mut(),
+        ctx: ptr::null_mut(),
+    };
+    // SAFETY: the caller vouches for the function and its arguments.
+    unsafe { target.add(&kernel) }
 }
 
 struct Module<'gpu> {

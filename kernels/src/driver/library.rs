@@ -25,6 +25,17 @@ pub fn exports(symbol: &str) -> bool {
     load().is_ok_and(|library| unsafe { library.get::<*const c_void>(symbol) }.is_ok())
 }
 
+/// A function that is newer than the CUDA version that cudarc is built for.
+///
+/// # Safety
+///
+/// `F` must be the function's type.
+pub unsafe fn find<F: Copy>(symbol: &'static str) -> Result<F, Error> {
+    // SAFETY: the caller vouches for the type, and the driver is never unloaded.
+    let found = unsafe { load()?.get::<F>(symbol) };
+    found.map(|function| *function).map_err(|_| Error::MissingFunction(symbol))
+}
+
 pub fn check(function: &'static str, result: CUresult) -> Result<(), Error> {
     match result {
         CUresult::CUDA_SUCCESS => Ok(()),

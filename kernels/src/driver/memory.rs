@@ -1,7 +1,6 @@
-//! Device memory, stream-ordered blocks, pinned host memory, and copies between them.
+//! Plain device memory, and copies and memsets within the device.
 
 use std::marker::PhantomData;
-use std::{ptr, slice};
 
 use cudarc::driver::sys::CUdeviceptr;
 
@@ -17,7 +16,7 @@ pub struct Span<T> {
 }
 
 impl<T> Span<T> {
-    fn new(address: CUdeviceptr, len: usize) -> Self {
+    pub(super) fn new(address: CUdeviceptr, len: usize) -> Self {
         Self { address, len, element: PhantomData }
     }
 
@@ -54,71 +53,17 @@ impl<T> Drop for Buffer<'_, T> {
     }
 }
 
-/// Floats from the stream-ordered pool. Only [`Stream::free`] returns them, since the stream that a
-/// free is ordered on is the very choice under test.
-#[must_use]
-pub struct Block(Span<f32>);
-
-impl Block {
-    pub fn span(&self) -> Span<f32> {
-        self.0
-    }
-}
-
-/// Page-locked host memory for results.
-pub struct Pinned<'gpu> {
-    start: *mut f32,
-    len: usize,
-    gpu: PhantomData<&'gpu Gpu>,
-}
-
-impl<'gpu> Pinned<'gpu> {
-    pub fn new(_: &'gpu Gpu, len: usize) -> Result<Self, Error> {
-        let mut start = ptr::null_mut();
-        // SAFETY: `start` is a valid place for the answer.
-        unsafe { call!(cuMemAllocHost_v2(&mut start, len * size_of::<f32>())) }?;
-        Ok(Self { start: start.cast(), len, gpu: PhantomData })
-    }
-}
-
-impl Drop for Pinned<'_> {
-    fn drop(&mut self) {
-        // SAFETY: `self` owns the allocation, and every copy into it was waited for.
-        let _ = unsafe { call!(cuMemFreeHost(self.start.cast())) };
-    }
-}
-
 impl Stream<'_> {
-    pub fn allocate(&self, len: usize) -> Result<Block, Error> {
-        let mut address = 0;
-        let bytes = len * size_of::<f32>();
-        // SAFETY: `address` is a valid place for the answer, and the stream is alive.
-        unsafe { call!(cuMemAllocAsync(&mut address, bytes, self.raw)) }?;
-        Ok(Block(Span::new(address, len)))
+    /// Copies `from` to the start of `to`, with no kernel.
+    pub fn copy(&self, from: Span<f32>, to: Span<f32>) -> Result<(), Error> {
+        let (to, bytes) = (to.part(0, from.len).address, from.len * size_of::<f32>());
+        // SAFETY: the stream is alive, and the driver checks device addresses.
+        unsafe { call!(cuMemcpyDtoDAsync_v2(to, from.address, bytes, self.raw)) }
     }
 
-    pub fn free(&self, block: Block) -> Result<(), Error> {
-        // SAFETY: the block came from the pool and is given up here, so it is freed once.
-        unsafe { call!(cuMemFreeAsync(block.0.address, self.raw)) }
-    }
-
-    /// Copies `from` to the start of `to` and waits for the stream.
-    pub fn upload<T: Copy>(&self, from: &[T], to: Span<T>) -> Result<(), Error> {
-        let to = to.part(0, from.len()).address;
-        let (start, bytes) = (from.as_ptr().cast(), size_of_val(from));
-        // SAFETY: `from` holds `bytes` bytes and stays borrowed until the wait below has ended.
-        unsafe { call!(cuMemcpyHtoDAsync_v2(to, start, bytes, self.raw)) }?;
-        self.synchronize()
-    }
-
-    /// Copies `from` to the start of `to`, waits for the stream, and returns what arrived.
-    pub fn download<'a>(&self, from: Span<f32>, to: &'a mut Pinned) -> Result<&'a [f32], Error> {
-        assert!(from.len <= to.len, "the pinned buffer is too small");
-        let (start, bytes) = (to.start.cast(), from.len * size_of::<f32>());
-        // SAFETY: `to` has room for `bytes` bytes and is borrowed exclusively.
-        unsafe { call!(cuMemcpyDtoHAsync_v2(start, from.address, bytes, self.raw)) }?;
-        self.synchronize()?;
-        // SAFETY: the finished copy initialised these floats, and any bit pattern is a float.
-        Ok(unsafe { slice::from_raw_parts(to.start, from.len) })
+    /// Sets all of `span` to `value`, with no kernel.
+    pub fn memset(&self, span: Span<f32>, value: f32) -> Result<(), Error> {
+        // SAFETY: the stream is alive, and the driver checks device addresses.
+        unsafe { call!(cuMemsetD32Async(span.address, value.to_bits(), span.len, self.raw)) }
     }
 }

@@ -20,13 +20,21 @@ macro_rules! call {
 
 mod context;
 mod graph;
+mod host;
 mod launch;
 mod library;
 mod memory;
+mod nodes;
+mod pool;
 mod stream;
+mod virtual_memory;
 
-pub use context::{Device, Gpu, probe};
-pub use graph::GraphSlot;
+pub use context::{Device, Gpu, OLDEST_DRIVER, probe};
+pub use graph::{Graph, GraphSlot};
+pub use host::{Flag, Pinned, Staging};
 pub use launch::{Kernels, MatvecOperands};
-pub use memory::{Buffer, Pinned, Span};
+pub use memory::{Buffer, Span};
+pub use nodes::{CONDITIONAL_DRIVER, Node, Spot};
+pub use pool::{Block, Pool};
 pub use stream::{Event, Stream};
+pub use virtual_memory::Reservation;

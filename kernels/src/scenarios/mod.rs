@@ -1,11 +1,19 @@
-//! The table of scenarios. Each family has a file of its own.
+//! What a scenario is. Each family has a file of its own, and `table` lists them all.
 
 mod cache;
+mod hazards;
+mod lifetime;
+mod memory_nodes;
 mod races;
 mod reference;
+mod rig;
+mod table;
 mod warmup;
 
 use std::time::Instant;
+
+use rig::Rig;
+pub use table::scenarios;
 
 use crate::driver::{Gpu, Kernels};
 use crate::outcome::Tally;
@@ -17,6 +25,8 @@ pub enum Fault {
     /// A control: the scenario is its own twin.
     None,
     WrongData,
+    /// It would give wrong data or a fault in a real program, and is made harmless here.
+    Latent,
     Slow,
 }
 
@@ -42,71 +52,45 @@ pub struct Scenario {
     pub fault: Fault,
     /// The ids of the errors and warnings that the faulty form must get, exactly.
     pub findings: &'static [&'static str],
-    body: fn(&Gpu, &Kernels, &Options) -> Result<Tally, Error>,
+    /// The ids of notes that it must get. It may get others.
+    pub notes: &'static [&'static str],
+    /// The name of the repair that ends its wrong data, if one does.
+    pub repair: Option<&'static str>,
+    oldest_driver: u32,
+    body: Body,
+}
+
+#[derive(Debug)]
+enum Body {
+    Alone(fn(&Gpu, &Kernels, &Options) -> Result<Tally, Error>),
+    Rigged(fn(&Rig) -> Result<Tally, Error>),
 }
 
 impl Scenario {
+    /// Says why a driver for this CUDA version cannot run the scenario, if it cannot.
+    pub fn check_driver(&self, version: u32) -> Result<(), Error> {
+        Error::unless_driver_reaches(self.oldest_driver, version)
+    }
+
     /// Runs on the first device, in this thread.
     pub fn run(&self, options: &Options) -> Result<Outcome, Error> {
         let gpu = Gpu::open()?;
         let device = gpu.describe()?;
+        self.check_driver(device.driver_version)?;
         let kernels = Kernels::load(&gpu)?;
         let start = Instant::now();
-        let tally = (self.body)(&gpu, &kernels, options)?;
+        let tally = match self.body {
+            Body::Alone(body) => body(&gpu, &kernels, options)?,
+            Body::Rigged(body) => body(&Rig::new(&gpu, &kernels, options)?)?,
+        };
         Ok(Outcome {
             device: device.name,
             simulated: device.simulated,
+            driver_version: device.driver_version,
             rounds: tally.phases.iter().map(|phase| phase.calls).sum(),
             wrong: tally.wrong,
             seconds: start.elapsed().as_secs_f64(),
             phases: tally.phases,
         })
     }
-}
-
-pub fn scenarios() -> &'static [Scenario] {
-    &[
-        Scenario {
-            name: "reference",
-            summary: "The kernels against float64 references, on fresh random input",
-            fault: Fault::None,
-            findings: &[],
-            body: reference::run,
-        },
-        Scenario {
-            name: "alloc-race",
-            summary: "A graph fills a block that another stream has not allocated yet",
-            fault: Fault::WrongData,
-            findings: &["alloc-not-ordered"],
-            body: races::alloc_race,
-        },
-        Scenario {
-            name: "free-race",
-            summary: "A block is freed and reused while a graph on another stream reads it",
-            fault: Fault::WrongData,
-            findings: &["free-not-ordered"],
-            body: races::free_race,
-        },
-        Scenario {
-            name: "same-stream",
-            summary: "A 128-byte allocation and the graph that fills it share a stream, as in MLX",
-            fault: Fault::None,
-            findings: &[],
-            body: races::same_stream,
-        },
-        Scenario {
-            name: "cache-phases",
-            summary: "A one-slot graph cache stops replaying while batches 1 and 4 alternate",
-            fault: Fault::Slow,
-            findings: &["latency-collapse"],
-            body: cache::phases,
-        },
-        Scenario {
-            name: "cache-storm",
-            summary: "Batches 1,1,1,4 reset a one-slot graph cache's warmup again and again",
-            fault: Fault::Slow,
-            findings: &["warmup-reset-storm", "latency-collapse"],
-            body: cache::storm,
-        },
-    ]
 }

@@ -1,173 +1,128 @@
-//! Races between a stream-ordered allocation or free and a graph that uses the block.
+//! Races between a stream-ordered allocation or free and another stream's use of the block, and
+//! correct programs that resemble them.
 //!
-//! Both rest on the pool handing a block that was just freed on a stream to the next allocation of
-//! that size on that stream. Each differs from its twin by one event wait.
+//! They rest on the pool handing a block that was just freed on a stream to the next allocation of
+//! that size on that stream. Each race differs from its twin by one event wait.
 
-use std::time::{Duration, Instant};
+use super::rig::{FLOATS, Rig, Turn, WINDOW};
+use crate::Error;
+use crate::driver::{Block, Flag, Graph, GraphSlot, Pool, Stream};
+use crate::outcome::Tally;
 
-use crate::driver::{Buffer, Event, Gpu, GraphSlot, Kernels, Pinned, Span, Stream};
-use crate::outcome::{Round, Tally};
-use crate::{Error, Options};
-
-/// How long the earlier side of a race is held back. The host needs a small part of this to capture
-/// the graph again, update it and launch it.
-const WINDOW: Duration = Duration::from_millis(1);
-
-const RACE_FLOATS: usize = 1024;
 const MLX_FLOATS: usize = 32;
+const BRANCHES: usize = 6;
 
-/// Rounds until a fill value comes again. What an earlier round left behind never looks right.
-const DISTINCT_VALUES: usize = 4096;
-
-/// What the block's other owner writes.
-const FOREIGN_VALUE: f32 = -1.0;
-
-pub fn alloc_race(gpu: &Gpu, kernels: &Kernels, options: &Options) -> Result<Tally, Error> {
-    let (pool_stream, graph_stream) = (Stream::new(gpu)?, Stream::new(gpu)?);
-    let rig = Rig::new(gpu, kernels, &pool_stream, &graph_stream, RACE_FLOATS)?;
-    rig.repeat(options, Rig::fill_new_block)
+/// Unordered, the graph fills the block before its previous owner's last write, which wins.
+pub fn alloc_race(rig: &Rig) -> Result<Tally, Error> {
+    let Rig { kernels, main, side, .. } = rig;
+    let mut graph = GraphSlot::new(rig.gpu);
+    rig.repeat(|turn| {
+        let block = busy_block(rig, || main.allocate(FLOATS))?;
+        graph.capture(side, || kernels.copy_s(side, rig.input(), block.span()))?;
+        order_in_twin(rig, turn, main, side)?;
+        graph.launch(side)?;
+        check_and_free(rig, turn, block)
+    })
 }
 
-pub fn free_race(gpu: &Gpu, kernels: &Kernels, options: &Options) -> Result<Tally, Error> {
-    let (pool_stream, graph_stream) = (Stream::new(gpu)?, Stream::new(gpu)?);
-    let rig = Rig::new(gpu, kernels, &pool_stream, &graph_stream, RACE_FLOATS)?;
-    rig.repeat(options, Rig::read_freed_block)
+/// The allocation race with no graph, and with a pool of the program's own.
+pub fn eager_race(rig: &Rig) -> Result<Tally, Error> {
+    let Rig { kernels, main, side, .. } = rig;
+    let pool = Pool::new(rig.gpu)?;
+    rig.repeat(|turn| {
+        let block = busy_block(rig, || pool.allocate(main, FLOATS))?;
+        order_in_twin(rig, turn, main, side)?;
+        kernels.copy_s(side, rig.input(), block.span())?;
+        check_and_free(rig, turn, block)
+    })
+}
+
+/// Unordered, the block's next owner overwrites it before the graph has read it.
+pub fn free_race(rig: &Rig) -> Result<Tally, Error> {
+    let Rig { kernels, main, side, .. } = rig;
+    let mut graph = GraphSlot::new(rig.gpu);
+    rig.repeat(|turn| {
+        let block = main.allocate(FLOATS)?;
+        kernels.copy_s(main, rig.input(), block.span())?;
+        graph.capture(side, || {
+            kernels.spin(side, WINDOW)?;
+            kernels.copy(side, block.span(), rig.result())
+        })?;
+        rig.order(main, side)?;
+        graph.launch(side)?;
+
+        order_in_twin(rig, turn, side, main)?;
+        main.free(block)?;
+        let next = main.allocate(FLOATS)?;
+        kernels.copy_s(main, rig.foreign(), next.span())?;
+        main.free(next)?;
+        main.synchronize()?;
+        rig.holds(turn, rig.result(), side)
+    })
 }
 
 /// The allocation race on one stream, where stream order alone makes it correct.
-pub fn same_stream(gpu: &Gpu, kernels: &Kernels, options: &Options) -> Result<Tally, Error> {
-    let stream = Stream::new(gpu)?;
-    let rig = Rig::new(gpu, kernels, &stream, &stream, MLX_FLOATS)?;
-    rig.repeat(options, |rig, round, _| rig.fill_new_block(round, false))
+pub fn same_stream(rig: &Rig) -> Result<Tally, Error> {
+    let Rig { kernels, main, .. } = rig;
+    let mut graph = GraphSlot::new(rig.gpu);
+    rig.repeat(|turn| {
+        let block = busy_block(rig, || main.allocate(MLX_FLOATS))?;
+        graph.capture(main, || kernels.copy_s(main, rig.input(), block.span()))?;
+        graph.launch(main)?;
+        check_and_free(rig, turn, block)
+    })
 }
 
-struct Rig<'gpu> {
-    kernels: &'gpu Kernels<'gpu>,
-    /// Allocates and frees.
-    pool_stream: &'gpu Stream<'gpu>,
-    /// Captures and launches the graph.
-    graph_stream: &'gpu Stream<'gpu>,
-    floats: usize,
-    event: Event<'gpu>,
-    graph: GraphSlot<'gpu>,
-    /// Each round's value, then [`FOREIGN_VALUE`].
-    values: Buffer<'gpu, f32>,
-    result: Buffer<'gpu, f32>,
-    host: Pinned<'gpu>,
-}
-
-fn value_of(round: usize) -> f32 {
-    (round % DISTINCT_VALUES + 1) as f32
-}
-
-impl<'gpu> Rig<'gpu> {
-    fn new(
-        gpu: &'gpu Gpu,
-        kernels: &'gpu Kernels,
-        pool_stream: &'gpu Stream,
-        graph_stream: &'gpu Stream,
-        floats: usize,
-    ) -> Result<Self, Error> {
-        gpu.keep_pool_memory()?;
-        let table: Vec<f32> = ((0..DISTINCT_VALUES).map(value_of)).chain([FOREIGN_VALUE]).collect();
-        let values = Buffer::new(gpu, table.len())?;
-        pool_stream.upload(&table, values.span())?;
-        Ok(Self {
-            kernels,
-            pool_stream,
-            graph_stream,
-            floats,
-            event: Event::new(gpu)?,
-            graph: GraphSlot::new(gpu),
-            values,
-            result: Buffer::new(gpu, floats)?,
-            host: Pinned::new(gpu, floats)?,
-        })
-    }
-
-    /// Runs `round(rig, number, ordered)`, which returns whether its result was right.
-    fn repeat(
-        mut self,
-        options: &Options,
-        round: fn(&mut Self, usize, bool) -> Result<bool, Error>,
-    ) -> Result<Tally, Error> {
-        // Loading kernels, growing the pool and instantiating the graph would each outlast the
-        // window, so they happen in an ordered round that is not counted.
-        round(&mut self, 0, true)?;
-        let mut tally = Tally::default();
-        tally.phase("rounds", options.rounds, |number| {
-            let start = Instant::now();
-            let right = round(&mut self, number as usize + 1, options.fixed)?;
-            let latency = start.elapsed();
-            Ok(Round { latency, right })
-        })?;
-        Ok(tally)
-    }
-
-    /// Unordered, the graph fills the block before its previous owner's last write, which wins.
-    fn fill_new_block(&mut self, round: usize, ordered: bool) -> Result<bool, Error> {
-        let (kernels, pool, graphs) = (self.kernels, self.pool_stream, self.graph_stream);
-        let (value, foreign) = self.values_for(round);
-
-        let old = pool.allocate(self.floats)?;
-        kernels.spin(pool, WINDOW)?;
-        kernels.copy_s(pool, foreign, old.span())?;
-        pool.free(old)?;
-        let block = pool.allocate(self.floats)?;
-
-        let fill = || kernels.copy_s(graphs, value, block.span());
-        self.graph.capture(graphs, fill)?;
-        if ordered {
-            graphs.wait_for(pool, &self.event)?;
+/// [`same_stream`] with parallel kernels that each fill a part of the block.
+pub fn branches(rig: &Rig) -> Result<Tally, Error> {
+    let mut slot = GraphSlot::new(rig.gpu);
+    rig.repeat(|turn| {
+        let block = busy_block(rig, || rig.main.allocate(BRANCHES * MLX_FLOATS))?;
+        let graph = Graph::new(rig.gpu)?;
+        for branch in 0..BRANCHES {
+            let part = block.span().part(branch * MLX_FLOATS, MLX_FLOATS);
+            rig.kernels.copy_s(&graph.after(&[]), rig.input(), part)?;
         }
-        self.graph.launch(graphs)?;
-        graphs.synchronize()?;
+        slot.hold(&graph)?;
+        slot.launch(&rig.main)?;
+        check_and_free(rig, turn, block)
+    })
+}
 
-        let right = self.holds_value_of(round, block.span(), pool)?;
-        pool.free(block)?;
-        Ok(right)
-    }
+/// The eager race made correct by a flag, so that no driver call shows the order.
+pub fn flag_order(rig: &Rig) -> Result<Tally, Error> {
+    let Rig { kernels, main, side, .. } = rig;
+    let flag = Flag::new(rig.gpu)?;
+    // Loading a kernel lazily can wait for the device, which a spinning kernel would hold up.
+    kernels.signal(main, &flag, 0)?;
+    kernels.await_signal(main, &flag, 0)?;
+    kernels.copy_s(main, rig.foreign(), rig.result())?;
+    rig.repeat(|turn| {
+        let block = busy_block(rig, || main.allocate(FLOATS))?;
+        kernels.signal(main, &flag, turn.number + 1)?;
+        kernels.await_signal(side, &flag, turn.number + 1)?;
+        kernels.copy_s(side, rig.input(), block.span())?;
+        check_and_free(rig, turn, block)
+    })
+}
 
-    /// Unordered, the block's next owner overwrites it before the graph has read it.
-    fn read_freed_block(&mut self, round: usize, ordered: bool) -> Result<bool, Error> {
-        let (kernels, pool, graphs) = (self.kernels, self.pool_stream, self.graph_stream);
-        let (value, foreign) = self.values_for(round);
-        let result = self.result.span();
+/// A new block on `main`, which its previous owner will write once the window has passed.
+fn busy_block(rig: &Rig, allocate: impl Fn() -> Result<Block, Error>) -> Result<Block, Error> {
+    let old = allocate()?;
+    rig.kernels.spin(&rig.main, WINDOW)?;
+    rig.kernels.copy_s(&rig.main, rig.foreign(), old.span())?;
+    rig.main.free(old)?;
+    allocate()
+}
 
-        let block = pool.allocate(self.floats)?;
-        kernels.copy_s(pool, value, block.span())?;
-        self.graph.capture(graphs, || {
-            kernels.spin(graphs, WINDOW)?;
-            kernels.copy(graphs, block.span(), result)
-        })?;
-        graphs.wait_for(pool, &self.event)?;
-        self.graph.launch(graphs)?;
+/// The uncounted round is ordered too, since a pool that has yet to grow has nothing mapped.
+fn order_in_twin(rig: &Rig, turn: Turn, earlier: &Stream, later: &Stream) -> Result<(), Error> {
+    if rig.fixed || turn.number == 0 { rig.order(earlier, later) } else { Ok(()) }
+}
 
-        if ordered {
-            pool.wait_for(graphs, &self.event)?;
-        }
-        pool.free(block)?;
-        let next = pool.allocate(self.floats)?;
-        kernels.copy_s(pool, foreign, next.span())?;
-        pool.free(next)?;
-        pool.synchronize()?;
-
-        self.holds_value_of(round, result, graphs)
-    }
-
-    /// Where the round's own value and the foreign one lie on the device.
-    fn values_for(&self, round: usize) -> (Span<f32>, Span<f32>) {
-        let table = self.values.span();
-        (table.part(round % DISTINCT_VALUES, 1), table.part(DISTINCT_VALUES, 1))
-    }
-
-    fn holds_value_of(
-        &mut self,
-        round: usize,
-        span: Span<f32>,
-        stream: &Stream,
-    ) -> Result<bool, Error> {
-        let floats = stream.download(span, &mut self.host)?;
-        Ok(floats.iter().all(|&float| float == value_of(round)))
-    }
+fn check_and_free(rig: &Rig, turn: Turn, block: Block) -> Result<bool, Error> {
+    rig.side.synchronize()?;
+    let right = rig.holds(turn, block.span(), &rig.main)?;
+    rig.main.free(block)?;
+    Ok(right)
 }
