@@ -1,6 +1,6 @@
 #!/bin/bash
 # Fills .gpu/ with what suite.py needs on a GPU machine that has no Rust toolchain and no network:
-# the stripped release binary, llama.cpp and MLX. Bundles that are already there are kept.
+# the stripped release binary, llama.cpp and two versions of MLX. Bundles already there are kept.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -11,4 +11,5 @@ cargo build --release --package graphwarden
 strip -o .gpu/graphwarden "${CARGO_TARGET_DIR:-target}/release/graphwarden"
 [[ -f .gpu/llama.tar.xz ]] || "$here/peers/get-llama.sh" .gpu
 [[ -f .gpu/mlx.tar.xz ]] || "$here/peers/get-mlx.sh" .gpu
+[[ -f .gpu/mlx-0.32.1.tar.xz ]] || "$here/peers/get-mlx.sh" .gpu 0.32.1
 du -sh .gpu

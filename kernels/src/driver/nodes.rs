@@ -110,7 +110,7 @@ impl<'graph> Spot<'graph> {
             context: gpu.context,
             rest_of_union: [0; 26],
         };
-        // SAFETY: the graph and the context are alive, and `handle` is a valid place for the answer.
+        // SAFETY: the graph and context are alive, and `handle` is a valid place for the answer.
         library::check(CREATE, unsafe {
             create(&mut params.handle, self.graph, gpu.context, 1, ASSIGN_DEFAULT_AT_EACH_LAUNCH)
         })?;

@@ -23,7 +23,7 @@ impl<'gpu> Reservation<'gpu> {
     pub fn new(gpu: &'gpu Gpu, len: usize) -> Result<Self, Error> {
         let (mut granularity, mut address) = (0, 0);
         let least = CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
-        // SAFETY: the properties are initialised, and `granularity` is a valid place for the answer.
+        // SAFETY: the properties are initialised, and the answer has a valid place.
         unsafe { call!(cuMemGetAllocationGranularity(&mut granularity, &properties(gpu), least)) }?;
         let bytes = (len * size_of::<f32>()).next_multiple_of(granularity);
         // SAFETY: `address` is a valid place for the answer.

@@ -1,4 +1,4 @@
-"""Healthy MLX, PyTorch and JAX programs: the same results as bare, and no false alarm.
+"""Healthy MLX, PyTorch, CuPy and JAX programs: the same results as bare, and no false alarm.
 
 The bare runs share the GPU. The watched ones cannot: another process's time slices would slow
 their steps, which is what `latency-collapse` reports.
@@ -9,7 +9,8 @@ import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from harness.lab import PEERS, PROGRAMS, Check, Lab
+from checks import mlx_loop
+from harness.lab import PROGRAMS, Check, Lab
 from harness.process import Command, Env, Json
 from harness.report import Report, watch
 from harness.verdict import SkippedError, Verdict
@@ -23,7 +24,6 @@ def require(module: str) -> None:
 @dataclass(frozen=True)
 class Framework(ABC):
     name: str
-    options: tuple[str, ...] = ()
 
     @abstractmethod
     def program(self, lab: Lab) -> tuple[Command, Env]: ...
@@ -33,6 +33,8 @@ class Framework(ABC):
 
     def judge(self, verdict: Verdict, report: Report, result: Json) -> None:
         report.expect_clean(verdict)
+        if replays := result.get("replays"):
+            verdict.expect(report.total("graph_launches") == replays, f"it made {replays} replays")
 
     def bare(self, lab: Lab) -> Json:
         name = f"{self.name}-bare"
@@ -49,32 +51,53 @@ class Framework(ABC):
         verdict.note(
             f"{report.total('graph_launches')} graph launches, "
             f"{report.total('edges_inserted')} edges inserted, "
-            f"result {self.digest(result)}, {report.describe()}"
+            f"result {self.digest(result)}, {len(report.findings())} findings"
         )
+        report.note_findings(verdict)
         verdict.expect(self.digest(result) == bare, f"the result differs from the bare {bare}")
         self.judge(verdict, report, result)
 
 
+@dataclass(frozen=True)
 class Mlx(Framework):
+    options: tuple[str, ...] = ()
+    # Where it is not the one in the default bundle.
+    version: str = ""
+
     def program(self, lab: Lab) -> tuple[Command, Env]:
-        _, env = lab.unpack("mlx")
-        # Concurrent runs would write the same files in a shared JIT cache.
-        cache = {"MLX_PTX_CACHE_DIR": str(lab.scratch / f"{self.name}-ptx")}
-        return [sys.executable, PEERS / "mlx_decode.py", *self.options], {**env, **cache}
+        bundle = f"mlx-{self.version}" if self.version else "mlx"
+        return mlx_loop.program(lab, self.name, *self.options, bundle=bundle)
 
     def digest(self, result: Json) -> str:
-        return ",".join(loop["digest"] for loop in result["results"])
-
-
-class PyTorch(Framework):
-    def program(self, lab: Lab) -> tuple[Command, Env]:
-        require("torch")
-        return [sys.executable, PROGRAMS / "torch_replay.py"], {}
+        return mlx_loop.digest(result)
 
     def judge(self, verdict: Verdict, report: Report, result: Json) -> None:
         super().judge(verdict, report, result)
-        replays = result["replays"]
-        verdict.expect(report.total("graph_launches") == replays, f"it made {replays} replays")
+        verdict.expect(self.version in ("", result["mlx"]), f"it ran MLX {result['mlx']}")
+
+
+@dataclass(frozen=True)
+class PyTorch(Framework):
+    # As the program names it, and the setting that chooses it.
+    allocator: str = "native"
+    setting: str = ""
+
+    def program(self, lab: Lab) -> tuple[Command, Env]:
+        require("torch")
+        env = {"PYTORCH_CUDA_ALLOC_CONF": self.setting} if self.setting else {}
+        return [sys.executable, PROGRAMS / "torch_replay.py"], env
+
+    def judge(self, verdict: Verdict, report: Report, result: Json) -> None:
+        super().judge(verdict, report, result)
+        used = result["allocator"]
+        verdict.expect(used == self.allocator, f"it used the {used} allocator")
+
+
+class CuPy(Framework):
+    def program(self, lab: Lab) -> tuple[Command, Env]:
+        require("cupy")
+        env = {"CUPY_CACHE_DIR": str(lab.scratch / "cupy-cache")}
+        return [sys.executable, PROGRAMS / "cupy_streams.py"], env
 
 
 class Jax(Framework):
@@ -89,8 +112,15 @@ class Jax(Framework):
 
 
 CHECKS: list[Check] = [
-    Mlx("mlx"),
+    Mlx("mlx-default"),
+    Mlx("mlx-one-stream", ("--streams", "1")),
+    Mlx("mlx-threads", ("--threads", "4")),
     Mlx("mlx-no-cache", ("--no-cache",)),
-    PyTorch("pytorch"),
+    Mlx("mlx-readback", ("--readback",)),
+    Mlx("mlx-0.32.1", version="0.32.1"),
+    PyTorch("pytorch-default"),
+    PyTorch("pytorch-async", "cudaMallocAsync", "backend:cudaMallocAsync"),
+    PyTorch("pytorch-expandable", "expandable", "expandable_segments:True"),
+    CuPy("cupy"),
     Jax("jax"),
 ]

@@ -81,12 +81,12 @@ class Llama:
         verdict.expect(status in (0, bare.summary["exit"]), f"the server exited with {status}")
 
         report = read_report(lab, verdict, self.name)
-        verdict.note(report.describe())
         verdict.note(
             f"resets {report.total('resets')} (llama.cpp: {served.summary['warmup reset']}), "
             f"{report.total('graph_launches')} graph and {report.total('kernel_launches')} kernel "
-            f"launches, text {served.digests[-1]}"
+            f"launches, text {served.digests[-1]}, {len(report.findings())} findings"
         )
+        report.note_findings(verdict)
         verdict.expect(report.total("kernel_launches"), "no kernel launch was seen")
         # llama.cpp makes no stream-ordered allocation.
         report.expect_no_edges(verdict)

@@ -1,4 +1,4 @@
-"""What is asked of the two planted races, whichever program holds them."""
+"""What is asked of a planted race, whichever program holds it."""
 
 from harness.verdict import Verdict
 

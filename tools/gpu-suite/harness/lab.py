@@ -69,7 +69,10 @@ class Lab:
 
         def unpack_now() -> tuple[Path, Env]:
             archive, folder = self.bundled(f"{name}.tar.xz"), self.scratch / name
-            self.run(f"{name}-unpack", ["tar", "xJf", archive, "-C", self.scratch])
+            folder.mkdir()
+            self.run(
+                f"{name}-unpack", ["tar", "xJf", archive, "-C", folder, "--strip-components=1"]
+            )
             return folder, self.exported_by(f"{name}-env", folder / "env.sh")
 
         return self.once(f"unpack {name}", unpack_now)

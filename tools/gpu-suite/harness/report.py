@@ -34,6 +34,11 @@ class Report:
         found = {f"{finding['id']} ({finding['severity']})" for finding in self.data["findings"]}
         return ", ".join(sorted(found)) or "no findings"
 
+    def note_findings(self, verdict: Verdict) -> None:
+        for each in self.data["findings"]:
+            kind = f"{each['id']} ({each['severity']}, {each['evidence']}, x{each['count']})"
+            verdict.note(f"{kind}: {each['summary']}")
+
     def expect_clean(self, verdict: Verdict) -> None:
         """No error or warning, from a run whose graph launches were all seen."""
         verdict.expect(not self.serious, f"{self.name} got {', '.join(sorted(self.serious))}")
@@ -45,10 +50,10 @@ class Report:
         verdict.expect(edges == 0, f"{self.name} needs no edge and got {edges}")
 
 
-def wrapper(lab: Lab, name: str) -> list[str | Path]:
+def wrapper(lab: Lab, name: str, *options: str) -> list[str | Path]:
     """The words to put before a command so that it leaves NAME.json and NAME.gwr."""
     report, recording = lab.results / f"{name}.json", lab.results / f"{name}.gwr"
-    return [lab.graphwarden, "run", "--json", report, "--record", recording, "--"]
+    return [lab.graphwarden, "run", *options, "--json", report, "--record", recording, "--"]
 
 
 def read_report(lab: Lab, verdict: Verdict, name: str) -> Report:

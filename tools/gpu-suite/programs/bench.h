@@ -1,0 +1,218 @@
+// What the benchmarks share. Run each of them under `graphwarden run`.
+//
+// One process alternates bare and hooked calls, so that clock speed and noise affect both alike,
+// and prints one JSON line for each comparison, in nanoseconds a call. The few driver functions
+// needed are declared here, so the benchmarks build without a CUDA toolkit.
+
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { ARGUMENTS = 8, POINTERS = 4, BUFFER_BYTES = 512 };
+enum { STREAM_NON_BLOCKING = 1, CAPTURE_THREAD_LOCAL = 1 };
+
+// A comparison of slow calls stops after BUDGET_NS, once it has LEAST_PAIRS.
+enum { MOST_PAIRS = 600, LEAST_PAIRS = 5, WARMUP_PAIRS = 20 };
+static const int64_t BUDGET_NS = 2000000000;
+
+typedef void *Handle;
+typedef void *Lookup(void *library, const char *name);
+
+// One way into the driver: through the shim, or past it.
+struct route {
+    int (*launch_kernel)(Handle kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                         unsigned shared_bytes, Handle stream, void **arguments, void **extra);
+    int (*launch_graph)(Handle exec, Handle stream);
+    int (*record)(Handle event, Handle stream);
+    int (*instantiate)(Handle *exec, Handle graph, unsigned long long flags);
+    int (*destroy_exec)(Handle exec);
+};
+
+// Three const pointers, one that is written, and four integers. A mangled name, as most kernels
+// have, gives the shim writes to follow.
+#define KERNEL_NAME "_Z7nothingPKfS0_S0_Pfmmmm"
+
+static const char PTX[] =
+    ".version 8.0\n.target sm_70\n.address_size 64\n"
+    ".visible .entry " KERNEL_NAME "(\n"
+    "  .param .u64 a,\n  .param .u64 b,\n  .param .u64 c,\n  .param .u64 d,\n"
+    "  .param .u64 e,\n  .param .u64 f,\n  .param .u64 g,\n  .param .u64 h\n"
+    ")\n{\n  ret;\n}\n";
+
+static void *driver;
+static struct route bare, hooked;
+static int device;
+static Handle stream, kernel;
+// The arguments of the next kernel. The first POINTERS are the caller's to set.
+static uint64_t values[ARGUMENTS];
+static void *arguments[ARGUMENTS];
+
+static inline void require(int condition, const char *problem) {
+    if (condition) return;
+    fprintf(stderr, "benchmark: %s\n", problem);
+    exit(1);
+}
+
+static inline void check(int result, const char *function) {
+    if (result == 0) return;
+    fprintf(stderr, "benchmark: %s failed with %d\n", function, result);
+    exit(1);
+}
+
+static inline void *find(Lookup *lookup, const char *name) {
+    void *function = lookup(driver, name);
+    if (!function) fprintf(stderr, "benchmark: no %s\n", name);
+    require(function != NULL, "the driver lacks a function");
+    return function;
+}
+
+// Everything outside the timed part goes through the shim, so that it knows the objects.
+#define CALL(name, parameters, ...)                   \
+    do {                                              \
+        static int(*function) parameters;             \
+        if (!function) function = find(dlsym, #name); \
+        check(function(__VA_ARGS__), #name);          \
+    } while (0)
+
+static inline struct route find_route(Lookup *lookup) {
+    return (struct route){.launch_kernel = find(lookup, "cuLaunchKernel"),
+                          .launch_graph = find(lookup, "cuGraphLaunch"),
+                          .record = find(lookup, "cuEventRecord"),
+                          .instantiate = find(lookup, "cuGraphInstantiateWithFlags"),
+                          .destroy_exec = find(lookup, "cuGraphExecDestroy")};
+}
+
+static inline void find_routes(void) {
+    driver = dlopen("libcuda.so.1", RTLD_NOW);
+    require(driver != NULL, "libcuda.so.1 cannot be loaded");
+    // The shim's dlsym has no version, so asking for one gives glibc's.
+    Lookup *glibc_dlsym = (Lookup *)dlvsym(RTLD_DEFAULT, "dlsym", "GLIBC_2.2.5");
+    require(glibc_dlsym != NULL, "glibc's dlsym was not found");
+    bare = find_route(glibc_dlsym);
+    hooked = find_route(dlsym);
+    require(bare.launch_kernel != hooked.launch_kernel &&
+                bare.launch_graph != hooked.launch_graph && bare.instantiate != hooked.instantiate,
+            "the bare and hooked calls are the same: is the shim loaded?");
+}
+
+static inline void set_up(void) {
+    Handle context, module;
+    find_routes();
+    CALL(cuInit, (unsigned), 0);
+    CALL(cuDeviceGet, (int *, int), &device, 0);
+    CALL(cuDevicePrimaryCtxRetain, (Handle *, int), &context, device);
+    CALL(cuCtxSetCurrent, (Handle), context);
+    CALL(cuModuleLoadData, (Handle *, const void *), &module, PTX);
+    CALL(cuModuleGetFunction, (Handle *, Handle, const char *), &kernel, module, KERNEL_NAME);
+    CALL(cuStreamCreate, (Handle *, unsigned), &stream, STREAM_NON_BLOCKING);
+    for (int i = 0; i < ARGUMENTS; ++i) {
+        values[i] = i;
+        arguments[i] = &values[i];
+    }
+}
+
+static inline uint64_t plain_buffer(void) {
+    uint64_t address;
+    CALL(cuMemAlloc_v2, (uint64_t *, size_t), &address, BUFFER_BYTES);
+    return address;
+}
+
+static inline uint64_t stream_ordered_buffer(void) {
+    uint64_t address;
+    CALL(cuMemAllocAsync, (uint64_t *, size_t, Handle), &address, BUFFER_BYTES, stream);
+    return address;
+}
+
+static inline void synchronize(void) { CALL(cuStreamSynchronize, (Handle), stream); }
+
+static inline void launch_kernel(const struct route *route) {
+    check(route->launch_kernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL),
+          "cuLaunchKernel");
+}
+
+// A chain of kernels whose pointers are spread evenly over the `count` buffers.
+static inline Handle capture_chain(int nodes, const uint64_t *buffers, int count) {
+    Handle graph, exec;
+    CALL(cuStreamBeginCapture_v2, (Handle, int), stream, CAPTURE_THREAD_LOCAL);
+    for (int64_t node = 0; node < nodes; ++node) {
+        for (int64_t i = 0; i < POINTERS; ++i) {
+            values[i] = buffers[(i * nodes + node) * count / (POINTERS * nodes)];
+        }
+        launch_kernel(&hooked);
+    }
+    CALL(cuStreamEndCapture, (Handle, Handle *), stream, &graph);
+    check(hooked.instantiate(&exec, graph, 0), "cuGraphInstantiateWithFlags");
+    CALL(cuGraphDestroy, (Handle), graph);
+    return exec;
+}
+
+static inline int64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+struct comparison {
+    const char *name;
+    // The total in graphwarden's report that counts the hooked calls, or "" where there are none.
+    const char *counter;
+    // Makes `batch` calls, bare or in the changed way, and returns the nanoseconds of one.
+    double (*time)(const struct comparison *, int changed);
+    int batch;
+    void *subject;
+};
+
+// Launches the executable graph that is the subject, or the kernel if there is none. The wait
+// afterwards empties the launch queue: a batch must stay far below its depth.
+static inline double time_launches(const struct comparison *comparison, int changed) {
+    const struct route *route = changed ? &hooked : &bare;
+    const int64_t start = now_ns();
+    for (int i = 0; i < comparison->batch; ++i) {
+        if (comparison->subject) {
+            check(route->launch_graph(comparison->subject, stream), "cuGraphLaunch");
+        } else {
+            launch_kernel(route);
+        }
+    }
+    const int64_t end = now_ns();
+    synchronize();
+    return (double)(end - start) / comparison->batch;
+}
+
+static inline int ascending(const void *left, const void *right) {
+    const double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static inline double quartile(double *samples, int count, int which) {
+    qsort(samples, count, sizeof *samples, ascending);
+    return samples[count * which / 4];
+}
+
+static inline void compare(struct comparison comparison) {
+    const int64_t warm = now_ns() + BUDGET_NS / 10;
+    for (int pair = 0; pair < WARMUP_PAIRS && now_ns() < warm; ++pair) {
+        comparison.time(&comparison, 0);
+        comparison.time(&comparison, 1);
+    }
+
+    double ns[2][MOST_PAIRS], added[MOST_PAIRS];
+    const int64_t deadline = now_ns() + BUDGET_NS;
+    int pairs = 0;
+    for (; pairs < LEAST_PAIRS || (pairs < MOST_PAIRS && now_ns() < deadline); ++pairs) {
+        const int first = pairs % 2;
+        ns[first][pairs] = comparison.time(&comparison, first);
+        ns[!first][pairs] = comparison.time(&comparison, !first);
+        added[pairs] = ns[1][pairs] - ns[0][pairs];
+    }
+    printf("{\"name\": \"%s\", \"counter\": \"%s\", \"pairs\": %d, \"batch\": %d, ",
+           comparison.name, comparison.counter, pairs, comparison.batch);
+    printf("\"bare_ns\": %.1f, \"changed_ns\": %.1f, ", quartile(ns[0], pairs, 2),
+           quartile(ns[1], pairs, 2));
+    printf("\"added_ns\": %.1f, \"added_q1_ns\": %.1f, \"added_q3_ns\": %.1f}\n",
+           quartile(added, pairs, 2), quartile(added, pairs, 1), quartile(added, pairs, 3));
+    fflush(stdout);
+}
