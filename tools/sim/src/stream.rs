@@ -163,12 +163,9 @@ impl Sim {
         let stream = self.stream_for_work(stream)?;
         self.refuse_if_capturing(stream)?;
         self.refuse_if_unsafe_for_capture()?;
-        let state = self.streams.get(stream)?;
-        let ops = match state.kind {
-            StreamKind::Legacy => self.predecessors(stream)?,
-            _ => Vec::from_iter(state.tail),
-        };
-        Ok((stream, ops))
+        // CUDA documents that each action on the legacy stream makes every blocking stream wait,
+        // so that wait is a blocking stream's work even if nothing was queued behind it.
+        Ok((stream, self.predecessors(stream)?))
     }
 
     pub fn stream_query(&mut self, stream: Stream) -> Res {
