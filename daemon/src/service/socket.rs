@@ -12,6 +12,8 @@ use nix::unistd::geteuid;
 pub struct Socket {
     pub(super) listener: UnixListener,
     path: PathBuf,
+    /// The device and inode of the file that was made.
+    file: (u64, u64),
 }
 
 pub fn default_path() -> PathBuf {
@@ -43,7 +45,7 @@ impl Socket {
             }
             bound => bound,
         }?;
-        let socket = Self { listener, path: path.into() };
+        let socket = Self { listener, path: path.into(), file: file_at(path)? };
         socket.listener.set_nonblocking(true)?;
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
         Ok(socket)
@@ -52,9 +54,16 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        // If it stays, the next daemon clears it.
-        let _ = fs::remove_file(&self.path);
+        // The file may have been deleted, and the path taken by another daemon.
+        if file_at(&self.path).is_ok_and(|file| file == self.file) {
+            // If it stays, the next daemon clears it.
+            let _ = fs::remove_file(&self.path);
+        }
     }
+}
+
+fn file_at(path: &Path) -> io::Result<(u64, u64)> {
+    fs::symlink_metadata(path).map(|found| (found.dev(), found.ino()))
 }
 
 fn remove_stale(path: &Path) -> io::Result<()> {
