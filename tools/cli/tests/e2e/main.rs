@@ -3,4 +3,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod daemon;
+mod interception;
+mod messages;
+mod names;
+mod ordering;
+mod processes;
+mod recordings;
 mod run;
+mod scenarios;
+mod steps;

@@ -1,0 +1,125 @@
+//! `graphwarden demo` and `graphwarden kernels`.
+
+use std::collections::BTreeSet;
+
+use graphwarden_kernels::{Fault, Outcome, scenarios};
+use serde::Deserialize;
+
+use crate::support::{Launch, Sandbox};
+
+#[test]
+fn the_demo_shows_a_race_its_repair_and_a_storm_and_says_it_is_simulated() {
+    let text = Sandbox::new().graphwarden(&["demo", "--sim"]).ran().ok().stdout;
+    let mut rest = text.as_str();
+    for part in ["simulated", "200 of 200", " 0 of 200", "alloc-not-ordered", "warmup-reset-storm"]
+    {
+        rest = rest.split_once(part).unwrap_or_else(|| panic!("{part:?} in order in {text}")).1;
+    }
+    assert!(!text.contains('\x1b'), "styles are for terminals only");
+}
+
+#[test]
+fn with_no_gpu_a_scenario_falls_back_to_the_simulated_driver_and_says_so() {
+    let sandbox = Sandbox::new();
+    // A driver whose `cuInit` fails hides the real one, where the machine has one.
+    for name in ["libcuda.so", "libcuda.so.1"] {
+        sandbox.cc(name, &["foreign_library"], &["-shared", "-fPIC", "-DPLUGIN", "-DNAME=0"]);
+    }
+    let mut run = sandbox.graphwarden(&["kernels", "run", "reference", "--rounds", "1", "--json"]);
+    let ran = run.env("LD_LIBRARY_PATH", sandbox.path("")).ran().ok();
+    assert!(ran.json::<Outcome>().simulated && ran.stderr.contains("simulated"), "{ran:?}");
+}
+
+#[test]
+fn every_scenario_is_listed() {
+    let text = Sandbox::new().graphwarden(&["kernels", "list"]).ran().ok().stdout;
+    let listed = Vec::from_iter(text.lines().skip(1).filter_map(|line| line.split(' ').next()));
+    assert_eq!(listed, Vec::from_iter(scenarios().iter().map(|scenario| scenario.name)));
+}
+
+#[test]
+fn a_race_exits_with_1_and_its_twin_with_0() {
+    let sandbox = Sandbox::new();
+    for name in ["alloc-race", "free-race"] {
+        let line = ["kernels", "run", name, "--sim", "--rounds", "7", "--json"];
+        let race: Outcome = sandbox.graphwarden(&line).ran().exited(1).json();
+        assert_eq!((race.simulated, race.rounds), (true, 7));
+        assert!(race.wrong > 0);
+        let twin: Outcome = sandbox.graphwarden(&line).arg("--fixed").ran().ok().json();
+        assert_eq!((twin.rounds, twin.wrong), (7, 0));
+    }
+    let text =
+        sandbox.graphwarden(&["kernels", "run", "reference", "--sim", "--rounds", "2"]).ran();
+    assert!(text.ok().stdout.contains("simulated"));
+}
+
+#[derive(Debug, Deserialize)]
+struct Table {
+    simulated: bool,
+    ok: bool,
+    rows: Vec<Row>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Row {
+    scenario: String,
+    ok: bool,
+    rounds: u32,
+    wrong_bare: u32,
+    wrong_observed: u32,
+    wrong_repaired: u32,
+    wrong_twin: u32,
+    findings: BTreeSet<String>,
+    edges_inserted: u64,
+    twin_findings: BTreeSet<String>,
+    twin_edges_inserted: u64,
+}
+
+/// Whether steps slow down depends on the machine's load, so the recordings test that finding.
+const TIMED: &str = "latency-collapse";
+
+fn untimed<'a>(ids: impl IntoIterator<Item = &'a str>) -> BTreeSet<&'a str> {
+    ids.into_iter().filter(|&id| id != TIMED).collect()
+}
+
+const BETWEEN_STREAMS_AND_CACHES: [&str; 8] = [
+    "reference",
+    "alloc-race",
+    "free-race",
+    "eager-race",
+    "same-stream",
+    "branches",
+    "cache-phases",
+    "cache-storm",
+];
+
+#[test]
+fn the_check_finds_and_repairs_what_each_scenario_plants() {
+    let sandbox = Sandbox::new();
+    let ran = sandbox.graphwarden(&["kernels", "check", "--sim", "--json", "table.json"]).ran();
+    let table: Table = sandbox.read_json("table.json");
+    assert!(table.simulated && ran.stdout.contains("simulated"), "{ran:?}");
+    assert_eq!(table.ok, table.rows.iter().all(|row| row.ok));
+    let text = ran.exited(i32::from(!table.ok)).stdout;
+
+    assert_eq!(table.rows.len(), scenarios().len());
+    for (row, scenario) in table.rows.iter().zip(scenarios()) {
+        assert!(row.scenario == scenario.name && text.contains(scenario.name), "{row:?}");
+        if !BETWEEN_STREAMS_AND_CACHES.contains(&scenario.name) {
+            continue;
+        }
+        let timed = scenario.fault == Fault::Slow
+            || row.findings.union(&row.twin_findings).any(|id| id == TIMED);
+        assert!(row.ok || timed, "{}:\n{text}", row.scenario);
+        let found = untimed(row.findings.iter().map(String::as_str));
+        assert_eq!(found, untimed(scenario.findings.iter().copied()), "{row:?}");
+        assert!(untimed(row.twin_findings.iter().map(String::as_str)).is_empty(), "{row:?}");
+        assert_eq!((row.wrong_twin, row.twin_edges_inserted), (0, 0), "{row:?}");
+        if scenario.fault == Fault::WrongData {
+            assert!(row.wrong_bare.min(row.wrong_observed) * 100 >= row.rounds * 95, "{row:?}");
+        }
+        if scenario.repair.is_some() {
+            assert!(row.wrong_repaired == 0 && row.edges_inserted > 0, "{row:?}");
+        }
+    }
+}

@@ -1,0 +1,139 @@
+// A case for each way in which a process or its threads begin and end. Every race prints whether
+// its data was right.
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common.h"
+
+enum { THREADS = 8 };
+
+static void race(void) { tell(ends_right(begin_race())); }
+
+static void one_race(void) {
+    start();
+    race();
+}
+
+static void await_child(pid_t child) {
+    int status;
+    REQUIRE(child > 0 && waitpid(child, &status, 0) == child && status == 0);
+}
+
+static void fork_before_init(void) {
+    pid_t child = fork();
+    if (child) await_child(child);
+    one_race();
+}
+
+// The child inherits launches that are yet to be reported, and runs the exit handlers.
+static void fork_after_init(void) {
+    one_race();
+    spin(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        REQUIRE(cuCtxSynchronize() == CUDA_ERROR_NOT_INITIALIZED);
+        exit(0);
+    }
+    await_child(child);
+    race();
+}
+
+static char *AGAIN[] = {"./processes", "one_race", NULL};
+
+static void spawn(void) {
+    pid_t child;
+    one_race();
+    REQUIRE(posix_spawn(&child, AGAIN[0], NULL, NULL, AGAIN, environ) == 0);
+    await_child(child);
+    race();
+}
+
+static void exec(void) {
+    one_race();
+    REQUIRE(execv(AGAIN[0], AGAIN) == 0);
+}
+
+static void exit_at_once(void) {
+    one_race();
+    _exit(0);
+}
+
+static void exit_with_work_pending(void) {
+    one_race();
+    for (int i = 0; i < 3; i++) spin(NULL);
+}
+
+static void in_exit_handler(void) {
+    atexit(race);
+    start();
+}
+
+static void context_reset(void) {
+    one_race();
+    CHECK(cuDevicePrimaryCtxReset_v2(0));
+    one_race();
+}
+
+static void *race_in_thread(void *block) {
+    CHECK(cuCtxSetCurrent(context));
+    *(CUdeviceptr *)block = begin_race();
+    return NULL;
+}
+
+static void threads(void) {
+    pthread_t threads[THREADS];
+    CUdeviceptr blocks[THREADS];
+    start();
+    for (int i = 0; i < THREADS; i++)
+        REQUIRE(pthread_create(&threads[i], NULL, race_in_thread, &blocks[i]) == 0);
+    for (int i = 0; i < THREADS; i++) REQUIRE(pthread_join(threads[i], NULL) == 0);
+    for (int i = 0; i < THREADS; i++) tell(ends_right(blocks[i]));
+}
+
+static void race_at_thread_end(void *unused) {
+    CHECK(cuCtxSetCurrent(context));
+    race();
+}
+
+static void *set_destructor(void *unused) {
+    pthread_key_t key;
+    race_at_thread_end(NULL);
+    REQUIRE(pthread_key_create(&key, race_at_thread_end) == 0);
+    REQUIRE(pthread_setspecific(key, &key) == 0);
+    return NULL;
+}
+
+static void in_thread_destructor(void) {
+    pthread_t thread;
+    start();
+    REQUIRE(pthread_create(&thread, NULL, set_destructor, NULL) == 0);
+    REQUIRE(pthread_join(thread, NULL) == 0);
+}
+
+#define CASE(name) {#name, name}
+
+static const struct {
+    const char *name;
+    void (*run)(void);
+} CASES[] = {
+    CASE(one_race),
+    CASE(fork_before_init),
+    CASE(fork_after_init),
+    CASE(spawn),
+    CASE(exec),
+    CASE(exit_at_once),
+    CASE(exit_with_work_pending),
+    CASE(in_exit_handler),
+    CASE(context_reset),
+    CASE(threads),
+    CASE(in_thread_destructor),
+};
+
+int main(int argc, char **argv) {
+    REQUIRE(argc == 2);
+    size_t i = 0;
+    while (strcmp(CASES[i].name, argv[1])) REQUIRE(++i < sizeof CASES / sizeof *CASES);
+    CASES[i].run();
+    return 0;
+}
