@@ -2,13 +2,12 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use graphwarden_core::event::{Body, Event};
 use graphwarden_core::recording::{ProcessKey, Writer};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::source::Source;
 use super::symbols::Symbols;
@@ -133,9 +132,9 @@ impl Collector {
         self.sink.take_symbols(Duration::ZERO);
         self.sources.retain_mut(|(process, source)| {
             // Asked first, so that the read after it gets a dead process's last events.
-            let hung_up = has_hung_up(source);
+            let gone = source.is_gone();
             source.catch_up(|event| self.sink.deliver(*process, event));
-            let ended = hung_up && !self.sink.symbols.is_working_for(*process);
+            let ended = gone && !self.sink.symbols.is_working_for(*process);
             if ended {
                 self.sink.deliver(*process, &source.end());
             }
@@ -146,10 +145,4 @@ impl Collector {
             self.sink.analysis.keep_ended(most);
         }
     }
-}
-
-/// A shim sends nothing after its first line, so any news on its socket is the end.
-fn has_hung_up(source: &Source) -> bool {
-    poll(&mut [PollFd::new(source.socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)
-        .is_ok_and(|ready| ready > 0)
 }

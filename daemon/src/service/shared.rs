@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicU64;
 
@@ -34,7 +35,10 @@ pub fn receive(
     Ok(message.bytes)
 }
 
-pub struct Mapping(MmapRaw);
+pub struct Mapping {
+    memory: MmapRaw,
+    inode: u64,
+}
 
 impl Mapping {
     /// Only a file that cannot shrink is mapped: reading past a new end would raise SIGBUS.
@@ -45,12 +49,22 @@ impl Mapping {
                 "the rings must be a memory file of at most 1 GiB, sealed against shrinking",
             ));
         }
-        MmapRaw::map_raw(file).map(Self)
+        Ok(Self { memory: MmapRaw::map_raw(file)?, inode: file.metadata()?.ino() })
+    }
+
+    /// Whether another process has the same file mapped.
+    pub fn is_shared_with(&self, pid: i32) -> bool {
+        let maps = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        let is_rings = |line: &str| {
+            line.contains("/memfd:")
+                && line.split_whitespace().nth(4) == Some(&self.inode.to_string())
+        };
+        pid as u32 != std::process::id() && String::from_utf8_lossy(&maps).lines().any(is_rings)
     }
 
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is page-aligned, writable, cannot shrink and lives as long as
         // `self`. Atomics allow the other process to write at any time.
-        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / 8) }
+        unsafe { std::slice::from_raw_parts(self.memory.as_ptr().cast(), self.memory.len() / 8) }
     }
 }

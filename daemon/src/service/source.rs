@@ -1,16 +1,18 @@
 //! One attached process: merges its threads' rings into one sequence of events.
 
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use graphwarden_core::event::{Body, Event, ProcessEnded, Tally, ThreadId};
 use graphwarden_core::ring::Region;
 use graphwarden_core::wire::Decoder;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
 use super::shared::Mapping;
 
 pub struct Source {
-    /// Closes when the process ends.
-    pub socket: UnixStream,
+    socket: UnixStream,
     mapping: Mapping,
     bytes: Vec<u8>,
     held: Vec<Event>,
@@ -73,6 +75,15 @@ impl Source {
         if std::mem::replace(&mut self.tally, tally) != tally {
             deliver(&self.own_event(tally.into()));
         }
+    }
+
+    /// A shim sends nothing after its first line, so any news on its socket is the end, unless
+    /// the program has only closed descriptors that it did not know.
+    pub fn is_gone(&self) -> bool {
+        let watched = &mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)];
+        poll(watched, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
+            && !getsockopt(&self.socket, PeerCredentials)
+                .is_ok_and(|peer| self.mapping.is_shared_with(peer.pid()))
     }
 
     pub fn end(&self) -> Event {

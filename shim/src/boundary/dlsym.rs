@@ -34,9 +34,9 @@ unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_v
 
 unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char) -> Dlsym {
     // SAFETY: `dlsym` requires a C string.
-    let ours = handle != libc::RTLD_NEXT
-        && !name.is_null()
-        && table::by_name(unsafe { CStr::from_ptr(name) }).is_some();
+    let hook = (!name.is_null()).then(|| table::by_name(unsafe { CStr::from_ptr(name) })).flatten();
+    // With RTLD_NEXT the caller is usually another interposer, which must get glibc's answer.
+    let ours = hook.is_some_and(|hook| handle != libc::RTLD_NEXT || hook.next() == 0);
     if ours { hooked } else { real() }
 }
 
@@ -49,8 +49,9 @@ unsafe extern "C" fn hooked(handle: *mut c_void, name: *const c_char) -> *mut c_
         let implemented = hook.next() != 0;
         let found = real()(handle, name);
         if found as usize == hook.export() && !implemented {
-            // A program that probes for the driver must not mistake our export for it.
-            real()(libc::RTLD_NEXT, name)
+            // A program that probes for the driver must not mistake our export for it. This
+            // must not become a tail call, or glibc would search from the program again.
+            std::hint::black_box(real()(libc::RTLD_NEXT, name))
         } else if !found.is_null() && found as usize == hook.in_driver() {
             hook.handed_out() as *mut c_void
         } else {

@@ -4,10 +4,11 @@
 //! daemon sees it close when the process ends.
 
 use std::mem::zeroed;
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 
 use graphwarden_core::ring::{Region, Shape};
 use graphwarden_core::settings::ATTACH_REQUEST;
@@ -15,7 +16,8 @@ use graphwarden_core::settings::ATTACH_REQUEST;
 /// 1 MiB a thread. Only the pages that have been written take memory.
 const SHAPE: Shape = Shape { rings: 512, ring_words: 1 << 17 };
 
-static SOCKET: AtomicI32 = AtomicI32::new(-1);
+/// The descriptor and its inode.
+static SOCKET: OnceLock<(RawFd, Option<u64>)> = OnceLock::new();
 
 /// `None` where no daemon listens. With `only_user`, one of another user does not count:
 /// anyone could have taken the default path first.
@@ -27,13 +29,28 @@ pub fn attach(path: &Path, only_user: Option<u32>) -> Option<Region<'static>> {
     let (file, words) = shared_words(SHAPE.words()?)?;
     let region = Region::create(words, SHAPE)?;
     send_file(&socket, &file)?;
-    SOCKET.store(socket.into_raw_fd(), Relaxed);
+    let socket = socket.into_raw_fd();
+    SOCKET.get_or_init(|| (socket, inode(socket)));
     Some(region)
 }
 
-/// A forked child must not keep its parent looking alive.
+/// A forked child must not keep its parent looking alive. The program may have closed the
+/// socket, and the number may be one of its own by now.
 pub fn close_in_child() {
-    drop(owned(SOCKET.swap(-1, Relaxed)));
+    if let Some(&(socket, _)) =
+        SOCKET.get().filter(|(socket, own)| own.is_some() && inode(*socket) == *own)
+    {
+        drop(owned(socket));
+    }
+}
+
+fn inode(socket: RawFd) -> Option<u64> {
+    // SAFETY: zeros are a valid `stat`, and the pointer is to a local.
+    unsafe {
+        let mut status: libc::stat = zeroed();
+        (libc::fstat(socket, &mut status) == 0 && status.st_mode & libc::S_IFMT == libc::S_IFSOCK)
+            .then_some(status.st_ino)
+    }
 }
 
 fn owned(fd: i32) -> Option<OwnedFd> {

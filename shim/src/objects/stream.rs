@@ -44,8 +44,10 @@ pub struct Stream {
     pub capture_began: AtomicU64,
     retired: Retired,
     finished: AtomicU64,
-    /// The position of the latest wait for something that the shim cannot see.
-    gate: AtomicU64,
+    /// The positions of the first and the latest of the pending waits for something that the shim
+    /// cannot see.
+    first_gate: AtomicU64,
+    last_gate: AtomicU64,
     maybe_capturing: AtomicBool,
     /// A copy of the open run's length that can be read without the lock.
     run_length: AtomicU32,
@@ -104,7 +106,8 @@ impl Stream {
             capture_began: AtomicU64::new(0),
             retired: Retired::default(),
             finished: AtomicU64::new(0),
-            gate: AtomicU64::new(0),
+            first_gate: AtomicU64::new(0),
+            last_gate: AtomicU64::new(0),
             maybe_capturing: AtomicBool::new(false),
             run_length: AtomicU32::new(0),
             state: Mutex::default(),
@@ -196,13 +199,24 @@ impl Stream {
     }
 
     pub fn set_gate(&self, position: u64) {
-        self.gate.fetch_max(position, Release);
+        if self.last_gate.fetch_max(position, Release) <= self.finished() {
+            self.first_gate.store(position, Release);
+        }
     }
 
-    /// Whether the stream may be held by a wait that the shim cannot see the other end of.
-    pub fn is_gated(&self) -> bool {
-        let gated = |stream: &Self| stream.gate.load(Acquire) > stream.finished();
-        gated(self) || lock(&self.state).after.stamps().iter().any(|stamp| gated(&stamp.timeline))
+    /// Whether the operation at `position` may be held by a wait that the shim cannot see the
+    /// other end of.
+    pub fn is_gated(&self, position: u64) -> bool {
+        let gated = |stream: &Self, position| {
+            stream.last_gate.load(Acquire) > stream.finished()
+                && stream.first_gate.load(Acquire) <= position
+        };
+        gated(self, position)
+            || lock(&self.state)
+                .after
+                .stamps()
+                .iter()
+                .any(|stamp| gated(&stamp.timeline, stamp.position))
     }
 
     /// The time to give to [`Stream::eager`] for a launch about to be made; mostly zero.

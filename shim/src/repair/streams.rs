@@ -126,7 +126,10 @@ fn judge(
     let Some(later) = later else { return Some((verdict, false)) };
     // The later stream may be ordered already, and the earlier one may be waiting for the
     // later, so that an edge would close a cycle.
-    if later.is_gated() || earlier.timeline.is_gated() || flags::may_connect(earlier, later) {
+    if later.is_gated(u64::MAX)
+        || earlier.timeline.is_gated(earlier.position)
+        || flags::may_connect(earlier, later)
+    {
         return Some((Verdict::UNSEEN_ORDER, false));
     }
     let repaired = session::repairs().contains(Repairs::EDGES)

@@ -35,7 +35,7 @@ impl Leaks {
                 self.blocked_launches += 1;
             }
             Fate::ALLOCATED if self.live.len() < MOST_FOLLOWED => {
-                drop(self.live.insert(memory.address, *memory))
+                self.live.insert(memory.address, *memory);
             }
             Fate::ORPHANED => {
                 drop(self.live.entry(memory.address).and_modify(|live| live.fate = Fate::ORPHANED))

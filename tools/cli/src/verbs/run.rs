@@ -58,9 +58,7 @@ impl Gate {
             Self::Error => Severity::Error,
             Self::Warning => Severity::Warning,
         };
-        report.at_least(severity).next().is_some()
-            || report.coverage.calls == 0
-            || report.coverage.dropped > 0
+        report.at_least(severity).next().is_some() || !report.coverage.complete
     }
 }
 

@@ -64,7 +64,7 @@ fn by_the_second_resolver() {
 }
 
 #[test]
-fn other_lookups_give_what_they_give_without_the_shim() {
+fn other_lookups_and_probes_give_what_they_give_without_the_shim() {
     let sandbox = Sandbox::new();
     for (name, more) in [("first", None), ("second", None), ("plugin", Some("-DPLUGIN"))] {
         let define = format!("-DNAME=\"{name}\"");
@@ -78,6 +78,7 @@ fn other_lookups_give_what_they_give_without_the_shim() {
         "after the program: first",
         "after the first: second",
         "plugin finds itself: 1",
+        "probe: missing, error",
         "plugin's cuInit: 4242",
         "hooked: found, no error",
     ] {

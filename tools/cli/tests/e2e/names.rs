@@ -40,7 +40,7 @@ fn a_kernels_name_is_text_in_every_kind_of_finding() {
         let mut renamed = Writer::new(File::create(sandbox.path("renamed.gwr")).unwrap()).unwrap();
         recording::read(File::open(recording(name)).unwrap(), |process, mut event| {
             if matches!(event.body, Body::KernelNamed(_)) {
-                event.text = NAME.into();
+                event.data = NAME.into();
             }
             renamed.write(process, &event).unwrap();
         })

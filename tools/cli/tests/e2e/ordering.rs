@@ -186,9 +186,7 @@ fn a_repair_does_not_wait_for_what_follows_the_allocation() {
         let line = ["./later_work", wait];
         assert_eq!(sandbox.bare(&line).ran().ok().stdout, "wrong\n");
         let watched = sandbox.watch(&[], &line);
-        let finding = watched.report.only("alloc-not-ordered");
-        if wait == "after" {
-            assert_eq!((&*watched.ran.stdout, finding.severity), ("right\n", Severity::Error));
-        }
+        assert_eq!(watched.ran.stdout, "right\n", "{wait}: {:#?}", watched.report.findings);
+        assert_eq!(watched.report.only("alloc-not-ordered").severity, Severity::Error);
     }
 }

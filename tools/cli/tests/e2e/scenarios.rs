@@ -82,17 +82,6 @@ fn untimed<'a>(ids: impl IntoIterator<Item = &'a str>) -> BTreeSet<&'a str> {
     ids.into_iter().filter(|&id| id != TIMED).collect()
 }
 
-const BETWEEN_STREAMS_AND_CACHES: [&str; 8] = [
-    "reference",
-    "alloc-race",
-    "free-race",
-    "eager-race",
-    "same-stream",
-    "branches",
-    "cache-phases",
-    "cache-storm",
-];
-
 #[test]
 fn the_check_finds_and_repairs_what_each_scenario_plants() {
     let sandbox = Sandbox::new();
@@ -105,9 +94,6 @@ fn the_check_finds_and_repairs_what_each_scenario_plants() {
     assert_eq!(table.rows.len(), scenarios().len());
     for (row, scenario) in table.rows.iter().zip(scenarios()) {
         assert!(row.scenario == scenario.name && text.contains(scenario.name), "{row:?}");
-        if !BETWEEN_STREAMS_AND_CACHES.contains(&scenario.name) {
-            continue;
-        }
         let timed = scenario.fault == Fault::Slow
             || row.findings.union(&row.twin_findings).any(|id| id == TIMED);
         assert!(row.ok || timed, "{}:\n{text}", row.scenario);

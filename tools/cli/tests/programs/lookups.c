@@ -24,6 +24,9 @@ int main(void) {
     REQUIRE(!dlsym(plugin, "no_such_symbol"));
     printf("%s\n", dlerror());
 
+    look_up("probe", RTLD_DEFAULT, "cuInit");
+    look_up("probe of the program", dlopen(NULL, RTLD_NOW), "cuInit");
+    look_up("probe of what follows", RTLD_NEXT, "cuInit");
     look_up("driver function of the plugin", plugin, "cuGraphLaunch");
 
     void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
