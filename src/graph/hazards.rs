@@ -10,6 +10,18 @@ use super::{Access, Graph, Level, Role};
 use crate::event::{MissingEdge, Outcome};
 use crate::hash::WordMap;
 
+/// What counts as sharing a buffer.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Search {
+    /// Overlapping ranges of copies and memsets.
+    Ranges,
+    /// Also a kernel's pointer that equals another's, or falls in such a range.
+    Pointers,
+    /// Also any two pointers into one allocation. Frameworks carve many buffers from one, so
+    /// this is far too wide to report by default, but a repair is safer for it.
+    Allocations,
+}
+
 /// Accesses in the level's order, each with the node that makes it.
 fn accesses<'a>(
     graph: &'a Graph,
@@ -28,19 +40,26 @@ fn accesses<'a>(
     })
 }
 
-/// The latest party on each chain, which stands for the chain's earlier ones.
+/// One node's access, and whether its extent is known.
+#[derive(Clone, Copy)]
+struct Toucher {
+    party: Party,
+    exact: bool,
+}
+
+/// The latest on each chain, which stands for the chain's earlier ones.
 #[derive(Clone, Default)]
-struct Latest(Vec<Party>);
+struct Latest(Vec<Toucher>);
 
 impl Latest {
     /// A longer list is not worth searching.
     const SEARCHED: usize = 16;
 
-    fn add(&mut self, party: Party, paths: &Paths) {
+    fn add(&mut self, new: Toucher, paths: &Paths) {
         let mut recent = self.0.iter_mut().rev().take(Self::SEARCHED);
-        match recent.find(|known| paths.same_chain(known.member, party.member)) {
-            Some(known) => *known = party,
-            None => self.0.push(party),
+        match recent.find(|known| paths.same_chain(known.party.member, new.party.member)) {
+            Some(known) => *known = new,
+            None => self.0.push(new),
         }
     }
 }
@@ -52,19 +71,21 @@ struct Candidates<'a> {
 }
 
 impl Candidates<'_> {
-    fn add(&mut self, earlier: &Latest, later: Party, address: u64, bytes: u64) {
-        for &earlier in
-            earlier.0.iter().filter(|earlier| !self.paths.same_chain(earlier.member, later.member))
+    fn add(&mut self, earlier: &Latest, later: Party, access: &Access, address: u64, bytes: u64) {
+        for known in earlier
+            .0
+            .iter()
+            .filter(|known| !self.paths.same_chain(known.party.member, later.member))
         {
-            let (missing, outcome) = (MissingEdge::HAZARD, Outcome::REPORTED);
+            let exact = known.exact && access.bytes > 0;
             self.pairs.push(Pair {
-                missing,
-                outcome,
-                earlier,
+                missing: MissingEdge::HAZARD,
+                outcome: Outcome::REPORTED,
+                earlier: known.party,
                 later,
                 address,
-                bytes,
-                inferred: self.inferred,
+                bytes: if exact { bytes } else { 0 },
+                inferred: self.inferred || !exact,
             });
         }
     }
@@ -86,14 +107,15 @@ impl History {
         address: u64,
         bytes: u64,
     ) {
-        found.add(&self.writers, party, address, bytes);
+        found.add(&self.writers, party, access, address, bytes);
         if access.writes {
-            found.add(&self.readers, party, address, bytes);
+            found.add(&self.readers, party, access, address, bytes);
         }
     }
 
     fn add(&mut self, party: Party, access: &Access, paths: &Paths) {
-        if access.writes { &mut self.writers } else { &mut self.readers }.add(party, paths);
+        if access.writes { &mut self.writers } else { &mut self.readers }
+            .add(Toucher { party, exact: access.bytes > 0 }, paths);
     }
 
     fn clear(&mut self) {
@@ -102,11 +124,12 @@ impl History {
     }
 }
 
-/// Copies and memsets whose ranges overlap.
-fn exact(graph: &Graph, level: &Level, paths: &Paths) -> Vec<Pair> {
-    let ranged: Vec<_> =
-        accesses(graph, level, paths).filter(|(_, access)| access.bytes > 0).collect();
-    let end = |access: &Access| access.address.saturating_add(access.bytes);
+/// Accesses that overlap. One of unknown extent counts as the byte that it points to.
+fn by_address(graph: &Graph, level: &Level, paths: &Paths, search: Search) -> Vec<Pair> {
+    let ranged: Vec<_> = accesses(graph, level, paths)
+        .filter(|(_, access)| access.bytes > 0 || search != Search::Ranges)
+        .collect();
+    let end = |access: &Access| access.address.saturating_add(access.bytes.max(1));
     let mut cuts: Vec<_> =
         ranged.iter().flat_map(|(_, access)| [access.address, end(access)]).collect();
     cuts.sort_unstable();
@@ -156,10 +179,10 @@ fn by_buffer(graph: &Graph, level: &Level, paths: &Paths) -> Vec<Pair> {
     found.pairs
 }
 
-/// Each pair runs forward in `paths.order`. Without `guesses`, only exact ranges are compared.
-pub fn unordered(graph: &Graph, level: &Level, paths: &Paths, guesses: bool) -> Vec<Pair> {
-    let mut pairs = exact(graph, level, paths);
-    if guesses {
+/// Each pair runs forward in `paths.order`.
+pub fn unordered(graph: &Graph, level: &Level, paths: &Paths, search: Search) -> Vec<Pair> {
+    let mut pairs = by_address(graph, level, paths, search);
+    if search == Search::Allocations {
         pairs.extend(by_buffer(graph, level, paths));
     }
     pairs.sort_by_key(|pair| (pair.link(), pair.inferred));

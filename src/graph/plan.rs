@@ -1,5 +1,6 @@
 //! What is wrong with the order inside a graph, and the edges that would put it right.
 
+use super::hazards::Search;
 use super::paths::{Link, Paths};
 use super::{Edge, Graph, Level, Role, hazards, lifetimes};
 use crate::event::{MissingEdge, Outcome};
@@ -44,27 +45,34 @@ pub struct Plan {
 impl Plan {
     /// For a graph that is about to be instantiated.
     pub fn new(graph: &Graph, repairs: Repairs) -> Self {
-        Self::analyse(graph, repairs, true)
+        Self::analyse(
+            graph,
+            repairs,
+            if repairs.contains(Repairs::HAZARDS) { Search::Allocations } else { Search::Pointers },
+        )
     }
 
     /// For a graph whose edges are settled. Some programs update at every launch, so kernels'
     /// hazards, which are only guesses, are looked for again only if they are being repaired.
     pub fn without_edges(graph: &Graph, repairs: Repairs) -> Self {
-        Self::analyse(graph, Repairs::NONE, repairs.contains(Repairs::HAZARDS))
+        Self::analyse(
+            graph,
+            Repairs::NONE,
+            if repairs.contains(Repairs::HAZARDS) { Search::Pointers } else { Search::Ranges },
+        )
     }
 
-    fn analyse(graph: &Graph, repairs: Repairs, guesses: bool) -> Self {
+    fn analyse(graph: &Graph, repairs: Repairs, search: Search) -> Self {
         let has_memory_nodes = graph.has_memory_nodes();
         let transfers =
             graph.nodes.iter().filter(|node| matches!(node.role, Role::Copy(_) | Role::Memset(_)));
         let mut plan = Self::default();
-        if !has_memory_nodes && !guesses && transfers.count() < 2 {
+        if !has_memory_nodes && search == Search::Ranges && transfers.count() < 2 {
             return plan;
         }
         for (level, index) in graph.levels.iter().zip(0..) {
             if has_memory_nodes || !level.dependencies.is_chain() {
-                let (pairs, links) =
-                    analyse_level(graph, level, repairs, has_memory_nodes, guesses);
+                let (pairs, links) = analyse_level(graph, level, repairs, has_memory_nodes, search);
                 let node = |member: u32| level.members[member as usize];
                 plan.edges.extend(
                     links.into_iter().map(|(from, to)| Edge { from: node(from), to: node(to) }),
@@ -117,7 +125,7 @@ fn analyse_level(
     level: &Level,
     repairs: Repairs,
     has_memory_nodes: bool,
-    guesses: bool,
+    search: Search,
 ) -> (Vec<Pair>, Vec<Link>) {
     let mut paths = Paths::new(graph, level, &[]);
     let mut pairs =
@@ -128,7 +136,7 @@ fn analyse_level(
         // Even if they are not inserted: two lives of one address are one fault, not a hazard too.
         paths = Paths::new(graph, level, &links);
     }
-    let hazards = hazards::unordered(graph, level, &paths, guesses);
+    let hazards = hazards::unordered(graph, level, &paths, search);
     if repairs.contains(Repairs::SERIALIZE) {
         let steps = paths.order.windows(2).map(|step| (step[0], step[1]));
         links.extend(steps.filter(|(from, to)| !paths.dependencies.of(*to).contains(from)));

@@ -162,6 +162,13 @@ fn hazards_need_a_writer_and_are_proven_only_by_ranges() {
 }
 
 #[test]
+fn other_parts_of_one_allocation_are_ordered_on_request_but_not_reported() {
+    let apart = graph("w1", &[]);
+    assert_eq!(repair(&apart, "edges"), (vec![], vec![]));
+    assert_eq!(repair(&apart, "hazards").0, [(0, 1)]);
+}
+
+#[test]
 fn serializing_chains_the_nodes_as_they_were_added() {
     assert_eq!(repair(&graph("abcd", &[(0, 3), (1, 2)]), "serialize").0, [(0, 1), (2, 3)]);
 }
@@ -229,7 +236,12 @@ proptest! {
         prop_assert!(needs.iter().all(|&(from, to)| after[from][to]));
         prop_assert!(repairs != "edges" || edges.len() <= missing);
 
-        let conflict = |a: char, b: char| !matches!((a, b), ('r', 'r') | ('0', '1') | ('1', '0'));
+        // The kernels point into the first half.
+        let conflict = |a: char, b: char| match (a.min(b), a.max(b)) {
+            ('r', 'r') | ('0', '1') => false,
+            ('1', 'r' | 'w') => repairs == "hazards",
+            _ => true,
+        };
         let mut conflicts = users.clone().flat_map(|a| users.clone().map(move |b| (a, b)));
         let racy = conflicts.any(|(a, b)| a < b && conflict(names[a], names[b]) && !after[a][b]);
         prop_assert_eq!(racy, pairs.iter().any(|pair| pair.outcome != Outcome::REPAIRED));

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use cpp_demangle::{DemangleOptions, Symbol};
 use graphwarden_core::event::{StackId, StreamId, StreamKind, StreamSeen, ThreadId};
 use graphwarden_core::hash::KernelId;
+
+use crate::demangled;
 
 const MOST_NAMES: usize = 8192;
 
@@ -69,13 +70,7 @@ impl Names {
     }
 
     pub fn kernel(&self, id: KernelId) -> Option<String> {
-        let name = self.kernels.get(&id)?;
-        let options = DemangleOptions::new().no_params().no_return_type();
-        // The demangler would also read a plain name such as `f` as a type.
-        let demangled = name
-            .starts_with("_Z")
-            .then(|| Symbol::new(name.as_bytes()).ok()?.demangle(&options).ok());
-        Some(demangled.flatten().unwrap_or_else(|| name.clone()))
+        self.kernels.get(&id).map(|name| demangled(name))
     }
 
     pub fn stream(&self, id: StreamId) -> String {

@@ -4,14 +4,19 @@
 //! a thread of its own. The names go into the recording, which then needs none of those files.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
-use addr2line::{Loader, demangle_auto};
+use addr2line::Loader;
 use crossbeam_channel::{Receiver, Sender};
 use graphwarden_core::event::{Body, Event, StackNamed};
 use graphwarden_core::recording::ProcessKey;
+use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
+
+use crate::demangled;
 
 const MOST_WAITING: usize = 1024;
 const FRAMES_SHOWN: usize = 4;
@@ -71,7 +76,42 @@ impl Symbols {
 }
 
 #[derive(Default)]
-struct Files(HashMap<String, Option<Loader>>);
+struct Files(HashMap<String, Option<Binary>>);
+
+struct Binary {
+    debug: Option<Loader>,
+    /// By address. In a stripped file the nearest symbol is mostly another function's, so each
+    /// comes with its extent.
+    functions: Vec<(Range<u64>, String)>,
+}
+
+impl Binary {
+    fn open(path: &str) -> Option<Self> {
+        // Opening a pipe would block.
+        let data = ReadCache::new(Path::new(path).is_file().then(|| File::open(path).ok())??);
+        let file = object::File::parse(&data).ok()?;
+        let symbols = file
+            .symbols()
+            .chain(file.dynamic_symbols())
+            .filter(|symbol| symbol.kind() == SymbolKind::Text);
+        let mut functions: Vec<_> = symbols
+            .filter_map(|s| {
+                Some((s.address()..s.address().checked_add(s.size())?, s.name().ok()?.to_owned()))
+            })
+            .filter(|(extent, _)| !extent.is_empty())
+            .collect();
+        functions.sort_by_key(|(extent, _)| extent.start);
+        Some(Self { debug: Loader::new(path).ok(), functions })
+    }
+
+    fn function_at(&self, address: u64) -> Option<String> {
+        let before = self.functions.partition_point(|(extent, _)| extent.start <= address);
+        self.functions[..before]
+            .last()
+            .filter(|(extent, _)| extent.contains(&address))
+            .map(|(_, name)| demangled(name))
+    }
+}
 
 struct Frame {
     function: Option<String>,
@@ -115,26 +155,24 @@ impl Files {
 
     /// More than one where functions were inlined.
     fn frames(&mut self, address: u64, path: &str) -> Vec<Frame> {
-        // Opening a pipe would block.
-        let open = || Path::new(path).is_file().then(|| Loader::new(path).ok())?;
-        let loader = self.0.entry(path.into()).or_insert_with(open).as_ref();
+        let binary = self.0.entry(path.into()).or_insert_with(|| Binary::open(path)).as_ref();
         let in_file = || format!("{}+{address:#x}", file_name(path));
         let mut frames = Vec::new();
-        if let Some(mut inlined) = loader.and_then(|loader| loader.find_frames(address).ok()) {
+        if let Some(mut inlined) =
+            binary.and_then(|binary| binary.debug.as_ref()?.find_frames(address).ok())
+        {
             while let Ok(Some(frame)) = inlined.next() {
                 let line = frame
                     .location
                     .and_then(|at| Some(format!("{}:{}", file_name(at.file?), at.line?)));
-                let function = frame
-                    .function
-                    .and_then(|function| Some(function.demangle().ok()?.into_owned()));
+                let function =
+                    frame.function.and_then(|function| Some(demangled(&function.raw_name().ok()?)));
                 frames.push(Frame { function, place: line.unwrap_or_else(in_file) });
             }
         }
         if frames.is_empty() {
-            let symbol = loader.and_then(|loader| loader.find_symbol(address));
             frames.push(Frame {
-                function: symbol.map(|name| demangle_auto(name.into(), None).into()),
+                function: binary.and_then(|binary| binary.function_at(address)),
                 place: in_file(),
             });
         }
@@ -146,7 +184,7 @@ fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// `cudaMalloc`, `cudaError cudaMalloc<float>(…)` and cudart's hidden helpers, but not `cuda_step`.
+/// `cudaMalloc` and cudart's hidden helpers, but not `cuda_step`.
 fn is_runtime(function: &str) -> bool {
     let is_api =
         function.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(char::is_uppercase));

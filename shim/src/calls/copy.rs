@@ -1,9 +1,9 @@
 //! Copies and memsets.
 
-use graphwarden_core::graph::{Access, Role};
+use graphwarden_core::graph::{Access, Memory, Role};
 
 use super::{launch, wait};
-use crate::boundary::cuda::{MemsetNode, Place, StreamHandle, Transfer};
+use crate::boundary::cuda::{MemsetNode, Place, Side, StreamHandle, Transfer};
 use crate::boundary::entry::Call;
 use crate::boundary::os;
 use crate::memory::index;
@@ -23,19 +23,27 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
     stream.prepare()?;
     let transfer = transfer.resolved();
     let role = describe_copy(transfer, index::may_hold, &mut scratch.accesses);
-    // Between devices even the blocking calls do not wait.
-    let blocks = blocking == Blocking::Yes && role.op().is_none();
-    if blocks {
+    let is_pinned_or_managed = |side: Side| {
+        index::may_hold(side.address)
+            && index::find(side.address).is_some_and(|found| found.memory() == Memory::Shared)
+    };
+    let completes = blocking == Blocking::Yes
+        && (transfer.to.place == Place::Host
+            || is_pinned_or_managed(transfer.to)
+            || is_pinned_or_managed(transfer.from));
+    // From pageable memory the call waits only for earlier work, and between devices for none.
+    let waits = completes || (blocking == Blocking::Yes && transfer.from.place == Place::Host);
+    if waits {
         stream.mark(&mut scratch.mark);
     }
     launch::eager(out, scratch, call.real, stream, role)?;
-    if blocks && transfer.to.place == Place::Host {
-        // The copy has finished too. It is next on the stream, unless another thread came between.
+    if completes {
+        // The copy is next on the stream, unless another thread came between.
         let copy = scratch.mark.stamps().first()?.position + 1;
         scratch.mark.raise(stream, copy);
         wait::seen(out, &scratch.mark, os::now(), 0);
-    } else if blocks {
-        // CUDA documents a wait for earlier work here, but the call's length says nothing of it.
+    } else if waits {
+        // CUDA documents that wait, but the call's length says nothing of it.
         wait::note_finished(&scratch.mark);
     }
     Some(())

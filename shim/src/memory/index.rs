@@ -68,6 +68,16 @@ pub(super) fn remove(allocation: &Allocation) {
     }
 }
 
+pub fn find(address: u64) -> Option<Arc<Allocation>> {
+    let shard = lock(shard(address >> GRANULE_BITS));
+    shard
+        .range(..=address)
+        .next_back()
+        .map(|(_, found)| found)
+        .filter(|found| found.holds(address))
+        .cloned()
+}
+
 const CACHED: usize = 64;
 
 /// A thread's latest lookups. An entry is lent by moving it, which spares a reference count
@@ -88,17 +98,9 @@ impl Recent {
 
     #[inline]
     pub fn borrow(&mut self, address: u64) -> Option<Arc<Allocation>> {
-        self.slot(address).take_if(|cached| cached.holds(address) && cached.is_live()).or_else(
-            || {
-                let shard = lock(shard(address >> GRANULE_BITS));
-                shard
-                    .range(..=address)
-                    .next_back()
-                    .map(|(_, found)| found)
-                    .filter(|found| found.holds(address))
-                    .cloned()
-            },
-        )
+        self.slot(address)
+            .take_if(|cached| cached.holds(address) && cached.is_live())
+            .or_else(|| find(address))
     }
 
     #[inline]

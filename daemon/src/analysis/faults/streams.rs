@@ -89,7 +89,9 @@ fn describe(id: FindingId, pair: &Unordered, later_thread: ThreadId, names: &Nam
         summary: if live {
             headline
         } else {
-            format!("no visible order between the {first} and the {second}, for {user}")
+            format!(
+                "no visible order between the {first} and the {second} of memory that {user} uses"
+            )
         },
         operations: operations.into(),
         cause: format!(
