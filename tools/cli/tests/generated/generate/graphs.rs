@@ -1,0 +1,133 @@
+//! Makes new graphs.
+
+use super::{Exec, Generator, Scope};
+use crate::effects::Effects;
+use crate::oracle::{Set, node_order};
+use crate::program::{Buffer, Cell, EVENTS, Graph, Job, Node, RESULTS, Step, Work};
+
+const MOST_DEPTH: usize = 2;
+
+impl Generator {
+    pub(super) fn instantiate(&mut self) {
+        let nodes = self.top_level();
+        let creation = (0..nodes.len()).collect();
+        let captured = self.random.chance(50);
+        let graph = self.add_graph(Graph { nodes, creation, captured });
+        // An executable has the number of its first graph.
+        self.push(Step::Instantiate { exec: graph, graph });
+        self.execs.push(Exec { id: graph, graph, built: vec![graph] });
+        if self.random.chance(80) {
+            self.launch(self.execs.len() - 1);
+        }
+    }
+
+    pub(super) fn add_graph(&mut self, graph: Graph) -> usize {
+        self.program.graphs.push(graph);
+        self.stale.push(false);
+        self.program.graphs.len() - 1
+    }
+
+    fn top_level(&mut self) -> Vec<Node> {
+        let (mut nodes, mut scope, mut own) = (Vec::new(), self.scope(), Vec::new());
+        // Few buffers from outside, or most graphs would be stale before their second launch.
+        scope.buffers.retain(|_| self.random.chance(50));
+        scope.readable.retain(|cell| scope.buffers.contains(&cell.buffer));
+        if self.opaque_order && self.random.chance(40) {
+            let job = Job::WaitForEvent(self.random.below(EVENTS));
+            nodes.push(Node { job, after: Vec::new() });
+        }
+        let allocates = self.random.chance(60);
+        for _ in 0..1 + self.random.below(12) {
+            match self.random.below(100) {
+                choice if allocates && (choice < 12 || own.is_empty()) => {
+                    let buffer = self.new_buffer();
+                    own.push(buffer);
+                    scope.buffers.extend([buffer; 2]);
+                    self.append(&mut nodes, Job::Allocate(buffer));
+                }
+                12..27 if !own.is_empty() => {
+                    let buffer = own.swap_remove(self.random.below(own.len()));
+                    self.free_node(&mut nodes, &mut scope, buffer);
+                }
+                _ => self.work_node(&mut nodes, &mut scope, 0),
+            }
+        }
+        // Some allocations outlive the launch, and some from earlier launches end in this one.
+        own.retain(|_| self.random.chance(80));
+        let adoptable = self.live.iter().filter(|(_, life)| life.from_graph);
+        own.extend(adoptable.map(|(buffer, _)| *buffer).filter(|_| self.random.chance(25)));
+        own.into_iter().for_each(|buffer| self.free_node(&mut nodes, &mut scope, buffer));
+        if self.opaque_order && self.random.chance(40) {
+            let after = (0..nodes.len()).collect();
+            nodes.push(Node { job: Job::RecordEvent(self.random.below(EVENTS)), after });
+        }
+        nodes
+    }
+
+    fn free_node(&mut self, nodes: &mut Vec<Node>, scope: &mut Scope, buffer: Buffer) {
+        scope.readable.retain(|cell| {
+            if cell.buffer == buffer && self.random.chance(40) {
+                let work = Work::Copy { from: *cell, to: self.result_cell(), via: self.via() };
+                self.append(nodes, Job::Work(work));
+            }
+            cell.buffer != buffer
+        });
+        scope.buffers.retain(|other| *other != buffer);
+        self.append(nodes, Job::Free(buffer));
+        // A use that depends on its free, so that the missing edge would close a cycle.
+        if self.node_fault_percent > 0 && !self.live.contains_key(&buffer) && self.random.chance(1)
+        {
+            let job = Job::Work(self.fill(Cell { buffer, slot: 0 }));
+            self.append(nodes, job);
+            let free = nodes.len() - 2;
+            let after = &mut nodes[free + 1].after;
+            after.extend((!after.contains(&free)).then_some(free));
+        }
+    }
+
+    fn work_node(&mut self, nodes: &mut Vec<Node>, scope: &mut Scope, depth: usize) {
+        let job = match self.random.below(100) {
+            0..10 if depth < MOST_DEPTH => Job::Child(self.body(scope, depth + 1)),
+            // The driver cannot clone a conditional node, so no child graph can hold one.
+            10..14 if depth == 0 => Job::Conditional(self.body(scope, depth + 1)),
+            14..18 => Job::Empty,
+            18..21 if depth == 0 && self.opaque_order => Job::Work(Work::HostFunction),
+            _ => Job::Work(self.work(scope)),
+        };
+        for cell in Effects::of_job(&job).writes {
+            if cell.buffer != RESULTS && !scope.readable.contains(&cell) {
+                scope.readable.push(cell);
+            }
+        }
+        self.append(nodes, job);
+    }
+
+    fn body(&mut self, scope: &mut Scope, depth: usize) -> Vec<Node> {
+        let mut nodes = Vec::new();
+        (0..1 + self.random.below(3)).for_each(|_| self.work_node(&mut nodes, scope, depth));
+        nodes
+    }
+
+    /// Appends a node with the edges that it needs, less the faults, and a few that it does not.
+    fn append(&mut self, nodes: &mut Vec<Node>, job: Job) {
+        let (new, order) = (Effects::of_job(&job), node_order(nodes, &[]));
+        let named = [new.used(), new.frees.clone()].concat();
+        let (mut after, mut reached) = (Vec::new(), Set::default());
+        for (index, node) in nodes.iter().enumerate().rev() {
+            let old = Effects::of_job(&node.job);
+            let is_use = new.frees.iter().any(|buffer| old.used().contains(buffer));
+            let stays = new.conflicts_with(&old) || matches!(node.job, Job::WaitForEvent(_));
+            let for_memory = is_use || old.allocates.iter().any(|buffer| named.contains(buffer));
+            // An allocation downstream of a free gets its address.
+            let for_reuse = !new.allocates.is_empty() && !old.frees.is_empty();
+            let wanted = stays
+                || (for_memory && !self.random.chance(self.node_fault_percent))
+                || self.random.chance(if for_reuse { 70 } else { 10 });
+            if wanted && (!reached.contains(index) || self.random.chance(10)) {
+                after.insert(self.random.below(after.len() + 1), index);
+                reached.add(order[index]);
+            }
+        }
+        nodes.push(Node { job, after });
+    }
+}

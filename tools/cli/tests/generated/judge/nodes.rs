@@ -1,0 +1,119 @@
+//! Pairs of nodes inside one graph.
+
+use std::collections::BTreeMap;
+
+use graphwarden_core::event::{Body, Outcome};
+
+use super::{Case, Mode, Run, rule_of};
+use crate::effects::{Effects, each_work};
+use crate::oracle::{Pair, Rule, node_order, unordered};
+use crate::program::{Job, Node, Step};
+
+#[derive(Default)]
+pub struct Summary {
+    pub edges: usize,
+    pub launches_a_race: bool,
+}
+
+struct Exec {
+    /// The edges that the driver says were added to its first graph. No update changes them.
+    inserted: Vec<(usize, usize)>,
+    /// The shim reports on an executable at its first launch after each change.
+    changed: bool,
+}
+
+pub fn judge(case: &Case, run: &Run) -> Result<Summary, String> {
+    let (mut execs, mut summary) = (BTreeMap::new(), Summary::default());
+    for (index, step) in case.program.steps.iter().enumerate() {
+        let at_step = |message| format!("step {index}: {message}");
+        match *step {
+            Step::Instantiate { exec, graph } => {
+                let inserted = run.trace.foreign_edges_at(index);
+                check_edges(case, run, index, graph, &inserted).map_err(at_step)?;
+                summary.edges += inserted.len();
+                execs.insert(exec, Exec { inserted, changed: true });
+            }
+            Step::Update { exec, .. } | Step::Patch { exec, .. } => {
+                execs.entry(exec).and_modify(|exec| exec.changed = true);
+            }
+            Step::Launch { exec, graph, .. } => {
+                let exec = execs.get_mut(&exec).expect("it was instantiated");
+                if std::mem::take(&mut exec.changed) {
+                    let (nodes, pairs) =
+                        (&case.program.graphs[graph].nodes, &case.node_pairs[graph]);
+                    let left = unordered(pairs, &node_order(nodes, &exec.inserted));
+                    check_reports(run, index, nodes, pairs, &left).map_err(at_step)?;
+                    summary.launches_a_race |= !left.is_empty();
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(summary)
+}
+
+fn check_edges(
+    case: &Case,
+    run: &Run,
+    step: usize,
+    graph: usize,
+    inserted: &[(usize, usize)],
+) -> Result<(), String> {
+    let counted = run.during(step).find_map(|body| match body {
+        Body::GraphBuilt(built) => Some(built.edges_inserted as usize),
+        _ => None,
+    });
+    ensure!(counted == Some(inserted.len()), "{counted:?} edges were counted for {inserted:?}");
+
+    let (nodes, pairs) = (&case.program.graphs[graph].nodes, &case.node_pairs[graph]);
+    // Only a use that depends on its own free comes after it in the list. Its edge would close a
+    // cycle, so the graph must be left alone.
+    let repairs = run.mode == Mode::Repair && pairs.iter().all(|pair| pair.first < pair.second);
+    let is_needed = |edge| repairs && pairs.iter().any(|pair| (pair.first, pair.second) == edge);
+    ensure!(inserted.iter().copied().all(is_needed), "needless edges in {inserted:?}");
+    let left = unordered(pairs, &node_order(nodes, inserted));
+    ensure!(!repairs || left.is_empty(), "{inserted:?} do not order {left:?}");
+    Ok(())
+}
+
+/// Like pairs share an event, so they are compared by their number.
+fn check_reports(
+    run: &Run,
+    step: usize,
+    nodes: &[Node],
+    pairs: &[Pair],
+    left: &[Pair],
+) -> Result<(), String> {
+    for rule in [Rule::AllocateBeforeUse, Rule::UseBeforeFree] {
+        for repaired in [true, false] {
+            let reported = run.during(step).map(|body| match body {
+                Body::UnorderedNodes(report)
+                    if rule_of(report.missing) == Some(rule)
+                        && (report.outcome == Outcome::REPAIRED) == repaired =>
+                {
+                    report.count as usize
+                }
+                _ => 0,
+            });
+            let alike =
+                pairs.iter().filter(|pair| pair.rule == rule && left.contains(pair) != repaired);
+            let (reported, right) =
+                (reported.sum::<usize>(), alike.map(|pair| users(nodes, pair)).sum::<usize>());
+            ensure!(
+                reported == right,
+                "{reported} pairs were reported for {rule:?} with repaired {repaired}, not {right}: {pairs:?}"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The shim counts a pair for each node inside a child graph that uses the buffer.
+fn users(nodes: &[Node], pair: &Pair) -> usize {
+    let user = if pair.rule == Rule::UseBeforeFree { pair.first } else { pair.second };
+    let mut count = usize::from(matches!(nodes[user].job, Job::Free(_)));
+    each_work(&nodes[user].job, &mut |work| {
+        count += usize::from(Effects::of_job(&Job::Work(work)).used().contains(&pair.buffer));
+    });
+    count
+}

@@ -1,0 +1,48 @@
+//! The report on a whole process.
+
+use graphwarden_core::event::{Body, Event, Verdict};
+use graphwarden_core::finding::{FindingId, Severity};
+use graphwarden_daemon::Report;
+
+/// A run with lost events says nothing about missed pairs.
+pub fn coverage(report: &Report) -> Result<(), String> {
+    ensure!(report.simulated && report.coverage.complete, "{:?}", report.coverage);
+    Ok(())
+}
+
+pub fn findings(report: &Report, events: &[Event], may_be_faulty: bool) -> Result<(), String> {
+    use FindingId::*;
+    for finding in report.at_least(Severity::Warning) {
+        let allowed = match finding.id {
+            AllocNotOrdered | FreeNotOrdered => may_be_faulty,
+            StalePointer | UnorderedNodes | PageableCopyInGraph | GraphMemoryLeak => false,
+            // The rest are about speed, which a random program on a busy machine does not have.
+            _ => true,
+        };
+        ensure!(allowed, "a false finding: {finding:#?}");
+    }
+    let (mut edges, mut races) = (0, 0);
+    for event in events {
+        match event.body {
+            Body::Unordered(pair) => {
+                edges += u64::from(pair.repaired);
+                races += u64::from(pair.verdict == Verdict::LIVE);
+            }
+            Body::UnorderedNodes(pair) if super::rule_of(pair.missing).is_some() => {
+                races += pair.count
+            }
+            Body::GraphBuilt(built) => edges += built.edges_inserted,
+            _ => {}
+        }
+    }
+    let errors = report.at_least(Severity::Error);
+    let errors = errors.filter(|finding| matches!(finding.id, AllocNotOrdered | FreeNotOrdered));
+    let (errors, total) =
+        (errors.map(|finding| finding.count).sum::<u64>(), report.totals.edges_inserted);
+    ensure!(errors == races, "the report has {errors} errors for {races} races");
+    ensure!(
+        total == edges && (may_be_faulty || edges == 0),
+        "the report has {total} of {edges} edges"
+    );
+    Ok(())
+}

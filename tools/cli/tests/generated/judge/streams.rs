@@ -1,0 +1,93 @@
+//! Pairs of operations on different streams.
+
+use graphwarden_core::event::{Body, ExecId, Unordered, Verdict};
+
+use super::{Case, Mode, Run, rule_of};
+use crate::effects::Effects;
+use crate::oracle::{Order, Pair, Rule, unordered};
+use crate::program::{Job, Program, Step, Work};
+
+/// Builds the program's order again with the shim's reports added, after which no pair may be
+/// left. Gives the count of inserted edges.
+pub fn judge(case: &Case, run: &Run) -> Result<usize, String> {
+    let (mut order, mut edges) = (Order::default(), 0);
+    // The executable that the shim means by each of its numbers.
+    let mut execs = Vec::new();
+    for (index, step) in case.program.steps.iter().enumerate() {
+        let mut reported = Vec::new();
+        for body in run.during(index) {
+            match (body, step) {
+                (Body::GraphBuilt(built), Step::Instantiate { exec, .. }) => {
+                    execs.push((built.exec, *exec))
+                }
+                (Body::Unordered(report), _)
+                    if report.verdict != Verdict::LIVE && has_opaque_order(&case.program) =>
+                {
+                    ensure!(report.repaired == 0, "step {index} got a needless edge: {report:?}");
+                }
+                (Body::Unordered(report), _) => {
+                    let pair = identify(case, run, &execs, index, report);
+                    let pair =
+                        pair.ok_or_else(|| format!("step {index} has no such pair: {report:?}"))?;
+                    let live = report.verdict == Verdict::LIVE;
+                    let repaired = live && run.mode == Mode::Repair;
+                    ensure!(
+                        (live || report.verdict == Verdict::FINISHED)
+                            && (report.repaired != 0) == repaired,
+                        "{pair:?} was mishandled: {report:?}"
+                    );
+                    edges += usize::from(repaired);
+                    if live { reported.push(pair.first) } else { order.seen_finished(pair.first) }
+                }
+                _ => {}
+            }
+        }
+        order.push(&case.program, step, &reported);
+    }
+    let missed = unordered(&case.stream_pairs, &order.steps);
+    ensure!(missed.is_empty(), "missed between streams: {missed:?}");
+    Ok(edges)
+}
+
+/// The oracle's pair that a report is about. Of several uses on one stream, it is the latest.
+fn identify(
+    case: &Case,
+    run: &Run,
+    execs: &[(ExecId, usize)],
+    step: usize,
+    report: &Unordered,
+) -> Option<Pair> {
+    let exec = execs.iter().find(|(id, _)| *id == report.exec).map(|(_, exec)| *exec);
+    let is_on = |step: usize, stream| {
+        let own = case.program.steps[step].stream().map(|stream| &run.trace.streams[stream]);
+        own == run.handles.get(&stream)
+    };
+    let fits = |pair: &Pair| {
+        let user = if pair.rule == Rule::UseBeforeFree { pair.first } else { pair.second };
+        let launched = match case.program.steps[user] {
+            Step::Launch { exec, .. } => Some(exec),
+            _ => None,
+        };
+        (Some(pair.rule), launched) == (rule_of(report.missing), exec)
+            && run.trace.addresses[pair.buffer] == report.address
+            && is_on(pair.first, report.earlier_stream)
+            && is_on(pair.second, report.later_stream)
+    };
+    // A launch that allocates is also the first use that the free has to wait for.
+    let as_use = |pair: &Pair| {
+        let frees = Effects::of_step(&case.program, &case.program.steps[pair.second]).frees;
+        let by_launch = matches!(case.program.steps[pair.first], Step::Launch { .. });
+        (by_launch && frees.contains(&pair.buffer))
+            .then_some(Pair { rule: Rule::UseBeforeFree, ..*pair })
+    };
+    let here = case.stream_pairs.iter().filter(|pair| pair.second == step);
+    let readings = here.clone().copied().chain(here.filter_map(as_use));
+    readings.filter(fits).max_by_key(|pair| pair.first)
+}
+
+/// The shim cannot tell what a value wait or a host node orders, and may say so in a note.
+fn has_opaque_order(program: &Program) -> bool {
+    let mut nodes = program.graphs.iter().flat_map(|graph| &graph.nodes);
+    program.steps.iter().any(|step| matches!(step, Step::Await { .. }))
+        || nodes.any(|node| matches!(node.job, Job::Work(Work::HostFunction)))
+}

@@ -1,0 +1,181 @@
+//! What CUDA orders, by brute force: every operation keeps the set of all that precede it.
+
+use crate::effects::Effects;
+use crate::program::{
+    Buffer, EVENTS, HostWait, MOST_STEPS, Node, Program, Step, Stream, StreamKind,
+};
+
+/// Steps of a program, or nodes of a graph.
+#[derive(Clone, Copy, Default)]
+pub struct Set([u128; MOST_STEPS / 128]);
+
+impl Set {
+    pub fn contains(&self, index: usize) -> bool {
+        self.0[index / 128] >> (index % 128) & 1 == 1
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0 == [0, 0]
+    }
+
+    pub fn with(mut self, index: usize) -> Self {
+        self.0[index / 128] |= 1 << (index % 128);
+        self
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.0 = [self.0[0] | other.0[0], self.0[1] | other.0[1]];
+    }
+}
+
+/// The order among the steps so far. Each set is all that is over once the thing named is.
+#[derive(Default)]
+pub struct Order {
+    pub steps: Vec<Set>,
+    pub events: [Set; EVENTS],
+    streams: Vec<Set>,
+    execs: Vec<Set>,
+    host: Set,
+}
+
+impl Order {
+    /// All that would be over before `step`, were it the next.
+    pub fn before(&self, program: &Program, step: &Step) -> Set {
+        let mut before = self.host;
+        if let Some(stream) = step.stream() {
+            before.add(self.before_next_on(program, stream));
+        }
+        match *step {
+            Step::Wait { event, .. } | Step::Host(HostWait::Event { event, .. }) => {
+                before.add(self.events[event]);
+            }
+            Step::Await { signal, .. } => before.add(self.steps[signal]),
+            Step::Launch { exec, graph, .. } => {
+                // Launches of one executable never overlap.
+                before.add(self.execs.get(exec).copied().unwrap_or_default());
+                if let Some(event) = program.graphs[graph].awaited_event() {
+                    before.add(self.events[event]);
+                }
+            }
+            Step::Host(HostWait::Stream { stream, .. }) => {
+                before.add(self.before_next_on(program, stream))
+            }
+            Step::Host(HostWait::Context) => self.streams.iter().for_each(|set| before.add(*set)),
+            _ => {}
+        }
+        before
+    }
+
+    fn before_next_on(&self, program: &Program, stream: Stream) -> Set {
+        let mut before = Set::default();
+        for (other, set) in self.streams.iter().enumerate() {
+            let linked = match (program.streams[stream], program.streams[other]) {
+                (StreamKind::NonBlocking, _) | (_, StreamKind::NonBlocking) => false,
+                (own, other) => own == StreamKind::Legacy || other == StreamKind::Legacy,
+            };
+            if linked || other == stream {
+                before.add(*set);
+            }
+        }
+        before
+    }
+
+    /// Appends a step that comes after `also`, besides what CUDA puts it after.
+    pub fn push(&mut self, program: &Program, step: &Step, also: &[usize]) {
+        let mut set = self.before(program, step).with(self.steps.len());
+        also.iter().for_each(|earlier| set.add(self.steps[*earlier]));
+        self.steps.push(set);
+        if let Some(stream) = step.stream() {
+            put(&mut self.streams, stream, set);
+        }
+        match *step {
+            Step::Record { event, .. } => self.events[event] = set,
+            Step::Host(_) => self.host = set,
+            Step::Launch { exec, graph, .. } => {
+                put(&mut self.execs, exec, set);
+                if let Some(event) = program.graphs[graph].recorded_event() {
+                    self.events[event] = set;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Puts every step from now on after `step`.
+    pub fn seen_finished(&mut self, step: usize) {
+        self.host.add(self.steps[step]);
+    }
+}
+
+fn put(sets: &mut Vec<Set>, index: usize, set: Set) {
+    sets.resize(sets.len().max(index + 1), Set::default());
+    sets[index] = set;
+}
+
+/// For each node, itself and all that have a path to it. Edges only lead to later nodes.
+pub fn node_order(nodes: &[Node], more_edges: &[(usize, usize)]) -> Vec<Set> {
+    let mut sets: Vec<Set> = Vec::new();
+    for (index, node) in nodes.iter().enumerate() {
+        let more = more_edges.iter().filter(|(_, to)| *to == index).map(|(from, _)| from);
+        let mut set = Set::default().with(index);
+        node.after.iter().chain(more).for_each(|from| set.add(sets[*from]));
+        sets.push(set);
+    }
+    sets
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rule {
+    AllocateBeforeUse,
+    UseBeforeFree,
+}
+
+/// Two steps, or two nodes, of which `first` has to be over before `second` begins.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pair {
+    pub rule: Rule,
+    pub buffer: Buffer,
+    pub first: usize,
+    pub second: usize,
+}
+
+/// Every pair among these steps or nodes, ordered or not.
+pub fn pairs(effects: &[Effects]) -> Vec<Pair> {
+    let mut pairs = Vec::new();
+    for (index, user) in effects.iter().enumerate() {
+        // A free is a use of the allocation too.
+        let mut buffers = user.used();
+        for buffer in &user.frees {
+            buffers.extend((!buffers.contains(buffer)).then_some(buffer));
+        }
+        for buffer in buffers {
+            // A graph's buffer has a new life at each launch.
+            let born = effects[..index].iter().rposition(|other| other.allocates.contains(&buffer));
+            let frees = |other: &usize| effects[*other].frees.contains(&buffer);
+            let freed = (born.unwrap_or(0)..effects.len()).find(frees);
+            let pair = |rule, first, second| Pair { rule, buffer, first, second };
+            pairs.extend(born.map(|born| pair(Rule::AllocateBeforeUse, born, index)));
+            let freed = freed.filter(|freed| *freed != index);
+            pairs.extend(freed.map(|freed| pair(Rule::UseBeforeFree, index, freed)));
+        }
+    }
+    pairs
+}
+
+pub fn unordered(pairs: &[Pair], order: &[Set]) -> Vec<Pair> {
+    pairs.iter().copied().filter(|pair| !order[pair.second].contains(pair.first)).collect()
+}
+
+/// A use inside a child graph or a conditional body counts as its node's.
+pub fn unordered_nodes(nodes: &[Node]) -> Vec<Pair> {
+    let effects: Vec<_> = nodes.iter().map(|node| Effects::of_job(&node.job)).collect();
+    unordered(&pairs(&effects), &node_order(nodes, &[]))
+}
+
+pub fn unordered_steps(program: &Program) -> Vec<Pair> {
+    let mut order = Order::default();
+    program.steps.iter().for_each(|step| order.push(program, step, &[]));
+    let effects: Vec<_> =
+        program.steps.iter().map(|step| Effects::of_step(program, step)).collect();
+    unordered(&pairs(&effects), &order.steps)
+}
