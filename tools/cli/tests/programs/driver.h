@@ -15,6 +15,7 @@ typedef struct CUevent_st *CUevent;
 typedef struct CUgraph_st *CUgraph;
 typedef struct CUgraphNode_st *CUgraphNode;
 typedef struct CUgraphExec_st *CUgraphExec;
+typedef struct CUmemPoolHandle_st *CUmemoryPool;
 typedef void (*CUhostFn)(void *data);
 
 #define CU_STREAM_LEGACY ((CUstream)1)
@@ -27,7 +28,12 @@ enum { CUDA_SUCCESS = 0, CUDA_ERROR_NOT_INITIALIZED = 3, CUDA_ERROR_NOT_READY = 
 enum { CU_STREAM_DEFAULT = 0, CU_STREAM_NON_BLOCKING = 1 };
 enum { CU_EVENT_DISABLE_TIMING = 2 };
 enum { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE = 2 };
-enum { CU_GRAPH_NODE_TYPE_KERNEL = 0 };
+enum { CU_MEM_ATTACH_GLOBAL = 1 };
+enum { CU_MEM_ALLOCATION_TYPE_PINNED = 1, CU_MEM_LOCATION_TYPE_DEVICE = 1 };
+enum { CU_GRAPH_NODE_TYPE_KERNEL = 0, CU_GRAPH_NODE_TYPE_CONDITIONAL = 13 };
+enum { CU_GRAPH_COND_ASSIGN_DEFAULT = 1, CU_GRAPH_COND_TYPE_IF = 0 };
+enum { CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC = 1, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC = 1 };
+enum { CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH = 1 };
 enum { CU_GET_PROC_ADDRESS_LEGACY_STREAM = 1, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2 };
 enum {
     CU_STREAM_CAPTURE_MODE_GLOBAL,
@@ -64,10 +70,34 @@ typedef struct {
 } CUDA_MEMCPY3D;
 
 typedef struct {
+    int allocType, handleTypes, locationType, device;
+    uint64_t reserved[9];
+} CUmemPoolProps;
+
+typedef struct {
+    CUmemPoolProps poolProps;
+    const void *accessDescs;
+    size_t accessDescCount, bytesize;
+    CUdeviceptr dptr;
+} CUDA_MEM_ALLOC_NODE_PARAMS;
+
+typedef struct {
+    uint64_t handle;
+    unsigned type, size;
+    CUgraph *bodies;
+    CUcontext ctx;
+} CUDA_CONDITIONAL_NODE_PARAMS;
+
+typedef struct {
+    unsigned char from_port, to_port, type, reserved[5];
+} CUgraphEdgeData;
+
+typedef struct {
     int type, reserved[3];
     union {
         long long room[30];
         CUDA_KERNEL_NODE_PARAMS kernel;
+        CUDA_CONDITIONAL_NODE_PARAMS conditional;
     };
 } CUgraphNodeParams;
 
@@ -89,6 +119,8 @@ CUresult cuGetProcAddress_v2(const char *name, void **function, int version, uin
                              int *status);
 CUresult cuDevicePrimaryCtxRetain(CUcontext *, int device);
 CUresult cuDevicePrimaryCtxReset_v2(int device);
+CUresult cuCtxCreate_v2(CUcontext *, unsigned flags, int device);
+CUresult cuCtxDestroy_v2(CUcontext);
 CUresult cuCtxSetCurrent(CUcontext);
 CUresult cuCtxSynchronize(void);
 CUresult cuCtxSynchronize_v2(CUcontext);
@@ -99,6 +131,11 @@ CUresult cuMemAlloc_v2(CUdeviceptr *, size_t bytes);
 CUresult cuMemFree_v2(CUdeviceptr);
 CUresult cuMemAllocHost_v2(void **, size_t bytes);
 CUresult cuMemAllocAsync(CUdeviceptr *, size_t bytes, CUstream);
+CUresult cuMemAllocManaged(CUdeviceptr *, size_t bytes, unsigned flags);
+CUresult cuMemHostRegister_v2(void *, size_t bytes, unsigned flags);
+CUresult cuMemHostUnregister(void *);
+CUresult cuMemPoolCreate(CUmemoryPool *, const CUmemPoolProps *);
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *, size_t bytes, CUmemoryPool, CUstream);
 CUresult cuMemFreeAsync(CUdeviceptr, CUstream);
 CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t bytes);
 CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t bytes);
@@ -148,6 +185,19 @@ CUresult cuGraphAddEventRecordNode(CUgraphNode *, CUgraph, const CUgraphNode *af
                                    CUevent);
 CUresult cuGraphAddEventWaitNode(CUgraphNode *, CUgraph, const CUgraphNode *after, size_t count,
                                  CUevent);
+CUresult cuGraphAddMemAllocNode(CUgraphNode *, CUgraph, const CUgraphNode *after, size_t count,
+                                CUDA_MEM_ALLOC_NODE_PARAMS *);
+CUresult cuGraphAddMemFreeNode(CUgraphNode *, CUgraph, const CUgraphNode *after, size_t count,
+                               CUdeviceptr);
+CUresult cuGraphAddNode(CUgraphNode *, CUgraph, const CUgraphNode *after, size_t count,
+                        CUgraphNodeParams *);
+CUresult cuGraphConditionalHandleCreate(uint64_t *, CUgraph, CUcontext, unsigned value,
+                                        unsigned flags);
+CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode *from, const CUgraphNode *to, size_t);
+CUresult cuGraphAddDependencies_v2(CUgraph, const CUgraphNode *from, const CUgraphNode *to,
+                                   const CUgraphEdgeData *, size_t);
+CUresult cuGraphGetEdges_v2(CUgraph, CUgraphNode *from, CUgraphNode *to, CUgraphEdgeData *,
+                            size_t *count);
 
 CUresult cuGraphInstantiate_v2(CUgraphExec *, CUgraph, CUgraphNode *culprit, char *log, size_t);
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *, CUgraph, unsigned long long flags);

@@ -1,5 +1,6 @@
 // A case for each way in which a process or its threads begin and end. Every race prints whether
 // its data was right.
+#include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -36,6 +37,21 @@ static void fork_after_init(void) {
         exit(0);
     }
     await_child(child);
+    race();
+}
+
+// The program's files get the numbers that the shim's descriptors had.
+static void close_unknown_descriptors(void) {
+    enum { FIRST = 3, END = 64 };
+    start();
+    for (int fd = FIRST; fd < END; fd++) close(fd);
+    for (int fd = FIRST; fd < END; fd++) REQUIRE(open("/dev/null", O_WRONLY) == fd);
+    pid_t child = fork();
+    for (int fd = FIRST; fd < END; fd++) REQUIRE(write(fd, "x", 1) == 1);
+    if (child == 0) exit(0);
+    await_child(child);
+    // Long enough for a collector that took the closed connection for an exit to stop reading.
+    sleep(1);
     race();
 }
 
@@ -120,6 +136,7 @@ static const struct {
     CASE(one_race),
     CASE(fork_before_init),
     CASE(fork_after_init),
+    CASE(close_unknown_descriptors),
     CASE(spawn),
     CASE(exec),
     CASE(exit_at_once),

@@ -6,7 +6,9 @@
 mod process;
 mod report;
 mod sandbox;
+mod twins;
 
 pub use process::{Launch, Ran, Running, eventually};
 pub use report::{ReportExt, Watched};
 pub use sandbox::{Sandbox, recording};
+pub use twins::Twins;

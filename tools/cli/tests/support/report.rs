@@ -1,5 +1,7 @@
 //! Questions that tests ask of a report.
 
+use std::collections::BTreeMap;
+
 use graphwarden_core::finding::{Finding, Severity};
 use graphwarden_daemon::Report;
 
@@ -21,6 +23,9 @@ pub trait ReportExt {
 
     /// The one finding with this id.
     fn only(&self, id: &str) -> &Finding;
+
+    /// How often each kind of fault occurred, sorted: `error free-not-ordered x2 repaired`.
+    fn brief(&self) -> Vec<String>;
 
     /// The program was seen in full, and got no error, warning or edge.
     fn assert_healthy(&self);
@@ -47,6 +52,15 @@ impl ReportExt for Report {
             [finding] => finding,
             _ => panic!("not one {id} in {:#?}", self.findings),
         }
+    }
+
+    fn brief(&self) -> Vec<String> {
+        let mut counts = BTreeMap::<_, u64>::new();
+        for f in &self.findings {
+            let repaired = if f.repaired { " repaired" } else { "" };
+            *counts.entry((format!("{} {}", f.severity, f.id), repaired)).or_default() += f.count;
+        }
+        counts.iter().map(|((kind, repaired), n)| format!("{kind} x{n}{repaired}")).collect()
     }
 
     #[track_caller]
