@@ -4,10 +4,14 @@
 mod support;
 
 mod daemon;
+mod export;
+mod graphs;
 mod interception;
+mod lifetime;
 mod messages;
 mod names;
 mod ordering;
+mod pools;
 mod processes;
 mod recordings;
 mod run;

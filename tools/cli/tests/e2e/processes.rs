@@ -32,6 +32,11 @@ fn a_child_forked_after_init_adds_nothing_to_its_parents_report() {
 }
 
 #[test]
+fn a_program_that_closes_unknown_descriptors_keeps_its_files_and_is_followed() {
+    check("close_unknown_descriptors", 1, 1);
+}
+
+#[test]
 fn a_spawned_child_is_followed() {
     check("spawn", 2, 3);
 }

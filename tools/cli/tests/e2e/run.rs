@@ -7,7 +7,7 @@ use graphwarden_daemon::Report;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Launch, ReportExt, Sandbox};
+use crate::support::{Launch, ReportExt, Sandbox, Twins};
 
 const GATE_FAILED: i32 = 66;
 
@@ -126,6 +126,18 @@ fn the_gate_fails_a_repaired_race_and_passes_a_healthy_program() {
         sandbox.run(&gate, &["./race"]).ran().exited(GATE_FAILED);
         sandbox.run(&gate, &["./modes"]).ran().ok();
         sandbox.run(&gate, &["sh", "-c", "./race; exit 5"]).ran().exited(5);
+    }
+}
+
+#[test]
+fn a_gap_in_coverage_fails_the_gate() {
+    let twins = Twins::new("pools", "freed_while_read");
+    let line = ["./twins", "freed_while_read", "correct"];
+    for (version, code) in [("12020", GATE_FAILED), ("13000", 0)] {
+        let mut run = twins.sandbox.run(&["--fail-on", "error", "--json", "gate.json"], &line);
+        run.env("GRAPHWARDEN_SIM_DRIVER_VERSION", version).ran().exited(code);
+        let report: Report = twins.sandbox.read_json("gate.json");
+        assert_eq!((report.coverage.complete, report.findings), (code == 0, vec![]));
     }
 }
 
