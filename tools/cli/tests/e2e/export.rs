@@ -26,7 +26,7 @@ fn draw(sandbox: &Sandbox, arguments: &[&str]) -> Option<Drawn> {
     fs::write(sandbox.path("graph.dot"), export(sandbox, arguments).ok().stdout).unwrap();
     if sandbox.command("sh", &["-c", "command -v dot"]).ran().code != Some(0) {
         // The test harness would hide `eprintln!`.
-        writeln!(std::io::stderr(), "skipped: Graphviz's dot is not installed").unwrap();
+        std::io::stderr().write_all(b"skipped: Graphviz's dot is not installed\n").unwrap();
         return None;
     }
     let layout: Value = sandbox.command("dot", &["-Tjson", "graph.dot"]).ran().ok().json();
