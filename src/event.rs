@@ -212,7 +212,8 @@ events! {
         preparation: u64,
         work: Work,
     }
-    11 GraphBuilt { exec: ExecId, kind: BuildKind, edges_inserted: u64 }
+    /// `outline` is equal for executables that one drawing can stand for.
+    11 GraphBuilt { exec: ExecId, kind: BuildKind, edges_inserted: u64, outline: u64 }
     /// A copy to or from the host followed the stream's work.
     12 HostCopy { stream: StreamId, reserved: u32, waited: u64 }
     /// The host saw the stream reach `position`, after waiting or polling for `waited`.
@@ -250,6 +251,9 @@ events! {
         earlier: NodeName,
         later: NodeName,
         built: Origin,
+        /// The ends of the missing edge: the two nodes, or the child or conditional nodes they are in.
+        from: u32,
+        to: u32,
     }
     /// A graph was launched that names memory freed since it was built.
     16 StalePointer {

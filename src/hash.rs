@@ -214,6 +214,11 @@ impl std::hash::Hasher for WordHasher {
     }
 
     #[inline]
+    fn write_u32(&mut self, word: u32) {
+        self.write_u64(word.into());
+    }
+
+    #[inline]
     fn write_usize(&mut self, word: usize) {
         self.write_u64(word as u64);
     }

@@ -17,7 +17,7 @@ const MOST_GRAPHS: usize = 16;
 static SENT: Mutex<[Vec<u64>; 2]> = Mutex::new([Vec::new(), Vec::new()]);
 
 pub fn send(out: &mut Out, exec: ExecId, graph: &Graph, inserted: &[Edge], faulty: bool) {
-    let identity = graph.work.structure ^ graph.shape;
+    let identity = graph.outline();
     {
         let sent = &mut lock(&SENT)[usize::from(faulty || !inserted.is_empty())];
         if sent.len() >= MOST_GRAPHS || sent.contains(&identity) || !out.can_spare(0) {

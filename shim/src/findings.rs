@@ -20,6 +20,7 @@ pub fn sample(graph: &Graph, pairs: &[Pair]) -> Vec<UnorderedNodes> {
     };
     let mut events: Vec<UnorderedNodes> = Vec::new();
     for &Pair { missing, outcome, earlier, later, address, bytes, inferred } in pairs {
+        let (from, to) = (earlier.holder, later.holder);
         let (earlier, later, inferred) = (name(earlier), name(later), inferred.into());
         let crowded = events.len() >= MOST_NAMED;
         let alike = |known: &&mut UnorderedNodes| {
@@ -40,6 +41,8 @@ pub fn sample(graph: &Graph, pairs: &[Pair]) -> Vec<UnorderedNodes> {
                     bytes,
                     earlier,
                     later,
+                    from,
+                    to,
                     ..blank
                 });
             }

@@ -35,7 +35,7 @@ fn accesses<'a>(
             uses.accesses
                 .iter()
                 .filter(move |_| is_use)
-                .map(move |access| (Party { member, node: node as u32 }, access))
+                .map(move |access| (Party::new(level, member, node), access))
         })
     })
 }

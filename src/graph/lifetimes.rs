@@ -1,6 +1,7 @@
 //! Uses of memory that a graph's own nodes allocate or free.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use rangemap::RangeMap;
 
@@ -25,7 +26,7 @@ pub fn unordered(graph: &Graph, level: &Level, paths: &Paths) -> Vec<Pair> {
     let parties = members.iter().flat_map(|&member| {
         graph
             .extent(level.members[member as usize])
-            .map(move |node| Party { member, node: node as u32 })
+            .map(move |node| Party::new(level, member, node))
     });
     let role = |party: Party| graph.nodes[party.node as usize].role;
 
@@ -94,7 +95,39 @@ pub fn unordered(graph: &Graph, level: &Level, paths: &Paths) -> Vec<Pair> {
     }
     let mut ordered = paths.connect(pairs.iter().map(Pair::link)).into_iter();
     pairs.retain(|_| ordered.next() == Some(false));
+    excuse_other_lives(&mut pairs, &lives, paths);
     pairs
+}
+
+/// A builder may add every memory node first. A use that the edges put wholly inside another life
+/// of its address belongs to that one.
+fn excuse_other_lives(pairs: &mut Vec<Pair>, lives: &[Life], paths: &Paths) {
+    let mut spans = Vec::new();
+    for (index, pair) in pairs.iter().enumerate() {
+        let user =
+            if pair.missing == MissingEdge::ALLOC_TO_USE { pair.later } else { pair.earlier }
+                .member;
+        let overlaps = |life: &&Life| {
+            life.base < pair.address.saturating_add(pair.bytes)
+                && pair.address < life.base.saturating_add(life.bytes)
+        };
+        let ends = lives
+            .iter()
+            .filter(overlaps)
+            .filter_map(|life| Some((life.allocation?.member, life.free?.member)));
+        let around = |&(first, last): &Link| {
+            paths.position(first) < paths.position(user)
+                && paths.position(user) < paths.position(last)
+        };
+        spans.extend(
+            ends.filter(around).map(|(first, last)| (index, [(first, user), (user, last)])),
+        );
+    }
+    let connected = paths.connect(spans.iter().flat_map(|(_, links)| *links));
+    let inside = spans.iter().zip(connected.chunks(2)).filter(|(_, both)| both == &[true, true]);
+    let excused: HashSet<_> = inside.map(|((index, _), _)| *index).collect();
+    let mut indices = 0..;
+    pairs.retain(|_| indices.next().is_some_and(|index| !excused.contains(&index)));
 }
 
 /// A level to which edges are being added.

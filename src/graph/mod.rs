@@ -171,6 +171,11 @@ impl Graph {
         node as usize..self.nodes[node as usize].end as usize
     }
 
+    /// Equal for graphs that would be drawn alike.
+    pub fn outline(&self) -> u64 {
+        mix(self.work.structure, self.shape)
+    }
+
     pub fn has_memory_nodes(&self) -> bool {
         self.nodes.iter().any(|node| matches!(node.role, Role::Allocate { .. } | Role::Free { .. }))
     }

@@ -11,8 +11,15 @@ use crate::settings::Repairs;
 pub struct Party {
     /// The node itself, which may lie inside a child graph or a conditional body.
     pub node: u32,
-    /// The member that holds it, in the level where the edge is missing.
+    /// The node that holds it in the level where the edge is missing, and its index there.
+    pub holder: u32,
     pub(super) member: u32,
+}
+
+impl Party {
+    pub(super) fn new(level: &Level, member: u32, node: usize) -> Self {
+        Self { node: node as u32, holder: level.members[member as usize], member }
+    }
 }
 
 /// Two nodes that need a path between them and have none.

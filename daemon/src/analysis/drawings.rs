@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use graphwarden_core::event::{Body, Event, ExecId, GraphDrawn, MissingEdge, Unordered, UseKind};
+use graphwarden_core::event::{
+    Body, BuildKind, Event, ExecId, GraphBuilt, GraphDrawn, MissingEdge, Unordered, UseKind,
+};
 use graphwarden_core::graph::drawing::{Drawing, DrawnEdge, DrawnNode};
 use graphwarden_core::recording::ProcessKey;
 
 use super::names::Names;
 
 const MOST_PICTURES: usize = 1024;
+const MOST_OUTLINES: usize = 1 << 16;
 const MOST_OUTSIDE_EDGES: usize = 16;
 
 pub struct Picture {
@@ -48,6 +51,9 @@ struct Process {
     /// Pieces come in order from one thread, but threads interleave.
     partial: BTreeMap<ExecId, Vec<u8>>,
     graphs: BTreeMap<ExecId, (Drawing, Vec<OutsideEdge>)>,
+    /// Of the latest executables. The shim draws only the first of each outline.
+    outlines: BTreeMap<ExecId, u64>,
+    by_outline: BTreeMap<u64, Drawing>,
 }
 
 #[derive(Default)]
@@ -59,8 +65,11 @@ impl Drawings {
         match &event.body {
             Body::ProcessStarted(started) => process.pid = started.pid,
             Body::KernelNamed(named) => process.names.add_kernel(named.kernel, &event.text()),
+            Body::GraphBuilt(built) if built.kind == BuildKind::INSTANTIATED => {
+                process.add_outline(built)
+            }
             Body::GraphDrawn(piece) => process.add_piece(piece, &event.data),
-            Body::Unordered(pair) if pair.repaired != 0 => drop(process.add_outside_edge(pair)),
+            Body::Unordered(pair) if pair.repaired != 0 => _ = process.add_outside_edge(pair),
             _ => {}
         }
     }
@@ -77,6 +86,19 @@ impl Drawings {
 }
 
 impl Process {
+    fn add_outline(&mut self, built: &GraphBuilt) {
+        if let Some((drawing, _)) =
+            self.graphs.get(&built.exec).filter(|_| self.by_outline.len() < MOST_PICTURES)
+        {
+            let edges = drawing.edges.iter().filter(|edge| edge.inserted == 0).copied().collect();
+            self.by_outline.insert(built.outline, Drawing { nodes: drawing.nodes.clone(), edges });
+        }
+        self.outlines.insert(built.exec, built.outline);
+        if self.outlines.len() > MOST_OUTLINES {
+            self.outlines.pop_first();
+        }
+    }
+
     fn add_piece(&mut self, piece: &GraphDrawn, data: &[u8]) {
         let mut bytes =
             self.partial.remove(&piece.exec).filter(|_| piece.offset > 0).unwrap_or_default();
@@ -94,6 +116,10 @@ impl Process {
     }
 
     fn add_outside_edge(&mut self, pair: &Unordered) -> Option<()> {
+        if !self.graphs.contains_key(&pair.exec) && self.graphs.len() < MOST_PICTURES {
+            let alike = self.by_outline.get(self.outlines.get(&pair.exec)?)?;
+            self.graphs.insert(pair.exec, (alike.clone(), Vec::new()));
+        }
         let (drawing, outside) = self.graphs.get_mut(&pair.exec)?;
         let inbound = pair.missing == MissingEdge::ALLOC_TO_USE;
         let users = (0..drawing.nodes.len() as u32).zip(&drawing.nodes);

@@ -51,6 +51,11 @@ pub struct Device(pub i32);
 /// A parameter that is passed on and never looked at.
 pub type Opaque = *mut c_void;
 
+/// `CUmemLocation`, which is passed by value.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Location([u32; 2]);
+
 /// `CUipcEventHandle`, which is passed by value.
 #[derive(Clone, Copy)]
 #[repr(C)]

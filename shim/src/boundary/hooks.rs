@@ -167,6 +167,23 @@ hooks! { WAITS, followed, call, real;
     [cuStreamWaitValue64, cuStreamWaitValue64_ptsz, cuStreamWaitValue64_v2, cuStreamWaitValue64_v2_ptsz](
         stream: StreamHandle, address: u64, value: u64, flags: u32
     ) => wait::gate(call, stream);
+    [cuSignalExternalSemaphoresAsync, cuSignalExternalSemaphoresAsync_ptsz](
+        semaphores: Opaque, parameters: Opaque, count: u32, stream: StreamHandle
+    ) => wait::other_work(call, stream);
+    [cuGraphUpload, cuGraphUpload_ptsz](exec: ExecHandle, stream: StreamHandle) => wait::other_work(call, stream);
+    [cuStreamAttachMemAsync, cuStreamAttachMemAsync_ptsz](stream: StreamHandle, address: u64, bytes: u64, flags: u32) =>
+        wait::other_work(call, stream);
+    [cuMemPrefetchAsync, cuMemPrefetchAsync_ptsz](address: u64, bytes: u64, device: Device, stream: StreamHandle) =>
+        wait::other_work(call, stream);
+    [cuMemPrefetchAsync_v2, cuMemPrefetchAsync_v2_ptsz](
+        address: u64, bytes: u64, location: Location, flags: u32, stream: StreamHandle
+    ) => wait::other_work(call, stream);
+    [cuStreamWriteValue32, cuStreamWriteValue32_ptsz, cuStreamWriteValue32_v2, cuStreamWriteValue32_v2_ptsz](
+        stream: StreamHandle, address: u64, value: u32, flags: u32
+    ) => wait::other_work(call, stream);
+    [cuStreamWriteValue64, cuStreamWriteValue64_ptsz, cuStreamWriteValue64_v2, cuStreamWriteValue64_v2_ptsz](
+        stream: StreamHandle, address: u64, value: u64, flags: u32
+    ) => wait::other_work(call, stream);
     [cuStreamBatchMemOp, cuStreamBatchMemOp_ptsz, cuStreamBatchMemOp_v2, cuStreamBatchMemOp_v2_ptsz](
         stream: StreamHandle, count: u32, operations: Opaque, flags: u32
     ) => wait::gate(call, stream);

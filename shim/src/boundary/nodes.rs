@@ -88,10 +88,11 @@ struct CopyNode {
 impl AnyNode {
     /// The graphs that the driver has just made for a conditional node.
     pub fn bodies(&self) -> Option<Vec<GraphHandle>> {
-        // SAFETY: `kind` says which member is filled in, and the driver wrote that many handles.
         (self.kind == CONDITIONAL).then(|| {
-            unsafe { self.of.conditional.bodies.slice(self.of.conditional.body_count as usize) }
-                .into()
+            // SAFETY: `kind` says which member is filled in, and the driver wrote that many handles.
+            unsafe {
+                self.of.conditional.bodies.slice(self.of.conditional.body_count as usize).into()
+            }
         })
     }
 

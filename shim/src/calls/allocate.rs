@@ -95,30 +95,36 @@ pub fn by_graph(
 ) -> Option<u64> {
     let foreign: Vec<_> =
         own.foreign.iter().filter_map(|&base| ledger::starting_at(base)).collect();
-    foreign.iter().for_each(|allocation| _ = repair::before_free(out, Some(stream), allocation));
+    // A launch frees what the last one left, if it was instantiated so. If not, it is refused.
+    let left: Vec<_> = own.outliving.iter().map(|(base, _)| ledger::starting_at(*base)).collect();
+    for allocation in foreign.iter().chain(left.iter().flatten()) {
+        repair::before_free(out, Some(stream), allocation);
+    }
     let Some(position) = launch(out) else {
-        let live = own.outliving.iter().filter_map(|(base, _)| ledger::starting_at(*base));
-        live.take(1).for_each(|allocation| out.emit(&allocation.fate(Fate::BLOCKED_RELAUNCH)));
+        left.iter()
+            .flatten()
+            .take(1)
+            .for_each(|allocation| out.emit(&allocation.fate(Fate::BLOCKED_RELAUNCH)));
         return None;
     };
     for allocation in &foreign {
         freed(out, allocation, origin::FREQUENT.origin(out));
     }
-    let (reallocates, built, count) = {
-        let mut state = lock(&exec.launch);
-        (std::mem::take(&mut state.reallocates), state.built, state.count)
+    let (built, count) = {
+        let state = lock(&exec.launch);
+        (state.built, state.count)
     };
-    // What is still allocated was freed and allocated again by the launch itself.
-    for &(base, bytes) in
-        own.outliving.iter().filter(|(base, _)| reallocates && ledger::starting_at(*base).is_none())
-    {
+    for (&(base, bytes), left) in own.outliving.iter().zip(left) {
         let mut allocation = Allocation::new(base, bytes, MemoryKind::GRAPH, built);
         (allocation.born, allocation.owner) =
             (Some(Stamp { timeline: Arc::clone(stream), position }), (exec.id, count));
         let user = User::new(&Role::Allocate { address: base, bytes }, false, exec.id);
         allocation.add_use(stream, position, Usage { thread: out.id, user, announced: false });
-        origin::send(out, [built.stack]);
-        out.emit(&ledger::allocated(allocation).fate(Fate::ALLOCATED));
+        if left.is_none() {
+            origin::send(out, [built.stack]);
+            out.emit(&allocation.fate(Fate::ALLOCATED));
+        }
+        ledger::allocated(allocation);
     }
     Some(position)
 }

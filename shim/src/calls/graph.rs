@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use graphwarden_core::event::{BuildKind, GraphBuilt, Origin};
 use graphwarden_core::graph::plan::Plan;
-use graphwarden_core::graph::{Node, Role};
+use graphwarden_core::graph::{Edge, Graph, Node, Role};
 
 use crate::boundary::cuda::{
     self, EdgeData, ExecHandle, GraphHandle, NodeHandle, Status, StreamHandle,
@@ -97,11 +97,7 @@ pub fn instantiate(call: Call, handle: cuda::Out<ExecHandle>, source: GraphHandl
     made?;
     reader.finish();
     let exec = Exec::new(driver::current_context());
-    let built = GraphBuilt {
-        exec: exec.id,
-        kind: BuildKind::INSTANTIATED,
-        edges_inserted: inserted.len() as u64,
-    };
+    let built = built(&exec, BuildKind::INSTANTIATED, &version.graph, &inserted);
     exec.load(&mut call.thread.out, version, inserted, Some(plan));
     exec.draw(&mut call.thread.out, false);
     prepared(call.thread, &exec, source, &built, began);
@@ -118,22 +114,23 @@ pub fn update(call: Call, exec: ExecHandle, source: GraphHandle) -> Option<()> {
     let (updated, inserted) =
         with_edges(source, &version.graph, &exec.edges_for(&version.graph), || call.real.run());
     if updated.is_none() {
-        call.thread.out.emit(&GraphBuilt {
-            exec: exec.id,
-            kind: BuildKind::UPDATE_REFUSED,
-            edges_inserted: 0,
-        });
+        call.thread.out.emit(&built(&exec, BuildKind::UPDATE_REFUSED, &version.graph, &[]));
         return None;
     }
     reader.finish();
-    let built = GraphBuilt {
-        exec: exec.id,
-        kind: BuildKind::UPDATED,
-        edges_inserted: inserted.len() as u64,
-    };
+    let built = built(&exec, BuildKind::UPDATED, &version.graph, &inserted);
     exec.load(&mut call.thread.out, version, inserted, None);
     prepared(call.thread, &exec, source, &built, began);
     Some(())
+}
+
+fn built(exec: &Exec, kind: BuildKind, graph: &Graph, inserted: &[Edge]) -> GraphBuilt {
+    GraphBuilt {
+        exec: exec.id,
+        kind,
+        edges_inserted: inserted.len() as u64,
+        outline: graph.outline(),
+    }
 }
 
 fn prepared(thread: &mut Thread, exec: &Exec, source: GraphHandle, built: &GraphBuilt, began: u64) {

@@ -138,27 +138,22 @@ pub fn graph(call: Call, exec: ExecHandle, stream: StreamHandle) -> Option<()> {
     scratch.needs.clear();
     let submit = |out: &mut Out| {
         call.real.run()?;
-        let position = {
+        let now = os::now();
+        let event = {
             let launch = &mut *lock(&exec.launch);
-            let (preparation, work) = (std::mem::take(&mut launch.preparation), launch.work);
-            let event = GraphLaunched {
-                stream: stream.id,
-                exec: exec.id,
-                position: 0,
-                began,
-                preparation,
-                work,
-            };
             launch.count += 1;
             launch.last_thread = out.id;
-            let position = stream.launched(out, event, &mut launch.last);
+            let position = stream.launched(out, now, &mut launch.last);
             launch.signals.records.iter().for_each(|event| event.record(&launch.last));
-            position
+            let (preparation, work) = (std::mem::take(&mut launch.preparation), launch.work);
+            GraphLaunched { stream: stream.id, exec: exec.id, position, began, preparation, work }
         };
         if needs_fence {
-            stream.fence(position);
+            stream.fence(event.position);
         }
-        Some(position)
+        // Last, because releasing a lock would wait for the cache lines that the daemon has read.
+        out.emit_at(now, &event);
+        Some(event.position)
     };
     match exchanges {
         None => submit(out),

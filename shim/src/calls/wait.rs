@@ -71,6 +71,15 @@ pub fn gate(call: Call, stream: StreamHandle) -> Option<()> {
     Some(())
 }
 
+/// An operation that matters only because, on the legacy stream, it orders the blocking streams.
+pub fn other_work(call: Call, stream: StreamHandle) -> Option<()> {
+    let stream = call.thread.streams.get(stream, call.default_stream, &mut call.thread.out)?;
+    stream.prepare()?;
+    call.real.run()?;
+    stream.advance();
+    Some(())
+}
+
 /// `enqueue` is given what will have finished when the function begins.
 pub fn host_function(
     call: Call,

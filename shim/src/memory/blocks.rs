@@ -4,29 +4,37 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Allocation;
+use super::{Allocation, slot_of};
 
 /// A freed block matters only to a graph that was captured before the free and is instantiated
 /// after it, so a short memory will do.
 const MOST_FREED: usize = 1024;
+const RECENT: usize = 4096;
 
 pub struct Blocks {
     /// No two overlap.
     by_base: BTreeMap<u64, Arc<Allocation>>,
     freed: VecDeque<Arc<Allocation>>,
+    recent: [Option<Arc<Allocation>>; RECENT],
 }
 
 impl Blocks {
     pub const fn new() -> Self {
-        Self { by_base: BTreeMap::new(), freed: VecDeque::new() }
+        Self { by_base: BTreeMap::new(), freed: VecDeque::new(), recent: [const { None }; RECENT] }
     }
 
-    pub fn find(&self, address: u64) -> Option<&Arc<Allocation>> {
-        self.by_base
-            .range(..=address)
-            .next_back()
-            .map(|(_, block)| block)
-            .filter(|block| block.holds(address))
+    pub fn find(&mut self, address: u64) -> Option<&Arc<Allocation>> {
+        let slot = &mut self.recent[slot_of::<RECENT>(address)];
+        // A live block is always in the map, so the cache cannot be wrong about one.
+        if !slot.as_ref().is_some_and(|block| block.holds(address) && block.is_live()) {
+            let (_, block) = self
+                .by_base
+                .range(..=address)
+                .next_back()
+                .filter(|(_, block)| block.holds(address))?;
+            *slot = Some(Arc::clone(block));
+        }
+        slot.as_ref()
     }
 
     pub fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Arc<Allocation>> {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use super::Allocation;
+use super::{Allocation, slot_of};
 use crate::lock;
 
 const SHARDS: usize = 64;
@@ -93,7 +93,7 @@ impl Default for Recent {
 impl Recent {
     #[inline]
     fn slot(&mut self, address: u64) -> &mut Option<Arc<Allocation>> {
-        &mut self.0[(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHED.ilog2())) as usize]
+        &mut self.0[slot_of::<CACHED>(address)]
     }
 
     #[inline]

@@ -4,15 +4,14 @@
 //! word with the executables concerned, so a plain replay never comes here. It is keyed by
 //! address, not allocation, because an address is handed out again under a graph that names it.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use graphwarden_core::event::{ExecId, MemoryKind, Origin, Reuse};
+use graphwarden_core::event::{MemoryKind, Origin, Reuse};
 use graphwarden_core::graph::{Access, Memory, Node, Role};
 
 use super::blocks::Blocks;
+use super::namings::{Idle, Namings};
 use super::own::OwnMemory;
 use super::{Allocation, Usage, Use, User, index};
 use crate::lock;
@@ -22,10 +21,10 @@ use crate::repair::Need;
 
 struct Ledger {
     blocks: Blocks,
-    named: BTreeMap<(u64, ExecId), Naming>,
+    named: Namings<Naming>,
 }
 
-static LEDGER: Mutex<Ledger> = Mutex::new(Ledger { blocks: Blocks::new(), named: BTreeMap::new() });
+static LEDGER: Mutex<Ledger> = Mutex::new(Ledger { blocks: Blocks::new(), named: Namings::new() });
 
 struct Naming {
     exec: Arc<Exec>,
@@ -56,9 +55,7 @@ impl Naming {
 
     fn end(&self, launch: &mut Launch, address: u64, allocation: &Arc<Allocation>) {
         launch.arrivals.remove(&address);
-        if allocation.owner.0 == self.exec.id {
-            launch.reallocates = true;
-        } else {
+        if allocation.owner.0 != self.exec.id {
             let stale = || Stale {
                 allocation: Arc::clone(allocation),
                 user: self.user(),
@@ -83,8 +80,10 @@ impl Naming {
     }
 }
 
-fn within(allocation: &Allocation) -> Range<(u64, ExecId)> {
-    (allocation.base, ExecId::NONE)..(allocation.end(), ExecId::NONE)
+impl Idle for Naming {
+    fn is_idle(&self) -> bool {
+        self.accesses == 0
+    }
 }
 
 impl Ledger {
@@ -94,9 +93,9 @@ impl Ledger {
                 index::remove(allocation);
             }
             self.blocks.remember_freed(allocation);
-            for (&(address, _), naming) in self.named.range(within(allocation)) {
-                naming.end(&mut lock(&naming.exec.launch), address, allocation);
-            }
+            self.named.within(allocation, |address, naming| {
+                naming.end(&mut lock(&naming.exec.launch), address, allocation)
+            });
         }
     }
 
@@ -105,10 +104,11 @@ impl Ledger {
     }
 }
 
-pub fn allocated(allocation: Allocation) -> Arc<Allocation> {
+pub fn allocated(allocation: Allocation) {
     let new = Arc::new(allocation);
     let ledger = &mut *lock(&LEDGER);
-    // What it overlaps was freed by a call that is still returning, or with its context.
+    // What it overlaps was freed by a call that is still returning, with its context, or by
+    // the graph launch that allocates it again.
     for old in ledger.live(new.base..new.end()) {
         ledger.free(&old, Origin::default());
     }
@@ -116,7 +116,7 @@ pub fn allocated(allocation: Allocation) -> Arc<Allocation> {
     if new.memory() != Memory::Plain {
         index::insert(&new);
     }
-    for (&(address, _), naming) in ledger.named.range_mut(within(&new)) {
+    ledger.named.within(&new, |address, naming| {
         let exec = Arc::clone(&naming.exec);
         let launch = &mut *lock(&exec.launch);
         naming.begin(launch, address, &new);
@@ -128,8 +128,7 @@ pub fn allocated(allocation: Allocation) -> Arc<Allocation> {
                 launch.news.stale.remove(&address);
             }
         }
-    }
-    new
+    });
 }
 
 /// Makes known the memory that a graph will allocate, since other graphs may name it already.
@@ -158,10 +157,10 @@ pub fn overlapping(range: Range<u64>) -> Vec<Arc<Allocation>> {
 /// The uses that a free has to come after, and whether any executable names the allocation.
 pub fn uses_of(allocation: &Allocation) -> (Vec<Use>, bool) {
     let mut is_named = false;
-    for (_, naming) in lock(&LEDGER).named.range(within(allocation)) {
+    lock(&LEDGER).named.within(allocation, |_, naming| {
         naming.hand_over(&lock(&naming.exec.launch), allocation);
         is_named = true;
-    }
+    });
     (
         lock(&allocation.uses).iter().filter(|(stamp, _)| !stamp.is_finished()).cloned().collect(),
         is_named,
@@ -175,7 +174,7 @@ pub fn freed(allocation: &Arc<Allocation>, origin: Origin) {
 /// Finds the memory that each access is to, and drops the kernel argument words that are to
 /// none. The nodes were added from `built` on, so memory freed before that was never theirs.
 pub fn resolve(nodes: &mut [Node], own: &OwnMemory, built: Option<u64>) {
-    let blocks = &lock(&LEDGER).blocks;
+    let blocks = &mut lock(&LEDGER).blocks;
     for node in nodes {
         match &mut node.role {
             Role::Allocate { address, .. } if own.outlives(*address) => {
@@ -191,7 +190,8 @@ pub fn resolve(nodes: &mut [Node], own: &OwnMemory, built: Option<u64>) {
             role => node.accesses.retain_mut(|access| {
                 let counts = |block: &&Arc<Allocation>| match block.freed.get() {
                     Some(freed) if block.kind != MemoryKind::GRAPH => {
-                        !access.inferred && built.is_some_and(|built| freed.time > built)
+                        (!access.inferred || access.address == block.base)
+                            && built.is_some_and(|built| freed.time > built)
                     }
                     _ => true,
                 };
@@ -257,7 +257,10 @@ impl<'a> Renaming<'a> {
             ordered,
             since: launch.count,
         };
-        let naming = named.entry((access.address, self.exec.id)).or_insert_with(blank);
+        let naming = named.get_or_insert(access.address, self.exec.id, blank);
+        if naming.is_idle() {
+            (naming.user, naming.ordered, naming.since) = (user, ordered, launch.count);
+        }
         naming.accesses += 1;
         if !access.inferred {
             naming.direct += 1;
@@ -270,7 +273,11 @@ impl<'a> Renaming<'a> {
         launch.ordered_addresses += usize::from(naming.ordered);
         match blocks.find(access.address) {
             Some(block) if block.is_live() => naming.begin(launch, access.address, block),
-            Some(block) if block.kind != MemoryKind::GRAPH && !access.inferred => {
+            // Not memory that a graph has yet to allocate.
+            Some(block)
+                if block.freed.get().is_some_and(|freed| freed.time != 0)
+                    && (!access.inferred || block.kind != MemoryKind::GRAPH) =>
+            {
                 naming.end(launch, access.address, block)
             }
             _ => {}
@@ -279,10 +286,7 @@ impl<'a> Renaming<'a> {
 
     fn unname(&mut self, access: &Access) {
         let (Ledger { blocks, named }, launch) = (&mut *self.ledger, &mut *self.launch);
-        let Entry::Occupied(mut entry) = named.entry((access.address, self.exec.id)) else {
-            return;
-        };
-        let naming = entry.get_mut();
+        let Some(naming) = named.get_mut(access.address, self.exec.id) else { return };
         if naming.accesses > 1 {
             naming.accesses -= 1;
             naming.direct -= u32::from(!access.inferred);
@@ -296,7 +300,7 @@ impl<'a> Renaming<'a> {
                 .into_iter()
                 .for_each(|block| naming.hand_over(launch, block));
         }
-        entry.remove();
+        (naming.accesses, naming.direct) = (0, 0);
         launch.arrivals.remove(&access.address);
         launch.news.stale.remove(&access.address);
     }

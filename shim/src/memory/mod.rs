@@ -3,6 +3,7 @@
 mod blocks;
 pub mod index;
 pub mod ledger;
+mod namings;
 pub mod own;
 
 use std::sync::{Arc, Mutex, OnceLock};
@@ -13,6 +14,12 @@ use graphwarden_core::hash::KernelId;
 
 use crate::lock;
 use crate::objects::stream::{Stamp, Stream};
+
+/// An address's place in a cache whose size is a power of two.
+#[inline]
+fn slot_of<const SLOTS: usize>(address: u64) -> usize {
+    (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOTS.ilog2())) as usize
+}
 
 /// One life of a block. The next allocation at the same address is another `Allocation`.
 pub struct Allocation {

@@ -20,7 +20,10 @@ impl OwnMemory {
         let mut own = Self::default();
         // For each address, allocations less frees, and the latest size.
         let mut balances: BTreeMap<u64, (i64, u64)> = BTreeMap::new();
-        for node in &graph.nodes {
+        let is_memory = |role| matches!(role, Role::Allocate { .. } | Role::Free { .. });
+        let mut nodes: Vec<_> = graph.nodes.iter().filter(|node| is_memory(node.role)).collect();
+        nodes.sort_by_key(|node| node.added);
+        for node in nodes {
             match node.role {
                 Role::Allocate { address, bytes } => {
                     let balance = balances.entry(address).or_default();

@@ -114,10 +114,9 @@ impl Exec {
         (contents.graph, contents.inserted, contents.own) = (graph, inserted, Arc::new(own));
         {
             let (mut launch, own) = (lock(&self.launch), &contents.own);
-            (launch.work, launch.built, launch.reallocates) =
-                (contents.graph.work, built, !own.outliving.is_empty());
+            (launch.work, launch.built) = (contents.graph.work, built);
             launch.exchanges =
-                (launch.reallocates || !own.foreign.is_empty()).then(|| Arc::clone(own));
+                (!own.outliving.is_empty() || !own.foreign.is_empty()).then(|| Arc::clone(own));
         }
         self.review(contents, plan);
     }

@@ -51,8 +51,6 @@ pub struct Launch {
     pub outdated: bool,
     /// Present if the graph leaves memory allocated, or frees another graph's.
     pub exchanges: Option<Arc<OwnMemory>>,
-    /// Some of the memory that the graph leaves allocated is not so at present.
-    pub reallocates: bool,
 }
 
 /// Faults that are reported at the next launch. Until then the program can still mend them,

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use graphwarden_core::event::{
-    EagerRun, Finished, GraphLaunched, HostCopy, StreamGone, StreamId, StreamKind, StreamSeen,
+    EagerRun, Finished, HostCopy, StreamGone, StreamId, StreamKind, StreamSeen,
 };
 use graphwarden_core::hash::Op;
 use graphwarden_core::order::{self, Clock, Timeline};
@@ -249,22 +249,14 @@ impl Stream {
         position
     }
 
-    /// Counts and reports a graph launch, and sets `mark` to its end.
+    /// Counts a graph launch that returned at `now`, and sets `mark` to its end.
     #[inline]
-    pub fn launched(
-        self: &Arc<Self>,
-        out: &mut Out,
-        mut launch: GraphLaunched,
-        mark: &mut Mark,
-    ) -> u64 {
-        let now = os::now();
+    pub fn launched(self: &Arc<Self>, out: &mut Out, now: u64, mark: &mut Mark) -> u64 {
         let mut state = lock(&self.state);
         self.send_run(&mut state, out, now);
-        launch.position = self.count(&mut state);
-        state.last_work = launch.position;
-        mark.set(&state.after, self, launch.position);
-        out.emit_at(now, &launch);
-        launch.position
+        state.last_work = self.count(&mut state);
+        mark.set(&state.after, self, state.position);
+        state.position
     }
 
     /// Counts a copy to or from the host, which ends a step. The call began at `began`.

@@ -13,7 +13,9 @@ from harness.verdict import Verdict
 ONLY_COPY_S = ("--kernel-name", "kernel_substring=copy_s")
 MLX_STEPS = "12"
 LEAST_MLX_ERRORS = 100
-TIMED_STEPS = "24"
+TIMED_STEPS = "300"
+SANITIZED_STEPS = "24"
+TIMED_PAIRS = 5
 
 # Each scenario, and the error that graphwarden must report for it.
 TABLE = {
@@ -139,12 +141,22 @@ class SanitizerTable:
     def compare_times(self, lab: Lab, verdict: Verdict) -> None:
         name = f"{self.name}-mlx"
         command, env = mlx_loop.program(lab, self.name, "--steps", TIMED_STEPS)
-        bare = ms_per_step(lab.run(f"{name}-bare", command, env))
-        watched = ms_per_step(watch(lab, verdict, name, command, env)[0])
-        verdict.note(f"MLX: {bare:.2f} ms a step bare, {watched:.2f} under graphwarden")
+        pairs = [
+            (
+                ms_per_step(lab.run(f"{name}-bare-{pair}", command, env)),
+                ms_per_step(watch(lab, verdict, f"{name}-{pair}", command, env)[0]),
+            )
+            for pair in range(TIMED_PAIRS)
+        ]
+        ratios = sorted(watched / bare for bare, watched in pairs)
+        verdict.note(
+            f"MLX: {median(bare for bare, _ in pairs):.2f} ms a step bare; under graphwarden "
+            f"{median(ratios):.2f} times that ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        )
         # With races tracked, its false alarms would end the program before it prints a time.
+        command, env = mlx_loop.program(lab, self.name, "--steps", SANITIZED_STEPS)
         theirs = ms_per_step(sanitize(lab, f"{name}-sanitized", ONLY_COPY_S, command, env).process)
-        verdict.note(f"MLX: {theirs:.2f} under the sanitizer (copy_s only, races not tracked)")
+        verdict.note(f"MLX: {theirs:.2f} ms a step under the sanitizer (copy_s only, races not tracked)")
 
 
 def finished(scenario: Process) -> bool:

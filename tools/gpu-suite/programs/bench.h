@@ -192,27 +192,36 @@ static inline double quartile(double *samples, int count, int which) {
     return samples[count * which / 4];
 }
 
-static inline void compare(struct comparison comparison) {
-    const int64_t warm = now_ns() + BUDGET_NS / 10;
-    for (int pair = 0; pair < WARMUP_PAIRS && now_ns() < warm; ++pair) {
-        comparison.time(&comparison, 0);
-        comparison.time(&comparison, 1);
-    }
-
-    double ns[2][MOST_PAIRS], added[MOST_PAIRS];
-    const int64_t deadline = now_ns() + BUDGET_NS;
-    int pairs = 0;
-    for (; pairs < LEAST_PAIRS || (pairs < MOST_PAIRS && now_ns() < deadline); ++pairs) {
-        const int first = pairs % 2;
-        ns[first][pairs] = comparison.time(&comparison, first);
-        ns[!first][pairs] = comparison.time(&comparison, !first);
-        added[pairs] = ns[1][pairs] - ns[0][pairs];
-    }
+static inline void report(const struct comparison *comparison, double ns[3][MOST_PAIRS], int pairs) {
     printf("{\"name\": \"%s\", \"counter\": \"%s\", \"pairs\": %d, \"batch\": %d, ",
-           comparison.name, comparison.counter, pairs, comparison.batch);
+           comparison->name, comparison->counter, pairs, comparison->batch);
     printf("\"bare_ns\": %.1f, \"changed_ns\": %.1f, ", quartile(ns[0], pairs, 2),
            quartile(ns[1], pairs, 2));
     printf("\"added_ns\": %.1f, \"added_q1_ns\": %.1f, \"added_q3_ns\": %.1f}\n",
-           quartile(added, pairs, 2), quartile(added, pairs, 1), quartile(added, pairs, 3));
+           quartile(ns[2], pairs, 2), quartile(ns[2], pairs, 1), quartile(ns[2], pairs, 3));
     fflush(stdout);
 }
+
+// The comparisons take turns, so that a change in the machine's speed reaches them all alike.
+static inline void compare_together(const struct comparison *comparisons, int count) {
+    const int64_t warm = now_ns() + count * BUDGET_NS / 10;
+    for (int turn = 0; turn < WARMUP_PAIRS * count && now_ns() < warm; ++turn) {
+        const struct comparison *comparison = &comparisons[turn % count];
+        comparison->time(comparison, 0);
+        comparison->time(comparison, 1);
+    }
+    // Bare, changed, and their difference.
+    double ns[count][3][MOST_PAIRS];
+    const int64_t deadline = now_ns() + count * BUDGET_NS;
+    int pairs = 0;
+    for (; pairs < LEAST_PAIRS || (pairs < MOST_PAIRS && now_ns() < deadline); ++pairs) {
+        for (int i = 0, first = pairs % 2; i < count; ++i) {
+            ns[i][first][pairs] = comparisons[i].time(&comparisons[i], first);
+            ns[i][!first][pairs] = comparisons[i].time(&comparisons[i], !first);
+            ns[i][2][pairs] = ns[i][1][pairs] - ns[i][0][pairs];
+        }
+    }
+    for (int i = 0; i < count; ++i) report(&comparisons[i], ns[i], pairs);
+}
+
+static inline void compare(struct comparison comparison) { compare_together(&comparison, 1); }

@@ -29,7 +29,7 @@ pub struct Leaks {
 impl Leaks {
     pub fn observe(&mut self, memory: &GraphMemory) {
         match memory.fate {
-            Fate::FREED => drop(self.live.remove(&memory.address)),
+            Fate::FREED => _ = self.live.remove(&memory.address),
             Fate::BLOCKED_RELAUNCH => {
                 self.blocked.get_or_insert(*memory);
                 self.blocked_launches += 1;
@@ -37,9 +37,11 @@ impl Leaks {
             Fate::ALLOCATED if self.live.len() < MOST_FOLLOWED => {
                 self.live.insert(memory.address, *memory);
             }
-            Fate::ORPHANED => {
-                drop(self.live.entry(memory.address).and_modify(|live| live.fate = Fate::ORPHANED))
-            }
+            Fate::ORPHANED => self
+                .live
+                .get_mut(&memory.address)
+                .into_iter()
+                .for_each(|live| live.fate = Fate::ORPHANED),
             _ => {}
         }
     }

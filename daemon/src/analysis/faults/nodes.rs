@@ -16,7 +16,11 @@ impl Faults {
             MissingEdge::HAZARD => (FindingId::UnorderedNodes, KernelId::NONE),
             _ => return,
         };
-        let case = [1, pair.outcome.0.min(5), 0, pair.inferred.min(1)];
+        // A hazard that each update brings along again is still one finding.
+        let is_unrepaired_hazard =
+            id == FindingId::UnorderedNodes && pair.outcome == Outcome::AFTER_INSTANTIATION;
+        let outcome = if is_unrepaired_hazard { Outcome::REPORTED } else { pair.outcome };
+        let case = [1, outcome.0.min(5), 0, pair.inferred.min(1)];
         self.merge(Identity { id, case, kernel: user }, pair.count, || describe(id, pair, names));
     }
 }
@@ -53,7 +57,7 @@ fn describe(id: FindingId, pair: &UnorderedNodes, names: &Names) -> Finding {
              which runs first.",
         ),
     };
-    let (from, to) = (pair.earlier.number, pair.later.number);
+    let (from, to) = (pair.from, pair.to);
     let is_hazard = id == FindingId::UnorderedNodes;
     let action = match pair.outcome {
         Outcome::REPAIRED => "Inserted edges that give the executable such a path.",
@@ -61,10 +65,12 @@ fn describe(id: FindingId, pair: &UnorderedNodes, names: &Names) -> Finding {
         Outcome::BESIDE_CYCLE => {
             "Left the graph alone: another edge that it needs would close a cycle."
         }
+        _ if is_hazard => {
+            "Reported only. `--repair hazards` orders the pairs that a graph has when it is instantiated."
+        }
         Outcome::AFTER_INSTANTIATION => {
             "Reported only: it was found at an update, which cannot change edges."
         }
-        _ if is_hazard => "Reported only. `--repair hazards` orders such pairs as they were added.",
         _ => "Reported only.",
     };
     // A guess that the graph's own order contradicts is most likely an old pointer in padding.

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod corners;
 mod daemon;
 mod export;
 mod graphs;
