@@ -39,8 +39,9 @@ impl ByteHasher {
         }
     }
 
-    #[inline]
-    fn word(&mut self, word: u64) {
+    /// The same as writing its eight bytes.
+    #[inline(always)]
+    pub fn word(&mut self, word: u64) {
         self.position = self.position.wrapping_add(BASE);
         let wide = u128::from(word ^ self.position) * u128::from(SCRAMBLE);
         self.sum = self.sum.wrapping_add(wide as u64 ^ (wide >> 64) as u64);

@@ -18,32 +18,32 @@ pub struct Parameter {
     pub bytes: u32,
 }
 
-/// Calls `visit` with the index and bytes of each argument. `layout` is what the driver said of the
-/// kernel that the lists were made for.
-#[inline]
-pub fn for_each(
-    layout: &[Parameter],
-    parameters: PointerList,
-    extra: PointerList,
-    mut visit: impl FnMut(usize, &[u8]),
-) {
-    if !parameters.0.is_null() {
-        for (index, parameter) in layout.iter().enumerate() {
-            // SAFETY: the list has a pointer for each parameter, or the driver would overrun it too.
-            let value = unsafe { parameters.0.add(index).read() };
-            if !value.is_null() {
-                // SAFETY: the driver reads just these bytes during the same call.
-                visit(index, unsafe {
-                    std::slice::from_raw_parts(value, parameter.bytes as usize)
-                });
-            }
-        }
-    } else if let Some(buffer) = extra.buffer() {
-        for (index, parameter) in layout.iter().enumerate() {
+/// The index and bytes of each argument. `layout` is what the driver said of the kernel that the
+/// lists were made for.
+#[inline(always)]
+pub fn of<'a>(
+    layout: &'a [Parameter],
+    parameters: &'a PointerList,
+    extra: &'a PointerList,
+) -> impl Iterator<Item = (usize, &'a [u8])> {
+    let buffer =
+        if parameters.0.is_null() { Some(extra.buffer().unwrap_or_default()) } else { None };
+    layout.iter().enumerate().map(move |(index, parameter)| {
+        let bytes = parameter.bytes as usize;
+        if let Some(buffer) = buffer {
             let rest = buffer.get(parameter.offset as usize..).unwrap_or_default();
-            visit(index, &rest[..rest.len().min(parameter.bytes as usize)]);
+            return (index, &rest[..rest.len().min(bytes)]);
         }
-    }
+        // SAFETY: the list has a pointer for each parameter, and the driver reads just these
+        // bytes of each during the same call.
+        unsafe {
+            let value = parameters.0.add(index).read();
+            (
+                index,
+                if value.is_null() { &[][..] } else { std::slice::from_raw_parts(value, bytes) },
+            )
+        }
+    })
 }
 
 impl PointerList {

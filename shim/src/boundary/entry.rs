@@ -80,20 +80,21 @@ pub fn with_thread(work: impl FnOnce(&mut Thread)) {
     if !session::is_on() {
         return;
     }
-    CURRENT.with(|current| {
-        let mut state = current.replace(BUSY);
-        if state == BUSY {
-            return;
+    // In a shared library each access to a thread-local is a call, so the address is taken once.
+    // SAFETY: it has no destructor, so it lasts as long as this thread.
+    let current = unsafe { &*std::hint::black_box(CURRENT.with(std::ptr::from_ref)) };
+    let mut state = current.replace(BUSY);
+    if state == BUSY {
+        return;
+    }
+    shielded(|| {
+        if state.is_null() {
+            state = adopt();
         }
-        shielded(|| {
-            if state.is_null() {
-                state = adopt();
-            }
-            // SAFETY: the state is this thread's own, and BUSY keeps out a second borrow.
-            work(unsafe { &mut *state });
-        });
-        current.set(state);
+        // SAFETY: the state is this thread's own, and BUSY keeps out a second borrow.
+        work(unsafe { &mut *state });
     });
+    current.set(state);
 }
 
 /// A panic in `work` stops the shim instead of the program.

@@ -22,9 +22,9 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
     let stream = streams.get(stream, call.default_stream, out)?;
     stream.prepare()?;
     let transfer = transfer.resolved();
-    let role = describe_copy(transfer, index::may_hold, &mut scratch.accesses);
+    let role = describe_copy(transfer, index::filter(), &mut scratch.accesses);
     let is_pinned_or_managed = |side: Side| {
-        index::may_hold(side.address)
+        index::filter()(side.address)
             && index::find(side.address).is_some_and(|found| found.memory() == Memory::Shared)
     };
     let completes = blocking == Blocking::Yes
@@ -54,7 +54,7 @@ pub fn batch(call: Call, stream: StreamHandle, ends: [&[u64]; 2]) -> Option<()> 
     let Thread { out, streams, scratch, .. } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
     stream.prepare()?;
-    let addresses = ends.into_iter().flatten().copied().filter(|&address| index::may_hold(address));
+    let addresses = ends.into_iter().flatten().copied().filter(|&address| index::filter()(address));
     scratch.accesses.extend(addresses.map(|address| Access { address, ..Access::default() }));
     launch::eager(out, scratch, call.real, stream, Role::Copy(None))
 }
@@ -78,6 +78,6 @@ pub fn memset<V: Into<u32>>(
         width,
         height,
     };
-    let role = describe_memset(&memset, index::may_hold, &mut scratch.accesses);
+    let role = describe_memset(&memset, index::filter(), &mut scratch.accesses);
     launch::eager(out, scratch, call.real, stream, role)
 }

@@ -33,7 +33,7 @@ pub fn kernel(
     }
     let op = kernels.get(launch.function, out)?.describe(
         launch,
-        index::may_hold,
+        index::filter(),
         &[],
         &mut scratch.accesses,
     );

@@ -29,12 +29,16 @@ fn filter_bit(granule: u64) -> (&'static AtomicU64, u64) {
     (&FILTER[(granule / 64) as usize % FILTER_WORDS], 1 << (granule % 64))
 }
 
-/// False for nearly every word that is not in an indexed allocation.
+/// A test that is false for nearly every word that is not in an indexed allocation.
 #[inline]
-pub fn may_hold(address: u64) -> bool {
-    (LOWEST.load(Relaxed)..HIGHEST.load(Relaxed)).contains(&address) && {
-        let (word, bit) = filter_bit(address >> GRANULE_BITS);
-        word.load(Relaxed) & bit != 0
+pub fn filter() -> impl Fn(u64) -> bool + Copy {
+    let lowest = LOWEST.load(Relaxed);
+    let width = HIGHEST.load(Relaxed).saturating_sub(lowest);
+    move |address| {
+        address.wrapping_sub(lowest) < width && {
+            let (word, bit) = filter_bit(address >> GRANULE_BITS);
+            word.load(Relaxed) & bit != 0
+        }
     }
 }
 

@@ -122,6 +122,7 @@ impl Context {
         }
     }
 
+    #[inline(never)]
     fn join_implicit(&self, stream: &Stream) {
         let streams = lock(&self.streams);
         let is_legacy = stream.kind == StreamKind::LEGACY;

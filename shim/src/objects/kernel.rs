@@ -52,17 +52,28 @@ impl Kernel {
         accesses: &mut Vec<Access>,
     ) -> Op {
         let mut hasher = ByteHasher::default();
-        arguments::for_each(&self.layout, launch.parameters, launch.extra, |index, argument| {
-            hasher.write(argument);
-            for address in argument.as_chunks::<8>().0.iter().map(|word| u64::from_le_bytes(*word))
-            {
+        for (index, argument) in arguments::of(&self.layout, &launch.parameters, &launch.extra) {
+            let mut consider = |address, inferred| {
                 if wanted(address) {
-                    let (inferred, writes) =
-                        (argument.len() > 8, writable.get(index) == Some(&true));
+                    let writes = writable.get(index) == Some(&true);
                     accesses.push(Access { address, inferred, writes, ..Access::default() });
                 }
+            };
+            // Nearly every argument is a pointer or an `int`, and needs no loop.
+            if let Ok(word) = argument.try_into().map(u64::from_le_bytes) {
+                hasher.word(word);
+                consider(word, false);
+            } else if let Ok(int) = argument.try_into().map(u32::from_le_bytes) {
+                hasher.word(int.into());
+            } else {
+                hasher.write(argument);
+                argument
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .for_each(|word| consider(u64::from_le_bytes(*word), true));
             }
-        });
+        }
         Op::kernel(self.id, launch.geometry, hasher.finish())
     }
 

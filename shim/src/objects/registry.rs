@@ -90,7 +90,7 @@ impl<H, T> Default for Cache<H, T> {
 }
 
 impl<H: Copy + Eq + Hash, T: Object> Cache<H, T> {
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, handle: H, find: impl FnOnce() -> Option<Arc<T>>) -> Option<&Arc<T>> {
         if self.objects.len() >= self.sweep_at {
             self.sweep();

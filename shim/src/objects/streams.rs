@@ -23,7 +23,7 @@ pub struct Streams {
 
 impl Streams {
     /// `None` for a handle that the driver is going to refuse.
-    #[inline]
+    #[inline(always)]
     pub fn get(
         &mut self,
         handle: StreamHandle,

@@ -98,6 +98,8 @@ mod made_by {
         stream_query,
         event_query,
         blocking_copy,
+        managed_copy,
+        legacy_write_between,
         host_function,
         stream_callback,
         event_nodes,

@@ -52,6 +52,19 @@ fn correct_programs_are_left_alone() {
     assert_eq!((tally.faulty, tally.stream_edges, tally.node_edges), (0, 0, 0));
 }
 
+/// Shapes that come up only once in thousands of seeds: an address that a graph reuses with
+/// another size, and two blocking streams ordered only by a value write on the legacy stream.
+#[test]
+fn rare_programs_are_judged_right() {
+    let (sandbox, mut tally) = (Sandbox::new(), Tally::default());
+    for seeds in [[8191], [24178]] {
+        if let Err(failure) = batch::check(&sandbox, &seeds, &mut tally) {
+            panic!("{}", batch::explain(&sandbox, &seeds, failure));
+        }
+    }
+    assert_eq!((tally.programs, tally.faulty), (2, 1));
+}
+
 #[test]
 fn every_missing_edge_is_found_and_repaired() {
     let tally = check(true);

@@ -174,6 +174,27 @@ static void blocking_copy(void) {
     later(by_graph);
 }
 
+// They do where one end is managed memory.
+static void managed_copy(void) {
+    CUdeviceptr spare = filled(0), managed;
+    CHECK(cuMemAllocManaged(&managed, 4, 1));
+    a = new_stream(CU_STREAM_DEFAULT);
+    earlier(by_graph);
+    if (ordered) release();
+    CHECK(cuMemcpyDtoD_v2(ordered ? managed : spare, source, 4));
+    later(by_graph);
+}
+
+// Any operation on the legacy stream stands between two blocking streams.
+static void legacy_write_between(void) {
+    CUdeviceptr spare = filled(0);
+    a = new_stream(CU_STREAM_DEFAULT);
+    b = new_stream(CU_STREAM_DEFAULT);
+    earlier(by_graph);
+    if (ordered) CHECK(cuStreamWriteValue32_v2(NULL, spare, 1, 0));
+    later(by_graph);
+}
+
 static sem_t began, may_return;
 
 // It is still running while the host goes on, so only its having begun makes the order.
@@ -261,6 +282,8 @@ static const struct {
     CASE(stream_query),
     CASE(event_query),
     CASE(blocking_copy),
+    CASE(managed_copy),
+    CASE(legacy_write_between),
     CASE(host_function),
     CASE(stream_callback),
     CASE(value_wait),
