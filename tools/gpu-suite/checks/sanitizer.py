@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from statistics import median
 
 from checks import mlx_loop
 from harness.lab import Check, Lab, tool
@@ -156,7 +157,9 @@ class SanitizerTable:
         # With races tracked, its false alarms would end the program before it prints a time.
         command, env = mlx_loop.program(lab, self.name, "--steps", SANITIZED_STEPS)
         theirs = ms_per_step(sanitize(lab, f"{name}-sanitized", ONLY_COPY_S, command, env).process)
-        verdict.note(f"MLX: {theirs:.2f} ms a step under the sanitizer (copy_s only, races not tracked)")
+        verdict.note(
+            f"MLX: {theirs:.2f} ms a step under the sanitizer (copy_s only, races not tracked)"
+        )
 
 
 def finished(scenario: Process) -> bool:
