@@ -1,5 +1,7 @@
 //! The calls that make order: events, waits by streams, and waits by the host.
 
+use graphwarden_core::event::StreamKind;
+
 use crate::boundary::cuda::{ContextHandle, EVENT_EXTERNAL, EventHandle, Status, StreamHandle};
 use crate::boundary::entry::{Call, Real};
 use crate::boundary::{driver, os};
@@ -98,7 +100,13 @@ pub fn host_function(
 pub fn host_for_stream(call: Call, stream: StreamHandle) -> Option<()> {
     let Thread { out, streams, scratch, poll, .. } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
-    stream.prepare()?;
+    if stream.is_capturing() {
+        return None;
+    }
+    // A wait for the legacy stream covers the blocking streams, but not the other way round.
+    if stream.kind == StreamKind::LEGACY {
+        stream.context.catch_up(stream);
+    }
     stream.mark(&mut scratch.mark);
     host_for(out, poll, call.real, &scratch.mark)
 }

@@ -163,9 +163,13 @@ impl Sim {
         let stream = self.stream_for_work(stream)?;
         self.refuse_if_capturing(stream)?;
         self.refuse_if_unsafe_for_capture()?;
-        // CUDA documents that each action on the legacy stream makes every blocking stream wait,
-        // so that wait is a blocking stream's work even if nothing was queued behind it.
-        Ok((stream, self.predecessors(stream)?))
+        let state = self.streams.get(stream)?;
+        // A blocking stream waits for the legacy stream only once it is given something to do.
+        let ops = match state.kind {
+            StreamKind::Legacy => self.predecessors(stream)?,
+            _ => Vec::from_iter(state.tail),
+        };
+        Ok((stream, ops))
     }
 
     pub fn stream_query(&mut self, stream: Stream) -> Res {

@@ -94,7 +94,7 @@ fn describe(stale: &StalePointer, excuse: Excuse, names: &Names) -> Finding {
         evidence: evidence(stale.inferred == 0),
         summary: format!("{user} in a graph names {kind} memory that was {freed} after the graph was built"),
         operations: vec![
-            earlier(format!("{} was {allocated}", block(stale.bytes, stale.base)), stale.allocated),
+            earlier(format!("a block of {} was {allocated}", block(stale.bytes, stale.base)), stale.allocated),
             earlier(format!("graph {graph} was captured or made"), stale.built),
             earlier(format!("the memory was {freed}"), stale.freed),
             Operation { kernel: names.kernel(stale.kernel), stream: Some(names.stream(stale.stream)), ..launch },

@@ -91,6 +91,7 @@ mod made_by {
         per_thread_then_legacy,
         per_thread_of_one_thread,
         host_waits_for_stream,
+        host_waits_for_legacy,
         another_thread_waits,
         host_waits_for_event,
         host_waits_for_a_follower,

@@ -58,7 +58,10 @@ impl Order {
                 }
             }
             Step::Host(HostWait::Stream { stream, .. }) => {
-                before.add(self.before_next_on(program, stream))
+                before.add(match program.streams[stream] {
+                    StreamKind::Legacy => self.before_next_on(program, stream),
+                    _ => self.streams.get(stream).copied().unwrap_or_default(),
+                })
             }
             Step::Host(HostWait::Context) => self.streams.iter().for_each(|set| before.add(*set)),
             _ => {}

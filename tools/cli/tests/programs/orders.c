@@ -109,6 +109,16 @@ static void host_waits_for_stream(void) {
     later(by_graph);
 }
 
+// A wait for an idle blocking stream returns at once, whatever the legacy stream is doing.
+static void host_waits_for_legacy(void) {
+    CUstream blocking = new_stream(CU_STREAM_DEFAULT);
+    a = NULL;
+    earlier(by_graph);
+    if (ordered) release();
+    CHECK(cuStreamSynchronize(ordered ? a : blocking));
+    later(by_graph);
+}
+
 static void another_thread_waits(void) {
     earlier(by_graph);
     on_another_thread(await_stream);
@@ -275,6 +285,7 @@ static const struct {
     CASE(per_thread_then_legacy),
     CASE(per_thread_of_one_thread),
     CASE(host_waits_for_stream),
+    CASE(host_waits_for_legacy),
     CASE(another_thread_waits),
     CASE(host_waits_for_event),
     CASE(host_waits_for_a_follower),

@@ -181,14 +181,3 @@ fn a_kernel_that_awaits_a_flag_holds_up_its_own_stream_only() {
         assert_eq!(read(second), 2);
     });
 }
-
-#[test]
-fn a_wait_for_a_blocking_stream_covers_earlier_legacy_work() {
-    with_gpu(|gpu| {
-        let blocking = make!(cuStreamCreate(0));
-        gpu.spin(NULL);
-        gpu.copy(NULL, gpu.two, gpu.out);
-        ok!(cuStreamSynchronize(blocking));
-        assert_eq!(peek::<u32>(gpu.out), 2);
-    });
-}
