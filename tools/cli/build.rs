@@ -11,18 +11,22 @@ fn main() {
     let variable = |name: &str| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     let root = PathBuf::from(variable("CARGO_MANIFEST_DIR")).join("../..");
     let target = variable("TARGET");
-    // OUT_DIR is <profile>/build/<package>/out. Sharing the folder above it saves check, test
-    // and release builds from each building their own copy.
+    let (profile, features) = match &*variable("PROFILE") {
+        "debug" => ("embedded-dev", "graphwarden-shim/sabotage"),
+        _ => ("embedded", ""),
+    };
+    // OUT_DIR is <profile>/build/<package>/out. Sharing the profile's folder saves check and test
+    // builds from each building their own copy.
     let out = PathBuf::from(variable("OUT_DIR"));
     let shared = out
         .ancestors()
-        .nth(4)
+        .nth(3)
         .filter(|_| out.ancestors().nth(2).is_some_and(|up| up.ends_with("build")));
     let folder = shared.unwrap_or(&out).join("embedded-build");
 
     let status = Command::new(variable("CARGO"))
-        .args(["build", "--profile", "embedded", "-p", "graphwarden-shim", "-p", "graphwarden-sim"])
-        .args(["--target", &target])
+        .args(["build", "-p", "graphwarden-shim", "-p", "graphwarden-sim"])
+        .args(["--profile", profile, "--features", features, "--target", &target])
         .arg("--target-dir")
         .arg(&folder)
         .current_dir(&root)
@@ -34,7 +38,7 @@ fn main() {
     assert!(status.success(), "building the shim and the simulated driver failed");
 
     for library in ["libgraphwarden_shim.so", "libgraphwarden_sim.so"] {
-        let built = folder.join(&target).join("embedded").join(library);
+        let built = folder.join(&target).join(profile).join(library);
         std::fs::copy(&built, out.join(library))
             .unwrap_or_else(|error| panic!("{}: {error}", built.display()));
     }

@@ -9,6 +9,6 @@ from harness.process import Command
 def build(lab: Lab, name: str, source: str) -> Path:
     """The program called `name`, which is compiled only the first time."""
     program = lab.scratch / name
-    command: Command = [tool("gcc"), "-O2", "-o", program, PROGRAMS / source, "-ldl"]
+    command: Command = [tool("gcc"), "-O2", "-o", program, PROGRAMS / source, "-ldl", "-pthread"]
     lab.once(f"build {name}", lambda: lab.run(f"{name}-build", command))
     return program

@@ -4,13 +4,14 @@
 // and prints one JSON line for each comparison, in nanoseconds a call.
 
 #include "driver.h"
+#include "kernels.h"
 
-enum { ARGUMENTS = 8, POINTERS = 4, BUFFER_BYTES = 512 };
+enum { POINTERS = 4, BUFFER_BYTES = 512 };
 enum { CAPTURE_THREAD_LOCAL = 1 };
 
 // A comparison of slow calls stops after BUDGET_NS, once it has LEAST_PAIRS.
-enum { MOST_PAIRS = 600, LEAST_PAIRS = 5, WARMUP_PAIRS = 20 };
-static const int64_t BUDGET_NS = 2000000000;
+enum { MOST_PAIRS = 1500, LEAST_PAIRS = 5, WARMUP_PAIRS = 20 };
+static const int64_t BUDGET_NS = 1000000000;
 
 // One way into the driver: through the shim, or past it.
 struct route {
@@ -22,19 +23,9 @@ struct route {
     int (*destroy_exec)(Handle exec);
 };
 
-// Three const pointers, one that is written, and four integers. A mangled name, as most kernels
-// have, gives the shim writes to follow.
-#define KERNEL_NAME "_Z7nothingPKfS0_S0_Pfmmmm"
-
-static const char PTX[] =
-    ".version 8.0\n.target sm_70\n.address_size 64\n"
-    ".visible .entry " KERNEL_NAME "(\n"
-    "  .param .u64 a,\n  .param .u64 b,\n  .param .u64 c,\n  .param .u64 d,\n"
-    "  .param .u64 e,\n  .param .u64 f,\n  .param .u64 g,\n  .param .u64 h\n"
-    ")\n{\n  ret;\n}\n";
-
 static struct route bare, hooked;
-static Handle stream, kernel;
+static Handle kernel, large_kernel;
+static _Thread_local Handle stream;
 // The arguments of the next kernel. The first POINTERS are the caller's to set.
 static uint64_t values[ARGUMENTS];
 static void *arguments[ARGUMENTS];
@@ -64,6 +55,8 @@ static inline void set_up(void) {
     find_routes();
     CALL(cuModuleLoadData, (Handle *, const void *), &module, PTX);
     CALL(cuModuleGetFunction, (Handle *, Handle, const char *), &kernel, module, KERNEL_NAME);
+    CALL(cuModuleGetFunction, (Handle *, Handle, const char *), &large_kernel, module,
+         LARGE_KERNEL_NAME);
     CALL(cuStreamCreate, (Handle *, unsigned), &stream, STREAM_NON_BLOCKING);
     for (int i = 0; i < ARGUMENTS; ++i) {
         values[i] = i;
@@ -148,8 +141,13 @@ static inline void report(const struct comparison *comparison, double ns[3][MOST
            comparison->name, comparison->counter, pairs, comparison->batch);
     printf("\"bare_ns\": %.1f, \"changed_ns\": %.1f, ", quartile(ns[0], pairs, 2),
            quartile(ns[1], pairs, 2));
-    printf("\"added_ns\": %.1f, \"added_q1_ns\": %.1f, \"added_q3_ns\": %.1f}\n",
+    printf("\"added_ns\": %.1f, \"added_q1_ns\": %.1f, \"added_q3_ns\": %.1f, ",
            quartile(ns[2], pairs, 2), quartile(ns[2], pairs, 1), quartile(ns[2], pairs, 3));
+    // The median's 95% confidence interval reaches about the root of the count to either side.
+    int reach = 0;
+    while (reach * reach < pairs && reach + 1 < pairs - pairs / 2) ++reach;
+    printf("\"added_low_ns\": %.1f, \"added_high_ns\": %.1f}\n", ns[2][pairs / 2 - reach],
+           ns[2][pairs / 2 + reach]);
     fflush(stdout);
 }
 

@@ -15,7 +15,7 @@ enum { STREAM_NON_BLOCKING = 1 };
 typedef void *Handle;
 typedef void *Lookup(void *library, const char *name);
 
-static void *driver;
+static Handle driver, context;
 static int device;
 
 static inline void require(int condition, const char *problem) {
@@ -47,7 +47,6 @@ static inline void *find(Lookup *lookup, const char *name) {
 
 // Makes the first device's primary context current.
 static inline void open_driver(void) {
-    Handle context;
     driver = dlopen("libcuda.so.1", RTLD_NOW);
     require(driver != NULL, "libcuda.so.1 cannot be loaded");
     CALL(cuInit, (unsigned), 0);

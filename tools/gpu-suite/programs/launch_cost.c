@@ -1,9 +1,81 @@
 // The host time that the shim adds to a launch: first in a process with no stream-ordered memory,
 // then for launches that use some.
+//
+// With the argument `kernel` or `graph` it times nothing, and makes COUNTED such launches inside
+// `counted` for an instruction counter.
 
 #include "bench.h"
 
-enum { KERNEL_BATCH = 64, EVENT_DISABLE_TIMING = 2 };
+#include <pthread.h>
+#include <string.h>
+
+enum { KERNEL_BATCH = 64, EVENT_DISABLE_TIMING = 2, THREADS = 8, COUNTED = 1000 };
+
+// As cuBLAS passes its arguments: in one buffer.
+static double time_large_launches(const struct comparison *comparison, int changed) {
+    const struct route *route = changed ? &hooked : &bare;
+    uint64_t buffer[LARGE_BYTES / 8] = {0};
+    size_t bytes = sizeof buffer;
+    void *extra[] = {(void *)1, buffer, (void *)2, &bytes, NULL};
+    memcpy(buffer, values, sizeof values);
+    const int64_t start = now_ns();
+    for (int i = 0; i < comparison->batch; ++i) {
+        check(route->launch_kernel(large_kernel, 1, 1, 1, 1, 1, 1, 0, stream, NULL, extra),
+              "cuLaunchKernel");
+    }
+    const int64_t end = now_ns();
+    synchronize();
+    return (double)(end - start) / comparison->batch;
+}
+
+// Threads that launch at the same time, each on its own stream and with its own graph.
+static struct {
+    pthread_barrier_t line;
+    // They spin for the last, since a barrier wakes them further apart than a batch lasts.
+    _Atomic unsigned arrivals;
+    struct comparison task;
+    int changed;
+    double ns[THREADS];
+} team;
+
+static void *work_in_team(void *number) {
+    CALL(cuCtxSetCurrent, (Handle), context);
+    CALL(cuStreamCreate, (Handle *, unsigned), &stream, STREAM_NON_BLOCKING);
+    Handle exec = capture_chain(1, values, POINTERS);
+    pthread_barrier_wait(&team.line);
+    for (unsigned round = 1;; ++round) {
+        pthread_barrier_wait(&team.line);
+        struct comparison own = team.task;
+        if (!own.batch) return NULL;
+        own.subject = own.subject ? exec : NULL;
+        for (++team.arrivals; team.arrivals < round * THREADS;) sched_yield();
+        team.ns[(intptr_t)number] = time_launches(&own, team.changed);
+        pthread_barrier_wait(&team.line);
+    }
+}
+
+static double time_team(const struct comparison *comparison, int changed) {
+    team.task = *comparison, team.changed = changed;
+    pthread_barrier_wait(&team.line);
+    pthread_barrier_wait(&team.line);
+    double sum = 0;
+    for (int i = 0; i < THREADS; ++i) sum += team.ns[i];
+    return sum / THREADS;
+}
+
+static void compare_in_team(void) {
+    pthread_t threads[THREADS];
+    pthread_barrier_init(&team.line, NULL, THREADS + 1);
+    for (intptr_t i = 0; i < THREADS; ++i) {
+        require(!pthread_create(&threads[i], NULL, work_in_team, (void *)i), "no more threads");
+    }
+    pthread_barrier_wait(&team.line);
+    compare((struct comparison){"kernel, 8 threads", "kernel_launches", time_team, KERNEL_BATCH});
+    compare((struct comparison){"graph-1, 8 threads", "graph_launches", time_team, 32, &team});
+    team.task.batch = 0;
+    pthread_barrier_wait(&team.line);
+    for (int i = 0; i < THREADS; ++i) pthread_join(threads[i], NULL);
+}
 
 // Bare launches, each followed by a bare event record or not. A repair needs an event directly
 // after a use, so this is the driver's share of what following a use costs.
@@ -35,9 +107,24 @@ static void compare_launches(const char *memory, uint64_t (*allocate)(void)) {
     }
 }
 
-int main(void) {
+__attribute__((noipa)) void counted(const struct comparison *launches) {
+    time_launches(launches, 1);
+}
+
+int main(int count, char **words) {
     set_up();
+    if (count == 2) {
+        for (int i = 0; i < POINTERS; ++i) values[i] = plain_buffer();
+        Handle exec = strcmp(words[1], "graph") == 0 ? capture_chain(1, values, POINTERS) : NULL;
+        const struct comparison launches = {.batch = COUNTED, .subject = exec};
+        for (int i = 0; i < 20; ++i) time_launches(&launches, 1);
+        counted(&launches);
+        return 0;
+    }
     compare_launches("plain memory", plain_buffer);
+    compare((struct comparison){"kernel, 1,720 bytes of arguments", "kernel_launches",
+                                time_large_launches, KERNEL_BATCH, NULL});
+    compare_in_team();
     compare_launches("stream-ordered memory", stream_ordered_buffer);
 
     Handle event;
