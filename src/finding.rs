@@ -89,7 +89,11 @@ pub struct Finding {
     /// How many occurrences were merged into this one.
     pub count: u64,
     pub summary: String,
+    /// Of the process that the words and figures are about.
     pub pid: u32,
+    /// The ids of all the processes that have it, that one first.
+    #[serde(default)]
+    pub processes: Vec<u32>,
     /// As they were at the first occurrence.
     pub operations: Vec<Operation>,
     /// What is missing.
@@ -130,6 +134,7 @@ impl Finding {
             count: 1,
             summary: String::new(),
             pid: 0,
+            processes: Vec::new(),
             operations: Vec::new(),
             cause: String::new(),
             cost: String::new(),

@@ -20,6 +20,12 @@ pub fn mix(a: u64, b: u64) -> u64 {
     fold(a ^ BASE, SCRAMBLE).wrapping_add(fold(b ^ SCRAMBLE, BASE))
 }
 
+/// The place of an address or a handle in a cache whose size is a power of two.
+#[inline(always)]
+pub fn slot_of<const SLOTS: usize>(word: u64) -> usize {
+    (word.wrapping_mul(BASE) >> (64 - SLOTS.ilog2())) as usize
+}
+
 /// Hashes a sequence of byte strings. Words are summed, not chained, so that the processor
 /// overlaps their multiplications.
 #[derive(Default)]
@@ -217,7 +223,9 @@ pub struct WordHasher(u64);
 
 impl std::hash::Hasher for WordHasher {
     fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
+        let (words, rest) = bytes.as_chunks();
+        words.iter().for_each(|word| self.write_u64(u64::from_le_bytes(*word)));
+        rest.iter().for_each(|&byte| self.write_u64(byte.into()));
     }
 
     #[inline]

@@ -11,6 +11,7 @@ pub mod finding;
 pub mod flight;
 pub mod graph;
 pub mod hash;
+pub mod label;
 pub mod listing;
 pub mod order;
 pub mod payoff;

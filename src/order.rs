@@ -72,7 +72,16 @@ impl<T: Timeline> Clock<T> {
 
     /// Becomes `base` raised to `position` on `timeline`. Done at every launch and mostly with
     /// the same timelines, so it then neither allocates nor touches a reference count.
+    #[inline(always)]
     pub fn set(&mut self, base: &Self, timeline: &Arc<T>, position: u64) {
+        match &mut self.0[..] {
+            [only] if base.0.is_empty() && only.is_on(timeline) => only.position = position,
+            _ => self.set_all(base, timeline, position),
+        }
+    }
+
+    #[inline(never)]
+    fn set_all(&mut self, base: &Self, timeline: &Arc<T>, position: u64) {
         let others = base.0.iter().filter(|stamp| !stamp.is_on(timeline) && !stamp.is_finished());
         let mut len = 0;
         for (timeline, position) in std::iter::once((timeline, position))

@@ -2,7 +2,8 @@
 //!
 //! Replaying saves the host time, but holds work back from the GPU, and no formula tells which
 //! weighs more. So now and then comes a probe, in which eager and replayed laps take turns and those
-//! of the same work are compared. A lap goes from the first launch after one host wait to the first after the next.
+//! of the same work are compared. A lap goes from the first launch after a host wait until the host sees
+//! the stream drained, or where it never does, to the first launch after its next wait.
 
 use crate::hash::{WordMap, mix};
 
@@ -126,9 +127,10 @@ pub struct Judge {
 }
 
 impl Judge {
-    /// `run` has ended, and the next begins `now`. `has_waited` says that the host has seen the
+    /// `run` has ended, and the next begins `now`. `lap_end` is present if the host has seen the
     /// stream make progress since `run` began.
-    pub fn next(&mut self, run: Run, has_waited: bool, now: u64) -> Plan {
+    pub fn next(&mut self, run: Run, lap_end: Option<u64>, now: u64) -> Plan {
+        let has_waited = lap_end.is_some();
         if self.phase == Phase::Resting {
             if now >= self.until {
                 self.turn(Phase::Replaying, 0);
@@ -138,8 +140,8 @@ impl Judge {
         self.lap.signature = mix(self.lap.signature, run.signature);
         self.lap.replayed = self.lap.replayed.saturating_add(run.replayed);
         self.lap.built = self.lap.built.saturating_add(run.built);
-        if has_waited {
-            self.end_lap(now);
+        if let Some(end) = lap_end {
+            self.end_lap(end);
         }
         if self.phase == Phase::Probing {
             if self.laps >= PROBE.len() as u64 || now >= self.until {
@@ -256,7 +258,7 @@ mod tests {
             replayed += u64::from(replayed_now > 0);
             rested += u64::from(plan == Plan::Rest);
             let run = Run { signature: lap % 2, launches: 500, replayed: replayed_now, built: 0 };
-            plan = judge.next(run, true, now);
+            plan = judge.next(run, Some(now), now);
             saved += judge.take_progress().saved;
         }
         (replayed as f64 / laps as f64, rested as f64 / laps as f64, saved)
@@ -311,6 +313,6 @@ mod tests {
     fn a_host_that_never_waits_is_never_probed() {
         let (mut judge, run) =
             (Judge::default(), Run { launches: 500, replayed: 500, ..Run::default() });
-        assert!((0..10_000).all(|lap| judge.next(run, false, lap * 1000 * US) == Plan::Replay));
+        assert!((0..10_000).all(|lap| judge.next(run, None, lap * 1000 * US) == Plan::Replay));
     }
 }

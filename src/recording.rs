@@ -11,6 +11,8 @@ use crate::wire::{Decoder, Frame};
 
 const MAGIC: &[u8; 8] = b"GWARDREC";
 pub const VERSION: u32 = 1;
+/// Of the file, and of each chunk.
+const HEADER_BYTES: u64 = 12;
 /// A chunk is closed once it has this many bytes, which bounds what one bad byte can cost.
 const CHUNK_TARGET: usize = 32 << 10;
 const CHUNK_LIMIT: u32 = 1 << 20;
@@ -52,12 +54,18 @@ pub struct Writer<W: Write> {
     sink: W,
     process: ProcessKey,
     chunk: Vec<u8>,
+    written: u64,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(mut sink: W) -> io::Result<Self> {
         sink.write_all(&[MAGIC.as_slice(), &VERSION.to_le_bytes()].concat())?;
-        Ok(Self { sink, process: ProcessKey(0), chunk: Vec::new() })
+        Ok(Self { sink, process: ProcessKey(0), chunk: Vec::new(), written: HEADER_BYTES })
+    }
+
+    /// How long the recording would be if it were finished now.
+    pub fn bytes(&self) -> u64 {
+        self.written + self.chunk.len() as u64 + 2 * HEADER_BYTES
     }
 
     pub fn write(&mut self, process: ProcessKey, event: &Event) -> io::Result<()> {
@@ -85,8 +93,14 @@ impl<W: Write> Writer<W> {
         let mut bytes = [self.process.0, self.chunk.len() as u32].map(u32::to_le_bytes).concat();
         bytes.extend(checksum(&bytes, &self.chunk).to_le_bytes());
         bytes.append(&mut self.chunk);
+        self.written += bytes.len() as u64;
         self.sink.write_all(&bytes)
     }
+}
+
+/// Whether a file that begins with these bytes is a recording, or all that was written of one.
+pub fn is_one(start: &[u8]) -> bool {
+    MAGIC.starts_with(&start[..start.len().min(MAGIC.len())])
 }
 
 /// Delivers every event of a recording, in memory that does not grow with its length.
@@ -109,7 +123,7 @@ pub fn read(
     if header.is_empty() {
         return Err(Error::Empty);
     }
-    if !MAGIC.starts_with(&header[..header.len().min(MAGIC.len())]) {
+    if !is_one(&header) {
         return Err(Error::Foreign);
     }
     match fields(&header) {

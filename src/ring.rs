@@ -34,10 +34,13 @@ pub struct Shape {
     pub ring_words: usize,
 }
 
+/// A process's: 1 MiB a thread. Only the pages that have been written take memory.
+pub const SHAPE: Shape = Shape { rings: 512, ring_words: 1 << 17 };
+
 impl Shape {
     /// The words that a region of this shape needs, if it is a possible shape.
     pub const fn words(self) -> Option<usize> {
-        if !self.ring_words.is_power_of_two() || self.ring_words > 1 << 20 || self.rings > 1 << 12 {
+        if !self.ring_words.is_power_of_two() || self.ring_words > 1 << 17 || self.rings > 1 << 10 {
             return None;
         }
         Some(BLOCK + self.rings * (BLOCK + self.ring_words))
@@ -118,10 +121,10 @@ impl<'a, W: Word> Region<'a, W> {
         }
         let possible = pending <= data.len() as u64;
         if possible {
-            for offset in 0..pending {
-                let word = &data[tail.wrapping_add(offset) as usize & (data.len() - 1)];
-                bytes.extend_from_slice(&word.load(Relaxed).to_le_bytes());
-            }
+            let (before, from) = data.split_at(tail as usize & (data.len() - 1));
+            bytes.reserve(8 * pending as usize);
+            let words = from.iter().chain(before).take(pending as usize);
+            words.for_each(|word| bytes.extend_from_slice(&word.load(Relaxed).to_le_bytes()));
         }
         controls[TAIL].store(head, Release);
         if possible { Ok(()) } else { Err(Garbled) }
@@ -154,7 +157,7 @@ pub struct Writer<'a, W: Word = AtomicU64> {
 }
 
 impl<W: Word> Writer<'_, W> {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, frame: &Frame) {
         let end = self.head.wrapping_add(frame.words() as u64);
         let capacity = self.data.len() as u64;
@@ -164,11 +167,14 @@ impl<W: Word> Writer<'_, W> {
                 return self.count(DROPPED);
             }
         }
-        let (data, mut at) = (self.data, self.head as usize);
-        frame.for_each_word(|word| {
-            data[at & (data.len() - 1)].store(word, Relaxed);
-            at = at.wrapping_add(1);
-        });
+        let (data, at) = (self.data, self.head as usize & (self.data.len() - 1));
+        match data.get(at..at + frame.words()) {
+            Some(room) => {
+                let mut room = room.iter();
+                frame.for_each_word(|word| _ = room.next().map(|slot| slot.store(word, Relaxed)));
+            }
+            None => wrap(data, at, frame),
+        }
         self.head = end;
         self.controls[HEAD].store(end, Release);
     }
@@ -190,6 +196,15 @@ impl<W: Word> Writer<'_, W> {
         let counter = &self.controls[counter];
         counter.store(counter.load(Relaxed).wrapping_add(1), Relaxed);
     }
+}
+
+/// Writes a frame that goes round the ring's end.
+#[cold]
+fn wrap<W: Word>(data: &[W], mut at: usize, frame: &Frame) {
+    frame.for_each_word(|word| {
+        data[at % data.len()].store(word, Relaxed);
+        at += 1;
+    });
 }
 
 impl<W: Word> Drop for Writer<'_, W> {

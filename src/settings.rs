@@ -34,7 +34,7 @@ impl Repairs {
     pub const SERIALIZE: Self = Self(4);
     pub const CAPTURE: Self = Self(8);
     pub const LOCKS: Self = Self(16);
-    const NAMED: [(&str, Self); 5] = [
+    pub const NAMED: [(&str, Self); 5] = [
         ("edges", Self::EDGES),
         ("hazards", Self::HAZARDS),
         ("serialize", Self::SERIALIZE),
@@ -72,7 +72,8 @@ fn plain(text: &str) -> String {
     text.trim().to_ascii_lowercase()
 }
 
-fn switch(plain: &str) -> Option<bool> {
+/// For a word in lower case.
+pub fn switch(plain: &str) -> Option<bool> {
     match plain {
         "1" | "true" | "yes" | "on" => Some(true),
         "" | "0" | "false" | "no" | "off" => Some(false),

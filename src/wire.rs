@@ -48,7 +48,7 @@ impl<'a> Frame<'a> {
         2 + self.payload.len() / 8 + self.text.len().div_ceil(8)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn for_each_word(&self, mut put: impl FnMut(u64)) {
         put(self.header);
         put(self.time);
@@ -70,25 +70,38 @@ impl<'a> Frame<'a> {
 /// Yields the whole events at the front of a buffer, passing over unknown kinds.
 pub struct Decoder<'a>(pub &'a [u8]);
 
+impl<'a> Decoder<'a> {
+    /// Whether all of it is events as a writer makes them, of kinds known or not.
+    pub fn is_sound(mut self) -> bool {
+        std::iter::from_fn(|| self.frame())
+            .all(|it| it.header as u8 != 0 && it.text.len() <= MAX_TEXT)
+            && self.0.is_empty()
+    }
+
+    #[inline]
+    fn frame(&mut self) -> Option<Frame<'a>> {
+        let (header, rest) = self.0.split_first_chunk::<8>()?;
+        let (time, rest) = rest.split_first_chunk::<8>()?;
+        let [_, payload_words, text_low, text_high, ..] = *header;
+        let text_len = usize::from(u16::from_le_bytes([text_low, text_high]));
+        let (payload, rest) = rest.split_at_checked(usize::from(payload_words) * 8)?;
+        let (text, rest) = rest.split_at_checked(text_len.next_multiple_of(8))?;
+        self.0 = rest;
+        let (header, time) = (u64::from_le_bytes(*header), u64::from_le_bytes(*time));
+        Some(Frame { header, time, payload, text: &text[..text_len] })
+    }
+}
+
 impl Iterator for Decoder<'_> {
     type Item = Event;
 
+    #[inline]
     fn next(&mut self) -> Option<Event> {
         loop {
-            let (header, rest) = self.0.split_first_chunk::<8>()?;
-            let (time, rest) = rest.split_first_chunk::<8>()?;
-            let [kind, payload_words, text_low, text_high, thread @ ..] = *header;
-            let text_len = usize::from(u16::from_le_bytes([text_low, text_high]));
-            let (payload, rest) = rest.split_at_checked(usize::from(payload_words) * 8)?;
-            let (text, rest) = rest.split_at_checked(text_len.next_multiple_of(8))?;
-            self.0 = rest;
-            if let Some(body) = Body::from_bytes(kind, payload) {
-                return Some(Event {
-                    time: u64::from_le_bytes(*time),
-                    thread: ThreadId(u32::from_le_bytes(thread)),
-                    body,
-                    data: text[..text_len].to_vec(),
-                });
+            let Frame { header, time, payload, text } = self.frame()?;
+            if let Some(body) = Body::from_bytes(header as u8, payload) {
+                let thread = ThreadId((header >> 32) as u32);
+                return Some(Event { time, thread, body, data: text.to_vec() });
             }
         }
     }

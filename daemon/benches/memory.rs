@@ -12,6 +12,7 @@ use graphwarden_core::hash::{Geometry, KernelId, Op, Work};
 use graphwarden_core::listing::{Line, Listing};
 use graphwarden_core::recording::ProcessKey;
 use graphwarden_daemon::Analysis;
+use graphwarden_daemon::report::Detail;
 
 const STEPS: u64 = 10_000_000;
 const SAMPLES: u64 = 10;
@@ -86,7 +87,10 @@ fn main() -> ExitCode {
     for number in 1..=STEPS {
         events += step(&mut analysis, number);
         if number.is_multiple_of(10_000) {
-            std::hint::black_box((analysis.news(), analysis.report()));
+            std::hint::black_box((
+                analysis.news(Some(ProcessKey(0))),
+                analysis.report(Detail::Charts),
+            ));
         }
         if number.is_multiple_of(STEPS / SAMPLES) {
             samples.push(resident_mib());

@@ -5,6 +5,8 @@
 
 pub mod advice;
 pub mod analysis;
+#[allow(unsafe_code)]
+mod meter;
 pub mod report;
 pub mod service;
 pub mod thresholds;
@@ -14,7 +16,7 @@ pub use analysis::Analysis;
 pub use report::Report;
 
 /// A C++ or Rust symbol as its source spells it, without parameters. Any other name stays as it is.
-fn demangled(symbol: &str) -> String {
+pub fn demangled(symbol: &str) -> String {
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
         return format!("{rust:#}");
     }

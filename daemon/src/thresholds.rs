@@ -24,7 +24,7 @@ macro_rules! thresholds {
         #[serde(default)]
         pub struct Thresholds { $($(#[$doc])* #[serde(rename = $name)] pub $field: $type),* }
 
-        const NAMES: &[&str] = &[$($name),*];
+        pub const NAMES: &[&str] = &[$($name),*];
 
         impl Default for Thresholds {
             fn default() -> Self {
@@ -33,7 +33,7 @@ macro_rules! thresholds {
         }
 
         impl Thresholds {
-            fn set(&mut self, name: &str, value: &str) -> Result<(), BadThreshold> {
+            pub fn set(&mut self, name: &str, value: &str) -> Result<(), BadThreshold> {
                 match name.to_ascii_lowercase().replace('_', "-").as_str() {
                     $($name => {
                         let parsed = value.parse().ok().filter(|parsed: &$type| $range.contains(parsed));

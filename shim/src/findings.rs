@@ -95,7 +95,7 @@ pub fn report(out: &mut Out, exec: &Exec, stream: &Stream, built: Origin, news: 
             reuse,
             address,
             base: allocation.base,
-            bytes: allocation.bytes,
+            bytes: if allocation.has_size { allocation.bytes } else { 0 },
             allocated: allocation.origin,
             built,
             freed,

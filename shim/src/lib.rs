@@ -2,12 +2,13 @@
 //! and writes events. `docs/architecture.md` gives the rules that it keeps.
 //!
 //! Locks nest in one order, and none is held across a driver call:
-//! an executable's contents, the ledger, its launch state, an event, a context's streams, a stream.
+//! a framework's blocks, an executable's contents, the ledger, its launch state, an event, a context's streams, a stream.
 //! A capture's lock is the exception: it is held while the driver is asked for the capture's status,
 //! so that the stream cannot be destroyed under the question. [`auto`] has its own rules.
 
 #![deny(unsafe_code)]
 
+mod attachment;
 mod auto;
 #[allow(unsafe_code)]
 mod boundary;
@@ -16,11 +17,14 @@ mod captures;
 mod drawings;
 mod failures;
 mod findings;
+mod introductions;
 mod listings;
 mod memory;
 mod objects;
 mod origin;
 mod repair;
+mod sabotage;
+mod scripts;
 mod session;
 mod sharing;
 mod thread;

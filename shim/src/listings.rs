@@ -81,6 +81,11 @@ impl Hashes {
     }
 }
 
+/// The daemon is a new one.
+pub fn forget_sent() {
+    SENT.0.iter().for_each(|slot| slot.store(0, Relaxed));
+}
+
 /// Work that could be listed. `outline` is zero for an eager run.
 struct Subject<'a> {
     work: &'a Work,
@@ -159,12 +164,17 @@ impl Tape {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, list: impl FnOnce(&mut Listing)) {
-        if let Some((listing, _)) = &mut self.running
-            && listing.lines().len() < MOST_LINES
-        {
-            list(listing);
+        #[cold]
+        #[inline(never)]
+        fn write(listing: &mut Listing, list: impl FnOnce(&mut Listing)) {
+            if listing.lines().len() < MOST_LINES {
+                list(listing);
+            }
+        }
+        if let Some((listing, _)) = &mut self.running {
+            write(listing, list);
         }
     }
 

@@ -3,14 +3,15 @@
 //! A stack walk takes microseconds, and some programs allocate or build graphs all the time. So
 //! walks are paid for from budgets, and a call that finds its budget empty gets no stack.
 
-use std::hash::BuildHasherDefault;
+use std::hash::{BuildHasher, BuildHasherDefault};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use graphwarden_core::event::{Origin, StackId, StackSeen};
-use graphwarden_core::hash::{WordMap, mix};
+use graphwarden_core::hash::WordMap;
 
-use crate::boundary::{os, stack};
+use crate::boundary::os;
+use crate::boundary::stack::{self, Stack};
 use crate::thread::Out;
 use crate::{lock, session};
 
@@ -33,6 +34,8 @@ pub const FAR: usize = 64;
 
 /// For what frameworks do at every step: stream-ordered allocations, new graphs.
 pub static FREQUENT: Budget = Budget::new(NEAR, 4096);
+/// For the blocks of a framework's own allocator, which would use up the others' time and room.
+pub static BLOCKS: Budget = Budget::new(NEAR, 2048);
 /// For other allocations, and frees of memory that a graph names.
 pub static RARE: Budget = Budget::new(NEAR, 4096);
 /// For the starts of captures, and what else a finding about threads may come to need.
@@ -41,12 +44,12 @@ pub static FINDINGS: Budget = Budget::new(FAR, 8192);
 
 struct Stacks {
     ids: WordMap<u64, StackId>,
-    /// By id, from 1. A stack is taken out once the daemon has it.
-    unsent: Vec<Option<Vec<usize>>>,
+    /// By id, from 1, and whether the daemon has it.
+    all: Vec<(Stack, bool)>,
 }
 
 static STACKS: Mutex<Stacks> =
-    Mutex::new(Stacks { ids: WordMap::with_hasher(BuildHasherDefault::new()), unsent: Vec::new() });
+    Mutex::new(Stacks { ids: WordMap::with_hasher(BuildHasherDefault::new()), all: Vec::new() });
 
 impl Budget {
     const fn new(most_frames: usize, most_stacks: usize) -> Self {
@@ -77,13 +80,13 @@ impl Budget {
     }
 }
 
-fn intern(frames: Vec<usize>, most_stacks: usize) -> StackId {
-    let hash = frames.iter().fold(0, |hash, &frame| mix(hash, frame as u64));
-    let Stacks { ids, unsent } = &mut *lock(&STACKS);
+fn intern(stack: Stack, most_stacks: usize) -> StackId {
+    let Stacks { ids, all } = &mut *lock(&STACKS);
+    let hash = ids.hasher().hash_one(&stack);
     if ids.len() < most_stacks {
         ids.entry(hash).or_insert_with(|| {
-            unsent.push(Some(frames));
-            StackId(unsent.len() as u32)
+            all.push((stack, false));
+            StackId(all.len() as u32)
         });
     }
     ids.get(&hash).copied().unwrap_or(StackId::NONE)
@@ -91,13 +94,18 @@ fn intern(frames: Vec<usize>, most_stacks: usize) -> StackId {
 
 /// Sends the stacks that a finding is about to refer to.
 pub fn send<const N: usize>(out: &mut Out, stacks: [StackId; N]) {
+    let take = |(stack, is_sent): &mut (Stack, bool)| {
+        (!std::mem::replace(is_sent, true)).then(|| stack.clone())
+    };
     for id in stacks.into_iter().filter(|&id| id != StackId::NONE) {
-        let frames = lock(&STACKS).unsent[id.0 as usize - 1].take();
-        if let Some(frames) = frames {
-            out.emit_named(
-                &StackSeen { stack: id, reserved: 0 },
-                &os::keeping_errno(|| stack::locate(&frames)),
-            );
+        let unsent = take(&mut lock(&STACKS).all[id.0 as usize - 1]);
+        if let Some(stack) = unsent {
+            out.emit_named(&StackSeen { stack: id, reserved: 0 }, &stack::locate(&stack));
         }
     }
+}
+
+/// The daemon is a new one.
+pub fn forget_sent() {
+    lock(&STACKS).all.iter_mut().for_each(|(_, is_sent)| *is_sent = false);
 }

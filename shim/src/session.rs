@@ -9,11 +9,12 @@ use graphwarden_core::flight::{Board, Parting};
 use graphwarden_core::ring::Region;
 use graphwarden_core::settings::{self, AutoGraph, BadSetting, Repairs};
 
+use crate::attachment::Attachment;
 use crate::boundary::entry::{shielded, with_thread};
-use crate::boundary::{driver, fault, link, os, table};
+use crate::boundary::{driver, link, os, python, table};
 use crate::objects::context;
 use crate::thread::Out;
-use crate::{auto, lock};
+use crate::{auto, introductions, lock, sabotage};
 
 const IDLE: u8 = 0;
 const ON: u8 = 1;
@@ -26,13 +27,28 @@ static BOARD: OnceLock<(Board<'static>, u32)> = OnceLock::new();
 /// cudart asks for its entry points before `cuInit`, when there is nobody to tell yet.
 static UNKNOWN_ENTRY_POINTS: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 
-pub struct Settings {
+struct Settings {
     socket: Option<PathBuf>,
     repairs: Result<Repairs, BadSetting>,
     auto_graph: Result<AutoGraph, BadSetting>,
 }
 
-pub fn settings() -> &'static Settings {
+/// What the library does when it is loaded.
+pub fn load() {
+    // The library has its own copy of `std`, so a Rust program's hook is not touched.
+    std::panic::set_hook(Box::new(|panic| {
+        if STATE.load(Ordering::Acquire) != OFF {
+            let line = format!("the shim failed and now passes calls through: {panic}");
+            os::keeping_errno(|| os::say(&line.replace('\n', " ")));
+        }
+    }));
+    settings();
+    if cfg!(feature = "sabotage") {
+        sabotage::chosen();
+    }
+}
+
+fn settings() -> &'static Settings {
     static SETTINGS: OnceLock<Settings> = OnceLock::new();
     SETTINGS.get_or_init(|| Settings {
         socket: std::env::var_os(settings::SOCKET)
@@ -56,7 +72,7 @@ pub fn is_on() -> bool {
     STATE.load(Ordering::Acquire) == ON
 }
 
-/// The rings, if a daemon took them.
+/// The rings, unless there was no shared memory to be had.
 pub fn region() -> Option<&'static Region<'static>> {
     REGION.get()
 }
@@ -92,6 +108,7 @@ pub fn start() {
         repairs: repairs(),
     };
     let describes_parameters = driver::describes_parameters();
+    os::keeping_errno(|| shielded(|| _ = (table::look_up(), python::look_up())));
     STARTED.call_once(|| os::keeping_errno(|| shielded(|| begin(&process, describes_parameters))));
     if is_on() {
         os::keeping_errno(|| shielded(auto::start));
@@ -99,15 +116,7 @@ pub fn start() {
 }
 
 fn begin(process: &ProcessStarted, describes_parameters: bool) {
-    // The library has its own copy of `std`, so a Rust program's hook is not touched.
-    std::panic::set_hook(Box::new(|panic| {
-        if STATE.load(Ordering::Acquire) != OFF {
-            os::say(
-                &format!("the shim failed and now passes calls through: {panic}")
-                    .replace('\n', " "),
-            );
-        }
-    }));
+    sabotage::point("start");
     if let Err(cause) = &settings().repairs {
         os::say(&format!("{cause}. Going on with the default repair."));
     }
@@ -115,28 +124,35 @@ fn begin(process: &ProcessStarted, describes_parameters: bool) {
         os::say(&format!("{cause}. Going on without it."));
     }
     table::number_hooks();
-    let region = match &settings().socket {
-        Some(path) => link::attach(path, None),
-        None => link::attach(&settings::default_socket(os::user_id()), Some(os::user_id())),
-    };
+    let mut attachment = Attachment::new(settings().socket.as_ref());
+    let (is_connected, region) = (attachment.connect().is_some(), link::create());
     if let Some(region) = region {
         if let Some(board) = Board::create(region.rest(), table::names()) {
             BOARD.get_or_init(|| (board, process.pid));
             os::at_quick_exit(exiting_quickly);
-            fault::watch();
         }
         REGION.get_or_init(|| region);
+    } else if is_connected {
+        os::say("there is no shared memory to be had, so nothing is reported. Repairs go on.");
+    }
+    if is_connected {
+        attachment.hand_over();
     }
     os::at_exit_and_fork(exiting, forked);
     let mut out = Out::new();
     out.count_call();
-    out.emit_named(process, &os::program_name());
+    introductions::tell(&mut out, *process, &os::program_name());
+    introductions::label(&mut out);
     if !describes_parameters {
         out.gap(GapKind::NO_PARAMETER_INFO, b"");
     }
     let unknown = lock(&UNKNOWN_ENTRY_POINTS);
     unknown.iter().for_each(|name| out.gap(GapKind::UNKNOWN_ENTRY_POINT, name));
-    STATE.store(ON, Ordering::Release);
+    // A hook may have failed meanwhile.
+    let _ = STATE.compare_exchange(IDLE, ON, Ordering::AcqRel, Ordering::Acquire);
+    if link::has_file() {
+        attachment.keep();
+    }
 }
 
 #[cold]

@@ -20,7 +20,7 @@ use crate::objects::streams::Streams;
 use crate::objects::transcript::Transcript;
 use crate::repair::Need;
 use crate::sharing::samples::Samples;
-use crate::{captures, session};
+use crate::{captures, introductions, session};
 
 pub struct Thread {
     pub out: Out,
@@ -39,6 +39,7 @@ pub struct Thread {
     pub samples: Samples,
     /// A copy of the setting, which is cheaper to read here.
     pub repairs: Repairs,
+    pub errno: os::Errno,
 }
 
 /// Buffers that keep their memory from call to call.
@@ -70,6 +71,7 @@ impl Thread {
             captures: captures::Own::default(),
             samples: Samples::default(),
             repairs: session::repairs(),
+            errno: os::Errno::own(),
         }
     }
 }
@@ -81,7 +83,7 @@ impl Drop for Thread {
     }
 }
 
-/// Where a thread's events go: its ring, or nowhere when no daemon listens.
+/// Where a thread's events go: its ring, if there is one to be had.
 pub struct Out {
     pub id: ThreadId,
     ring: Option<Writer<'static>>,
@@ -112,9 +114,13 @@ impl Out {
     }
 
     /// For callers that have just read the clock.
-    #[inline]
+    #[inline(always)]
     pub fn emit_at(&mut self, time: u64, payload: &impl Payload) {
-        self.push(&Frame::new(time, self.id, payload, b""));
+        let frame = Frame::new(time, self.id, payload, b"");
+        match &mut self.ring {
+            Some(ring) => ring.push(&frame),
+            None => self.push(&frame),
+        }
     }
 
     /// Whether there is room for bulk that can be done without.
@@ -132,10 +138,10 @@ impl Out {
     }
 
     pub fn gap(&mut self, kind: GapKind, text: &[u8]) {
-        self.emit_named(&Gap { kind, reserved: 0 }, text);
+        introductions::tell(self, Gap { kind, reserved: 0 }, text);
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn push(&mut self, frame: &Frame) {
         match (&mut self.ring, session::region()) {
             (Some(ring), _) => ring.push(frame),

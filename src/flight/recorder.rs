@@ -89,6 +89,12 @@ impl Recorder<'_> {
         self.slot[CALLS].store(self.calls, Release);
     }
 
+    /// The latest call is about to be entered again.
+    #[inline(always)]
+    pub fn take_back(&mut self) {
+        self.calls -= 1;
+    }
+
     /// Gives the latest call's object a name that outlasts its handle.
     #[inline(always)]
     pub fn identify(&self, identity: u64) {

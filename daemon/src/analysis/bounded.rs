@@ -24,6 +24,11 @@ impl<K: Eq + Hash, V> Bounded<K, V> {
         self.newer.insert(key, value);
     }
 
+    /// The older first, so that inserting them in this order gives each key its latest value.
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+        self.older.iter().chain(&self.newer)
+    }
+
     pub fn get(&self, key: &K) -> Option<&V> {
         self.newer.get(key).or_else(|| self.older.get(key))
     }

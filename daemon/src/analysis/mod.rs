@@ -2,8 +2,11 @@
 //! hold any value, and every table has a limit.
 
 mod bounded;
+pub mod counters;
 pub mod drawings;
 mod faults;
+mod identity;
+pub mod merge;
 mod names;
 mod process;
 mod speed;
@@ -12,37 +15,65 @@ pub mod threads;
 #[cfg(test)]
 mod tests;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use graphwarden_core::event::{Body, Event};
 use graphwarden_core::finding::Finding;
 use graphwarden_core::recording::ProcessKey;
 
-use crate::report::{Coverage, Report, SCHEMA, Status, Totals};
+use crate::meter;
+use crate::report::{Coverage, Detail, KeyReport, Label, ProcessStatus, Report, SCHEMA, Totals};
 use crate::thresholds::Thresholds;
 use crate::units::count;
-use process::{Process, Summary};
+use counters::Counters;
+use process::Process;
+pub use process::Summary;
 pub use speed::Mode;
 use threads::view::ProcessThreads;
 
 const MOST_LAST_WORDS: usize = 1024;
+/// The heap that one process's analysis may take, and that all may.
+const MOST_BYTES: [isize; 2] = [128 << 20, 512 << 20];
+/// Only a recording can have more.
+const MOST_RUNNING: usize = 4096;
+const MOST_ENDED: usize = 4096;
+/// An ended process keeps the tables of its busiest keys.
+const MOST_ENDED_KEYS: usize = 256;
 
 /// A kind of error or warning that a process has just been found to have.
 #[derive(Clone, Debug)]
 pub struct News {
-    pub process: String,
+    pub process: Label,
     pub running: bool,
     pub finding: Finding,
+}
+
+/// One step. Times are nanoseconds of the process's clock.
+pub struct TracedStep<'a> {
+    pub stream_name: String,
+    pub began: u64,
+    pub latency: u64,
+    pub mode: &'static str,
+    pub variant: String,
+    pub name: Option<&'a str>,
+    pub launches: u32,
+    /// Mangled.
+    pub first_kernel: Option<&'a str>,
+    pub is_reset: bool,
 }
 
 #[derive(Default)]
 pub struct Analysis {
     thresholds: Thresholds,
-    running: BTreeMap<ProcessKey, Process>,
+    running: BTreeMap<ProcessKey, Box<Process>>,
     /// An ended process keeps only what a report shows.
     ended: BTreeMap<ProcessKey, Summary>,
     /// The news of processes that have ended, until it is asked for.
     last_words: Vec<News>,
+    /// The sum over `running`.
+    bytes: isize,
+    is_overcrowded: bool,
 }
 
 impl Analysis {
@@ -50,24 +81,65 @@ impl Analysis {
         Self { thresholds, ..Self::default() }
     }
 
-    pub fn feed(&mut self, process: ProcessKey, event: &Event) {
+    pub fn feed(&mut self, key: ProcessKey, event: &Event) {
         if let Body::ProcessEnded(_) = event.body {
-            if let Some(mut ended) = self.running.remove(&process) {
-                ended.close();
-                self.last_words.truncate(MOST_LAST_WORDS);
-                self.last_words.extend(ended.news());
-                self.ended.insert(process, ended.summary(false));
+            return self.end(key);
+        }
+        let Some(process) = self.admit(key) else { return };
+        let growth = meter::growth(|| process.feed(event));
+        if growth != 0 {
+            process.bytes += growth;
+            let bytes = process.bytes;
+            self.bytes += growth;
+            if bytes > MOST_BYTES[0] || self.bytes > MOST_BYTES[1] {
+                self.shed();
             }
-        } else {
-            let thresholds = self.thresholds;
-            self.running.entry(process).or_insert_with(|| Process::new(thresholds)).feed(event);
         }
     }
 
-    /// What has come up since the last call.
-    pub fn news(&mut self) -> Vec<News> {
-        let running = self.running.values_mut().flat_map(Process::news);
-        self.last_words.drain(..).chain(running).collect()
+    /// Feeds an event, and tells of the steps that it ends.
+    pub fn trace(&mut self, key: ProcessKey, event: &Event, mut tell: impl FnMut(TracedStep)) {
+        if let Some(process) = self.admit(key) {
+            if let Body::ProcessEnded(_) = event.body {
+                process.close();
+            }
+            process.trace(&mut tell);
+        }
+        self.feed(key, event);
+        self.running.get_mut(&key).into_iter().for_each(|process| process.trace(&mut tell));
+    }
+
+    #[inline]
+    fn admit(&mut self, key: ProcessKey) -> Option<&mut Process> {
+        if self.running.len() >= MOST_RUNNING && !self.running.contains_key(&key) {
+            self.is_overcrowded = true;
+            return None;
+        }
+        Some(self.running.entry(key).or_insert_with(|| Process::new(key, self.thresholds)))
+    }
+
+    #[cold]
+    fn shed(&mut self) {
+        if let Some(largest) = self.running.values_mut().max_by_key(|process| process.bytes) {
+            self.bytes -= largest.bytes;
+            largest.start_afresh();
+        }
+    }
+
+    fn end(&mut self, key: ProcessKey) {
+        let Some(mut ended) = self.running.remove(&key) else { return };
+        self.bytes -= ended.bytes;
+        ended.close();
+        self.last_words.truncate(MOST_LAST_WORDS);
+        self.last_words.extend(ended.news());
+        let mut summary = ended.summary(false, Detail::Charts);
+        if summary.process.keys.len() > MOST_ENDED_KEYS {
+            summary.process.keys.sort_by_key(|key| Reverse(key.steps));
+            summary.process.keys.truncate(MOST_ENDED_KEYS);
+        }
+        self.ended.insert(key, summary);
+        self.is_overcrowded |= self.ended.len() > MOST_ENDED;
+        self.keep_ended(MOST_ENDED);
     }
 
     /// Forgets the oldest ended processes beyond `most`, those without findings first.
@@ -79,53 +151,117 @@ impl Analysis {
         }
     }
 
-    /// The last report: steps that are still open count as they are.
-    pub fn finish(mut self) -> Report {
-        self.running.values_mut().for_each(Process::close);
-        self.report()
+    pub fn running(&self) -> Vec<ProcessKey> {
+        self.running.keys().copied().collect()
     }
 
-    pub fn status(&self) -> Status {
-        let running =
-            self.running.values().map(|process| process.status(true, &process.findings()));
-        let ended = self.ended.values().map(|summary| summary.process.status.clone());
-        Status { schema: SCHEMA, processes: running.chain(ended).collect() }
+    /// The running and the ended, in the order in which they came.
+    pub fn processes(&self) -> Vec<ProcessKey> {
+        let mut keys = Vec::from_iter(self.running.keys().chain(self.ended.keys()).copied());
+        keys.sort();
+        keys.dedup();
+        keys
     }
 
-    /// Of a running process, as it knows itself.
-    pub fn pid(&self, process: ProcessKey) -> Option<u32> {
-        self.running.get(&process).map(Process::pid)
+    /// What has come up in a running process, and in any that has ended, since the last call.
+    pub fn news(&mut self, key: Option<ProcessKey>) -> Vec<News> {
+        let process = key.and_then(|key| self.running.get_mut(&key));
+        self.last_words.drain(..).chain(process.into_iter().flat_map(|it| it.news())).collect()
+    }
+
+    /// Asks a running process in one way, or an ended one in another.
+    fn ask<'a, T>(
+        &'a self,
+        key: ProcessKey,
+        running: impl FnOnce(&'a Process) -> T,
+        ended: impl FnOnce(&'a Summary) -> T,
+    ) -> Option<T> {
+        self.running.get(&key).map(|it| running(it)).or_else(|| self.ended.get(&key).map(ended))
+    }
+
+    pub fn label(&self, key: ProcessKey) -> Option<&Label> {
+        self.ask(key, Process::label, |summary| &summary.process.status.label)
+    }
+
+    pub fn counters(&self, key: ProcessKey) -> Option<Counters> {
+        self.ask(key, Process::counters, |summary| summary.counters)
+    }
+
+    pub fn findings(&self, key: ProcessKey) -> Option<Vec<Finding>> {
+        self.ask(key, Process::findings, |summary| summary.findings.clone())
+    }
+
+    pub fn status(&self, key: ProcessKey) -> Option<ProcessStatus> {
+        self.ask(key, |it| it.status(true, &it.findings()), |it| it.process.status.clone())
+    }
+
+    pub fn summary(&self, key: ProcessKey, detail: Detail) -> Option<Summary> {
+        let ended = |summary: &Summary| {
+            let mut summary = summary.clone();
+            if detail == Detail::Plain {
+                summary.process.keys.iter_mut().for_each(KeyReport::drop_charts);
+            }
+            summary
+        };
+        self.ask(key, |process| process.summary(true, detail), ended)
     }
 
     /// What a running process was doing at its latest survey.
-    pub fn threads(&self, process: ProcessKey) -> Option<ProcessThreads> {
-        self.running.get(&process).map(Process::threads)
+    pub fn threads(&self, key: ProcessKey) -> Option<ProcessThreads> {
+        self.running.get(&key).map(|process| process.threads())
     }
 
-    pub fn report(&self) -> Report {
-        let mut summaries = self.ended.clone();
-        summaries.extend(self.running.iter().map(|(key, process)| (*key, process.summary(true))));
+    /// Events that would tell another analysis who a running process is, and its names.
+    pub fn introduction(&self, key: ProcessKey) -> impl Iterator<Item = Event> {
+        self.running.get(&key).into_iter().flat_map(|process| process.introduction())
+    }
+
+    /// The last report: steps that are still open count as they are.
+    pub fn finish(self) -> Report {
+        self.finish_with(Detail::Plain)
+    }
+
+    pub fn finish_with(mut self, detail: Detail) -> Report {
+        self.running.values_mut().for_each(|process| process.close());
+        self.report(detail)
+    }
+
+    pub fn report(&self, detail: Detail) -> Report {
+        self.assemble(self.processes().into_iter().flat_map(|key| self.summary(key, detail)))
+    }
+
+    pub fn assemble(&self, summaries: impl IntoIterator<Item = Summary>) -> Report {
+        let (gaps, blind_spots) = Default::default();
         let mut report = Report {
             schema: SCHEMA,
             simulated: false,
-            coverage: Coverage { calls: 0, dropped: 0, complete: true, gaps: Vec::new() },
+            coverage: Coverage { calls: 0, dropped: 0, complete: true, gaps, blind_spots },
             totals: Totals::default(),
             findings: Vec::new(),
             processes: Vec::new(),
             thresholds: self.thresholds,
+            suppressions: Vec::new(),
+            baseline: None,
+            gate: None,
         };
-        if summaries.is_empty() {
-            report.add_gap("No CUDA call was seen, so nothing was checked.".into());
-        }
-        for Summary { process, findings, gaps } in summaries.into_values() {
-            report.simulated |= process.status.simulated;
-            report.coverage.calls = report.coverage.calls.saturating_add(process.status.calls);
-            report.coverage.dropped =
-                report.coverage.dropped.saturating_add(process.status.dropped);
-            report.totals.add(&process.status.totals);
+        for Summary { process, findings, gaps, blind_spot, .. } in summaries {
+            let (status, coverage) = (&process.status, &mut report.coverage);
+            report.simulated |= status.simulated;
+            coverage.calls = coverage.calls.saturating_add(status.calls);
+            coverage.dropped = coverage.dropped.saturating_add(status.dropped);
+            coverage.blind_spots.extend(blind_spot.map(String::from));
+            coverage.blind_spots.dedup();
+            report.totals.add(&status.totals);
             report.findings.extend(findings);
             report.processes.push(process);
             gaps.into_iter().for_each(|gap| report.add_gap(gap));
+        }
+        if report.processes.is_empty() {
+            report.add_gap("No CUDA call was seen, so nothing was checked.".into());
+        }
+        if self.is_overcrowded {
+            report
+                .add_gap(format!("There were over {MOST_ENDED} processes, and some are left out."));
         }
         if report.coverage.dropped > 0 {
             let lost = count(report.coverage.dropped, "event");
@@ -133,6 +269,7 @@ impl Analysis {
                 "The shim had to drop {lost}, so counts are too low. Repairs were not affected."
             ));
         }
+        report.findings = merge::across_processes(report.findings);
         report.findings.sort_by_key(|finding| (finding.severity, finding.id));
         report
     }

@@ -1,7 +1,8 @@
 //! How a process's kernels, streams and threads are named to a reader.
 
 use graphwarden_core::event::{
-    Origin, StackId, StreamId, StreamKind, StreamSeen, ThreadId, UseKind,
+    Body, Event, KernelNamed, KeyNamed, Origin, StackId, StackNamed, StreamId, StreamKind,
+    StreamSeen, ThreadId, ThreadNamed, UseKind,
 };
 use graphwarden_core::finding::Operation;
 use graphwarden_core::hash::KernelId;
@@ -13,6 +14,7 @@ use crate::demangled;
 pub struct Names {
     kernels: Bounded<KernelId, String>,
     streams: Bounded<StreamId, StreamSeen>,
+    keys: Bounded<StreamId, String>,
     threads: Bounded<ThreadId, String>,
     stacks: Bounded<StackId, String>,
 }
@@ -24,6 +26,41 @@ impl Names {
 
     pub fn add_stream(&mut self, stream: StreamSeen) {
         self.streams.insert(stream.stream, stream);
+    }
+
+    pub fn add_key(&mut self, id: StreamId, name: &str) {
+        self.keys.insert(id, name.into());
+    }
+
+    /// Events that would give another analysis these names.
+    pub fn introduction(&self) -> impl Iterator<Item = Event> {
+        let event = |body: Body, text: &str| Event::new(0, body, text.as_bytes());
+        let streams = self.streams.iter().map(move |(_, &seen)| event(seen.into(), ""));
+        let keys =
+            self.keys.iter().map(|(&stream, name)| (KeyNamed { stream, reserved: 0 }.into(), name));
+        let stacks = self
+            .stacks
+            .iter()
+            .map(|(&stack, text)| (StackNamed { stack, reserved: 0 }.into(), text));
+        let kernels =
+            self.kernels.iter().map(|(&kernel, name)| (KernelNamed { kernel }.into(), name));
+        let threads = self.threads.iter();
+        streams
+            .chain(keys.chain(stacks).chain(kernels).map(move |(body, text)| event(body, text)))
+            .chain(
+                threads.map(move |(&thread, name)| Event {
+                    thread,
+                    ..event(ThreadNamed {}.into(), name)
+                }),
+            )
+    }
+
+    pub fn key(&self, id: StreamId) -> Option<&str> {
+        self.keys.get(&id).map(String::as_str).filter(|name| !name.is_empty())
+    }
+
+    pub fn mangled(&self, id: KernelId) -> Option<&str> {
+        self.kernels.get(&id).map(String::as_str)
     }
 
     pub fn add_thread(&mut self, id: ThreadId, name: &str) {
@@ -48,6 +85,9 @@ impl Names {
     }
 
     pub fn stream(&self, id: StreamId) -> String {
+        if let Some(name) = self.key(id) {
+            return format!("stream {} (\"{name}\")", id.0);
+        }
         match self.streams.get(&id) {
             Some(seen) if seen.kind == StreamKind::LEGACY => {
                 format!("stream {} (legacy default)", id.0)

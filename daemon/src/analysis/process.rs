@@ -2,32 +2,44 @@
 
 use std::collections::BTreeSet;
 
-use graphwarden_core::event::{AutoGraphed, Body, Event, GapKind, ProcessStarted, Tally};
+use graphwarden_core::event::{AutoGraphed, Body, Event, GapKind, Tally};
 use graphwarden_core::finding::{Finding, FindingId, Severity};
+use graphwarden_core::recording::ProcessKey;
 
-use super::News;
+use super::counters::Counters;
 use super::faults::Faults;
+use super::identity::Identity;
 use super::names::Names;
 use super::speed::Speed;
 use super::threads::view::ProcessThreads;
 use super::threads::{self, Threads};
+use super::{News, TracedStep};
 use crate::advice::Clues;
-use crate::report::{AutoGraphReport, ProcessReport, ProcessStatus, Totals};
+use crate::report::{AutoGraphReport, Detail, Label, ProcessReport, ProcessStatus, Totals};
 use crate::thresholds::Thresholds;
 
 const MOST_GAPS: usize = 32;
+const MOST_EARLIER_FINDINGS: usize = 128;
+const UNFED: &str = "Memory that a framework's own allocator frees and reuses was not checked for stale \
+                     pointers. For PyTorch and CuPy, `run --allocators` does that.";
 
+/// All that a report shows of one process.
 #[derive(Clone)]
 pub struct Summary {
-    pub process: ProcessReport,
-    pub findings: Vec<Finding>,
-    pub gaps: Vec<String>,
+    pub(super) process: ProcessReport,
+    pub(super) findings: Vec<Finding>,
+    pub(super) gaps: Vec<String>,
+    pub(super) blind_spot: Option<&'static str>,
+    pub(super) counters: Counters,
 }
 
 #[derive(Default)]
 pub struct Process {
-    started: ProcessStarted,
-    name: String,
+    identity: Identity,
+    /// What its analysis takes of the heap.
+    pub bytes: isize,
+    /// From before the analysis started afresh.
+    earlier_findings: Vec<Finding>,
     tally: Tally,
     /// The latest totals of `--auto-graph`, and why it is off.
     auto: Option<(AutoGraphed, Option<String>)>,
@@ -46,8 +58,31 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn new(thresholds: Thresholds) -> Self {
-        Self { speed: Speed::new(thresholds), ..Self::default() }
+    pub fn new(key: ProcessKey, thresholds: Thresholds) -> Box<Self> {
+        let mut process = Box::new(Self { speed: Speed::new(thresholds), ..Self::default() });
+        process.identity.label.id = key.0;
+        process
+    }
+
+    /// Gives back its memory, and keeps what has been found.
+    pub fn start_afresh(&mut self) {
+        self.earlier_findings = self.findings();
+        self.earlier_findings.truncate(MOST_EARLIER_FINDINGS);
+        self.speed.start_afresh();
+        (self.names, self.faults, self.threads, self.bytes) = Default::default();
+        self.gaps.insert(
+            "A process's analysis reached its memory limit and started afresh, so keys and names are missing."
+                .into(),
+        );
+    }
+
+    /// Events that would tell another analysis who this is, and its names.
+    pub fn introduction(&self) -> impl Iterator<Item = Event> {
+        self.identity.introduction().chain(self.names.introduction())
+    }
+
+    pub fn trace(&mut self, tell: impl FnMut(TracedStep)) {
+        self.speed.trace(&self.names, tell);
     }
 
     pub fn feed(&mut self, event: &Event) {
@@ -55,9 +90,8 @@ impl Process {
         self.speed.feed(event, &self.names);
         self.threads.feed(event, &self.names);
         match &event.body {
-            Body::ProcessStarted(started) => {
-                (self.started, self.name) = (*started, event.text().into())
-            }
+            _ if Identity::concerns(event) => self.identity.feed(event),
+            Body::KeyNamed(named) => self.names.add_key(named.stream, &event.text()),
             Body::StackNamed(named) => self.names.add_stack(named.stack, &event.text()),
             Body::Tally(tally) => self.tally = *tally,
             Body::AutoGraphed(totals) => {
@@ -102,6 +136,9 @@ impl Process {
             }
             GapKind::STOPPED => "The shim failed and stopped; later calls were neither seen nor repaired.".into(),
             GapKind::UNREADABLE_GRAPH => "The driver would not describe part of a graph, which was not checked.".into(),
+            GapKind::REJOINED => "A process was attached to another daemon before, which got its earlier events.".into(),
+            GapKind::CONTINUED => "This recording continues an earlier file, which has the earlier events.".into(),
+            GapKind::GARBLED => "A process wrote over its shared memory, and was no longer followed.".into(),
             GapKind(other) => format!("The shim reported a limit (number {other}) that this version cannot explain."),
         };
         if self.gaps.len() < MOST_GAPS {
@@ -123,7 +160,7 @@ impl Process {
         findings.retain(|one| {
             one.severity != Severity::Note && self.told.insert((one.id, one.severity))
         });
-        let tell = |finding| News { process: self.name.clone(), running: !self.closed, finding };
+        let tell = |finding| News { process: self.label().clone(), running: !self.closed, finding };
         findings.into_iter().map(tell).collect()
     }
 
@@ -133,7 +170,7 @@ impl Process {
             Vec::from_iter(faults.chain(self.speed.findings(self.closed, &self.names)));
         findings.extend(self.threads.findings(&self.names));
         for finding in &mut findings {
-            finding.pid = self.started.pid;
+            (finding.pid, finding.processes) = (self.label().pid, vec![self.label().id]);
             // A variant that slowed down by itself has nothing to do with how graphs are cached.
             let is_drift =
                 (finding.id, finding.severity) == (FindingId::LatencyCollapse, Severity::Note);
@@ -144,11 +181,26 @@ impl Process {
                 threads::complete_thread_name(operation);
             }
         }
+        findings.splice(..0, self.earlier_findings.iter().cloned());
         findings
     }
 
-    pub fn pid(&self) -> u32 {
-        self.started.pid
+    pub fn label(&self) -> &Label {
+        &self.identity.label
+    }
+
+    pub fn counters(&self) -> Counters {
+        let auto = self.auto.as_ref().map(|(totals, _)| *totals).unwrap_or_default();
+        let totals = Totals {
+            edges_inserted: self.edges_inserted,
+            auto_launches: auto.launches,
+            auto_graph_launches: auto.graph_launches,
+            auto_patches: auto.patches,
+            auto_saved_ms: auto.saved / 1_000_000,
+            ..self.speed.totals()
+        };
+        let Tally { calls, dropped } = self.tally;
+        Counters { calls, dropped, totals, latencies: self.speed.latencies() }
     }
 
     pub fn threads(&self) -> ProcessThreads {
@@ -156,42 +208,35 @@ impl Process {
         if let Some(failure) = activity.as_mut().and_then(|it| it.first_failure.as_mut()) {
             failure.frames = self.names.frames(std::mem::take(&mut failure.stack));
         }
-        ProcessThreads { pid: self.pid(), name: self.name.clone(), activity }
+        ProcessThreads { pid: self.label().pid, name: self.label().name.clone(), activity }
     }
 
     pub fn status(&self, running: bool, findings: &[Finding]) -> ProcessStatus {
         let with = |severity: Severity| {
             findings.iter().filter(|finding| finding.severity == severity).count() as u64
         };
-        let auto = self.auto.as_ref().map(|(totals, _)| *totals).unwrap_or_default();
+        let (Counters { calls, dropped, totals, .. }, started) =
+            (self.counters(), self.identity.started);
         ProcessStatus {
-            pid: self.started.pid,
-            name: self.name.clone(),
+            label: self.label().clone(),
             running,
-            simulated: self.started.simulated != 0,
-            driver_version: self.started.driver_version,
-            repairs: self.started.repairs.names().into_iter().map(String::from).collect(),
-            calls: self.tally.calls,
-            dropped: self.tally.dropped,
+            simulated: started.simulated != 0,
+            driver_version: started.driver_version,
+            repairs: started.repairs.names().into_iter().map(String::from).collect(),
+            calls,
+            dropped,
             errors: with(Severity::Error),
             warnings: with(Severity::Warning),
-            totals: Totals {
-                edges_inserted: self.edges_inserted,
-                auto_launches: auto.launches,
-                auto_graph_launches: auto.graph_launches,
-                auto_patches: auto.patches,
-                auto_saved_ms: auto.saved / 1_000_000,
-                ..self.speed.totals()
-            },
+            totals,
         }
     }
 
-    pub fn summary(&self, running: bool) -> Summary {
-        let findings = self.findings();
+    pub fn summary(&self, running: bool, detail: Detail) -> Summary {
+        let (findings, counters) = (self.findings(), self.counters());
         let process = ProcessReport {
             status: self.status(running, &findings),
             framework: self.clues.framework().map(|known| known.name().into()),
-            keys: self.speed.keys(&self.names),
+            keys: self.speed.keys(&self.names, detail),
             auto_graph: self.auto.as_ref().map(|(totals, reason)| AutoGraphReport {
                 executables_built: totals.built,
                 spilled_launches: totals.spilled,
@@ -201,6 +246,9 @@ impl Process {
                 off_because: reason.clone(),
             }),
         };
-        Summary { process, findings, gaps: self.gaps.iter().cloned().collect() }
+        let may_cache = self.identity.is_python || process.framework.is_some();
+        let is_blind = may_cache && counters.totals.graph_launches > 0 && !self.identity.is_fed;
+        let (gaps, blind_spot) = (self.gaps.iter().cloned().collect(), is_blind.then_some(UNFED));
+        Summary { process, findings, gaps, blind_spot, counters }
     }
 }

@@ -1,6 +1,7 @@
 //! What must hold whatever the events are.
 
-use graphwarden_core::event::{Event, Tally, ThreadId};
+use graphwarden_core::event::{Event, KernelNamed, StackId, StackNamed, Tally, ThreadId};
+use graphwarden_core::hash::KernelId;
 use graphwarden_core::recording::ProcessKey;
 use graphwarden_core::wire::Decoder;
 use proptest::prelude::*;
@@ -19,11 +20,26 @@ fn silence_and_loss_never_read_as_clean() {
     assert_eq!([complete(0), complete(1)], [true, false]);
 }
 
+#[test]
+fn a_process_that_floods_its_tables_costs_no_more_than_the_limit_and_no_other_process_anything() {
+    let (mut analysis, name) = (Analysis::default(), vec![b'k'; u16::MAX.into()]);
+    analysis.feed(ProcessKey(0), &Event::new(0, KernelNamed { kernel: KernelId(1) }, b"kept"));
+    let growth = crate::meter::growth(|| {
+        for number in 0..6000 {
+            let named = StackNamed { stack: StackId(number), reserved: 0 };
+            analysis.feed(ProcessKey(1), &Event::new(0, named, &name));
+        }
+    });
+    assert!((1..=super::MOST_BYTES[0]).contains(&growth), "{growth}");
+    assert!(analysis.introduction(ProcessKey(0)).any(|event| event.data == b"kept"));
+    assert!(analysis.finish().coverage.gaps.iter().any(|gap| gap.contains("memory limit")));
+}
+
 proptest! {
     #[test]
     fn any_events_give_a_report_that_json_can_carry(
         events in prop::collection::vec(
-            (1..40u64, prop::collection::vec(prop::sample::select(vec![0, 1, 2, 1 << 32 | 1, u64::MAX]), 17)),
+            (1..48u64, prop::collection::vec(prop::sample::select(vec![0, 1, 2, 1 << 32 | 1, u64::MAX]), 17)),
             0..300,
         )
     ) {

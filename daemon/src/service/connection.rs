@@ -1,94 +1,119 @@
-//! Accepts connections and serves each one's single request on a thread of its own.
+//! Serves the socket: one request for each connection.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{RecvTimeoutError, Sender};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
-use nix::unistd::geteuid;
 use serde::Serialize;
 
-use super::Request;
-use super::collector::Message;
+use super::acceptor::{accept_all, has_stopped};
+use super::api::{Answer, LONGEST_REQUEST, Request};
+use super::collector::{Message, Subscription, ask};
+use super::seats::{Client, Seats};
 use super::shared::{self, Mapping};
 use super::socket::Socket;
 use super::source::Source;
+use crate::Report;
+use crate::report::Detail;
 
-const LONGEST_REQUEST: usize = 4096;
-const MOST_CONNECTIONS: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A client that is being sent a report keeps that report in memory.
+const MOST_REPORTS: usize = 8;
+const FAIR_REPORT_STAY: Duration = Duration::from_secs(1);
+const LOOK_UP_EVERY: Duration = Duration::from_millis(100);
 
-/// Returns once `stopped` closes and every connection made before that has been served.
-pub fn accept_all(socket: &Socket, stopped: &UnixStream, message_tx: &Sender<Message>) {
-    let serving = &AtomicUsize::new(0);
-    thread::scope(|scope| {
-        let mut stopping = false;
-        loop {
-            // Those who come while it is full wait in the kernel's queue.
-            let accepted =
-                (serving.load(Relaxed) < MOST_CONNECTIONS).then(|| socket.listener.accept());
-            match accepted {
-                Some(Ok((client, _))) => {
-                    serving.fetch_add(1, Relaxed);
-                    let spawned = thread::Builder::new().spawn_scoped(scope, move || {
-                        serve(&client, message_tx);
-                        serving.fetch_sub(1, Relaxed);
-                    });
-                    serving.fetch_sub(usize::from(spawned.is_err()), Relaxed);
-                }
-                Some(Err(_)) if stopping => return,
-                Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {
-                    let mut watched = [stopped.as_fd(), socket.listener.as_fd()]
-                        .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-                    stopping = poll(&mut watched, PollTimeout::NONE).is_ok()
-                        && watched[0].any() == Some(true);
-                }
-                // Out of threads or descriptors, for now.
-                _ => {
-                    let watched = &mut [PollFd::new(stopped.as_fd(), PollFlags::POLLIN)];
-                    thread::sleep(Duration::from_millis(10));
-                    stopping = poll(watched, PollTimeout::ZERO).is_ok_and(|ready| ready > 0);
-                }
-            }
-        }
+struct Server<'a> {
+    socket: &'a Socket,
+    stopped: &'a UnixStream,
+    message_tx: &'a Sender<Message>,
+    reports: Seats,
+}
+
+pub fn serve_all(socket: &Socket, stopped: &UnixStream, message_tx: &Sender<Message>) {
+    let reports = Seats::new(MOST_REPORTS, FAIR_REPORT_STAY);
+    let server = &Server { socket, stopped, message_tx, reports };
+    let accept = || socket.listener.accept().map(|(client, _)| client);
+    accept_all(socket.listener.as_fd(), stopped, accept, |client| {
+        let subscription =
+            server.answer(client).inspect_err(|error| refuse(client, error)).ok()??;
+        let client = Arc::clone(client);
+        Some(move || {
+            _ = server.forward(&client, &subscription).inspect_err(|it| refuse(&client, it))
+        })
     });
 }
 
-fn serve(client: &UnixStream, message_tx: &Sender<Message>) {
-    if let Err(error) = answer(client, message_tx) {
-        // The client may be gone, and then there is nobody to tell.
-        let _ = reply(client, &serde_json::json!({ "error": error.to_string() }));
-    }
+fn refuse(client: &UnixStream, error: &io::Error) {
+    // The client may be gone or stalled, and then there is nobody to tell.
+    let _ = client
+        .set_nonblocking(true)
+        .and_then(|()| reply(client, &Answer::error(&error.to_string())));
 }
 
-fn answer(client: &UnixStream, message_tx: &Sender<Message>) -> io::Result<()> {
-    client.set_write_timeout(Some(PATIENCE))?;
-    let user = getsockopt(client, PeerCredentials)?.uid();
-    if user != 0 && user != geteuid().as_raw() {
-        return Err(io::Error::other("this daemon belongs to another user"));
+impl Server<'_> {
+    /// Gives the news to send from now on, if the client has subscribed.
+    fn answer(&self, client: &Arc<UnixStream>) -> io::Result<Option<Subscription>> {
+        client.set_write_timeout(Some(PATIENCE))?;
+        self.socket.admit(client)?;
+        let (line, file) = read_request(client)?;
+        let with_report = |detail, send: &dyn Fn(&Report) -> io::Result<()>| {
+            let _seat = self.reports.take(Arc::clone(client) as Client);
+            send(&*ask(self.message_tx, |report_tx| Message::Report(detail, report_tx))?)
+        };
+        match Request::parse(&line).map_err(io::Error::other)? {
+            Request::Attach => {
+                let file = file.ok_or_else(|| io::Error::other("attach needs a descriptor"))?;
+                let source = Box::new(Source::new(client.try_clone()?, Mapping::new(&file)?)?);
+                ask(self.message_tx, |verdict_tx| Message::Attached(source, verdict_tx))?
+            }
+            Request::Status => reply(client, &*ask(self.message_tx, Message::Status)?),
+            Request::Report { charts } => {
+                let detail = if charts { Detail::Charts } else { Detail::Plain };
+                with_report(detail, &|report| reply(client, report))
+            }
+            Request::Keys { pid } => {
+                with_report(Detail::Plain, &|report| reply(client, &Answer::keys(report, pid)))
+            }
+            Request::Findings { pid } => {
+                with_report(Detail::Plain, &|report| reply(client, &Answer::findings(report, pid)))
+            }
+            Request::Histograms { pid } => with_report(Detail::Charts, &|report| {
+                reply(client, &Answer::histograms(report, pid))
+            }),
+            Request::Threads { pid } => {
+                let _seat = self.reports.take(Arc::clone(client) as Client);
+                reply(
+                    client,
+                    &ask(self.message_tx, |threads_tx| Message::Threads(pid, threads_tx))?,
+                )
+            }
+            Request::Subscribe => return ask(self.message_tx, Message::Subscribe)?.map(Some),
+        }
+        .map(|()| None)
     }
-    let (line, file) = read_request(client)?;
-    let request = serde_json::from_slice(&line)
-        .map_err(|error| io::Error::other(format!("bad request: {error}")))?;
-    match request {
-        Request::Attach => {
-            let mapping =
-                Mapping::new(&file.ok_or_else(|| io::Error::other("attach needs a descriptor"))?)?;
-            let source = Source::new(client.try_clone()?, mapping)
-                .ok_or_else(|| io::Error::other("these are not rings of this daemon's version"))?;
-            message_tx.send(Message::Attached(source)).map_err(|_| stopping())
+
+    fn forward(&self, client: &UnixStream, subscription: &Subscription) -> io::Result<()> {
+        // One that has only shut its sending side, as `socat` does, is still listening.
+        let has_left = || {
+            let watched = &mut [PollFd::new(client.as_fd(), PollFlags::empty())];
+            poll(watched, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
+        };
+        reply(client, &Answer::subscribed())?;
+        while !has_left() && !has_stopped(self.stopped, None, PollTimeout::ZERO) {
+            match subscription.news_rx.recv_timeout(LOOK_UP_EVERY) {
+                Ok(news) => reply(client, &Answer::news(&news))?,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(io::Error::other("findings came faster than they were read"));
+                }
+            }
         }
-        Request::Status => reply(client, &ask(message_tx, Message::Status)?),
-        Request::Report => reply(client, &ask(message_tx, Message::Report)?),
-        Request::Threads { pid } => {
-            reply(client, &ask(message_tx, |threads_tx| Message::Threads(pid, threads_tx))?)
-        }
+        Ok(())
     }
 }
 
@@ -117,21 +142,11 @@ fn read_request(client: &UnixStream) -> io::Result<(Vec<u8>, Option<File>)> {
     Ok((line, file))
 }
 
-fn ask<T>(
-    message_tx: &Sender<Message>,
-    question: impl FnOnce(Sender<T>) -> Message,
-) -> io::Result<T> {
-    let (answer_tx, answer_rx) = crossbeam_channel::bounded(1);
-    message_tx.send(question(answer_tx)).map_err(|_| stopping())?;
-    answer_rx.recv().map_err(|_| stopping())
-}
-
-fn stopping() -> io::Error {
-    io::Error::other("the daemon is stopping")
-}
-
-fn reply(mut client: &UnixStream, answer: &impl Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(answer)?;
-    line.push(b'\n');
-    client.write_all(&line)
+fn reply(client: &UnixStream, answer: &impl Serialize) -> io::Result<()> {
+    let mut line = BufWriter::with_capacity(64 << 10, client);
+    let sent = serde_json::to_writer(&mut line, answer).map_err(io::Error::from);
+    let sent = sent.and_then(|()| line.write_all(b"\n")).and_then(|()| line.flush());
+    // Dropping the buffer would wait for a stalled client once more.
+    let _ = line.into_parts();
+    sent
 }

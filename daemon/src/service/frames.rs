@@ -23,6 +23,13 @@ pub fn is_system(library: &str) -> bool {
             .any(|name| library.starts_with(name))
 }
 
+/// The interpreter, or the libraries by which it calls C.
+pub fn is_python(library: &str) -> bool {
+    ["python", "libpython", "libffi", "_ctypes.", "_cffi_"]
+        .iter()
+        .any(|name| library.starts_with(name))
+}
+
 fn is_c_library(library: &str) -> bool {
     ["libc.so", "libc-2.", "libpthread"].iter().any(|name| library.starts_with(name))
 }

@@ -1,59 +1,63 @@
 //! The live side: a Unix socket on which shims attach and people ask.
 
+mod acceptor;
+pub mod api;
 pub mod client;
 mod collector;
 mod connection;
 mod fate;
+mod files;
 mod frames;
+mod http;
+mod metrics;
+pub mod recorder;
+pub mod rings;
+mod seats;
 #[allow(unsafe_code)]
 mod shared;
+mod sink;
 pub mod socket;
 mod source;
 mod symbols;
 mod unwind;
 
-use std::fs::File;
 use std::io;
+use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
 use std::process::ExitStatus;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
-use serde::{Deserialize, Serialize};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::Report;
 use crate::analysis::News;
 use crate::thresholds::Thresholds;
+pub use api::Request;
 use collector::Collector;
+use recorder::Recorder;
 use socket::Socket;
-
-/// One line of JSON, answered by one.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(tag = "request", rename_all = "lowercase")]
-pub enum Request {
-    /// From a shim, with the descriptor of its rings. It gets no answer.
-    Attach,
-    Status,
-    Report,
-    /// What each thread is doing, in one running process or in all.
-    Threads {
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        pid: Option<u32>,
-    },
-}
 
 #[derive(Default)]
 pub struct Options {
-    /// Where to write a recording.
-    pub record: Option<File>,
+    /// Where to write a recording, or why that cannot be done.
+    pub recording: Option<io::Result<Recorder>>,
     /// How many ended processes to remember; all of them if `None`.
     pub keep_ended: Option<usize>,
     pub thresholds: Thresholds,
-    /// Gets errors and warnings as they come up, for as long as it has room.
-    pub news_tx: Option<SyncSender<News>>,
+    /// Gets what is worth a line as it comes up, for as long as it has room. Subscribers get news
+    /// only where there is one.
+    pub notice_tx: Option<SyncSender<Notice>>,
+    /// Where to serve `/metrics`.
+    pub metrics: Option<Arc<TcpListener>>,
     /// For a caller that waits for a child of its own, and fills this in before it finishes.
     pub child: Option<Arc<OnceLock<Reaped>>>,
+}
+
+pub enum Notice {
+    News(Box<News>),
+    RecordingFailed(String),
 }
 
 /// How a child ended, which older kernels tell only to its parent.
@@ -71,30 +75,48 @@ pub struct Outcome {
 
 pub struct Service {
     stop: UnixStream,
-    acceptor: JoinHandle<()>,
+    servers: Vec<JoinHandle<()>>,
     collector: JoinHandle<Outcome>,
 }
 
 impl Service {
     pub fn start(socket: Socket, options: Options) -> io::Result<Self> {
+        // Each process takes three descriptors. With too few, some are turned away.
+        let _ = getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 16), hard));
         let (stop, stopped) = UnixStream::pair()?;
-        let (message_tx, message_rx) = crossbeam_channel::bounded(256);
+        let (message_tx, message_rx) = crossbeam_channel::unbounded();
+        let named = |name: &str| thread::Builder::new().name(name.into());
+        let mut servers = Vec::new();
+        if let Some(listener) = options.metrics.clone() {
+            listener.set_nonblocking(true)?;
+            let (stopped, message_tx) = (stopped.try_clone()?, message_tx.clone());
+            servers.push(
+                named("metrics")
+                    .spawn(move || http::serve_all(&listener, &stopped, &message_tx))?,
+            );
+        }
         let collector = Collector::new(options)?;
-        Ok(Self {
-            stop,
-            collector: thread::Builder::new()
-                .name("collector".into())
-                .spawn(move || collector.run(&message_rx))?,
-            acceptor: thread::Builder::new()
-                .name("acceptor".into())
-                .spawn(move || connection::accept_all(&socket, &stopped, &message_tx))?,
-        })
+        let collector = named("collector").spawn(move || collector.run(&message_rx))?;
+        servers.push(
+            named("socket").spawn(move || connection::serve_all(&socket, &stopped, &message_tx))?,
+        );
+        Ok(Self { stop, servers, collector })
+    }
+
+    /// Whether its collector has failed, so that it can no longer do its work.
+    pub fn has_failed(&self) -> bool {
+        self.collector.is_finished()
     }
 
     /// Takes in every process that has connected, however briefly, and reports on them all.
     pub fn finish(self) -> Outcome {
         drop(self.stop);
-        let outcome = self.acceptor.join().and_then(|()| self.collector.join());
+        let outcome = self
+            .servers
+            .into_iter()
+            .try_for_each(JoinHandle::join)
+            .and_then(|()| self.collector.join());
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }

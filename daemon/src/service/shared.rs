@@ -1,4 +1,4 @@
-//! Receives and maps a shim's rings, and asks how its process ended. All of the daemon's `unsafe` is here.
+//! Receives and maps a shim's rings, and asks the kernel about its process.
 
 use std::fs::File;
 use std::io::{self, IoSliceMut};
@@ -7,10 +7,11 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicU64;
 
-use memmap2::MmapRaw;
+use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::libc;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 
 const LARGEST_MAPPING: u64 = 1 << 30;
 
@@ -38,19 +39,34 @@ pub fn receive(
 
 pub struct Mapping {
     memory: MmapRaw,
+    device: u64,
     inode: u64,
 }
 
 impl Mapping {
     /// Only a file that cannot shrink is mapped: reading past a new end would raise SIGBUS.
     pub fn new(file: &File) -> io::Result<Self> {
-        let seals = SealFlag::from_bits_truncate(fcntl(file, FcntlArg::F_GET_SEALS)?);
-        if !seals.contains(SealFlag::F_SEAL_SHRINK) || file.metadata()?.len() > LARGEST_MAPPING {
+        let seals = SealFlag::from_bits_truncate(fcntl(file, FcntlArg::F_GET_SEALS).unwrap_or(0));
+        let found = file.metadata()?;
+        // Reading a huge page raises SIGBUS too, when the machine has none left.
+        let is_plain = fstatfs(file).is_ok_and(|system| system.filesystem_type() == TMPFS_MAGIC);
+        if !seals.contains(SealFlag::F_SEAL_SHRINK) || !is_plain || found.len() > LARGEST_MAPPING {
             return Err(io::Error::other(
                 "the rings must be a memory file of at most 1 GiB, sealed against shrinking",
             ));
         }
-        Ok(Self { memory: MmapRaw::map_raw(file)?, inode: file.metadata()?.ino() })
+        let memory = MmapOptions::new().len(found.len() as usize).map_raw(file)?;
+        Ok(Self { memory, device: found.dev(), inode: found.ino() })
+    }
+
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        (self.device, self.inode) == (other.device, other.inode)
+    }
+
+    /// Takes the pages out of this process. They keep their contents, and come back when read.
+    pub fn release(&self) {
+        // SAFETY: the mapping is shared, so nothing that it shows changes.
+        let _ = unsafe { self.memory.unchecked_advise(UncheckedAdvice::DontNeed) };
     }
 
     /// Whether another process has the same file mapped.
@@ -68,6 +84,20 @@ impl Mapping {
         // `self`. Atomics allow the other process to write at any time.
         unsafe { std::slice::from_raw_parts(self.memory.as_ptr().cast(), self.memory.len() / 8) }
     }
+}
+
+/// The other end's further groups.
+pub fn peer_groups(socket: &UnixStream) -> Vec<u32> {
+    const SO_PEERGROUPS: libc::c_int = 59;
+    let mut groups = vec![0u32; 1 << 16];
+    let mut len = size_of_val(&groups[..]) as libc::socklen_t;
+    // SAFETY: the buffer is passed with its size.
+    let result = unsafe {
+        let buffer = groups.as_mut_ptr().cast();
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, SO_PEERGROUPS, buffer, &mut len)
+    };
+    groups.truncate(if result == 0 { len as usize / size_of::<u32>() } else { 0 });
+    groups
 }
 
 /// A descriptor for the process at the other end. `None` before Linux 6.5.

@@ -1,4 +1,4 @@
-//! Makes the daemon's socket, private to its user, and removes it afterwards.
+//! Makes the daemon's socket, private to its user or open to a group, and removes it afterwards.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
@@ -7,13 +7,17 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use graphwarden_core::settings;
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::geteuid;
+
+use super::shared;
 
 pub struct Socket {
     pub(super) listener: UnixListener,
     path: PathBuf,
     /// The device and inode of the file that was made.
     file: (u64, u64),
+    group: Option<u32>,
 }
 
 pub fn default_path() -> PathBuf {
@@ -45,10 +49,29 @@ impl Socket {
             }
             bound => bound,
         }?;
-        let socket = Self { listener, path: path.into(), file: file_at(path)? };
+        let socket = Self { listener, path: path.into(), file: file_at(path)?, group: None };
         socket.listener.set_nonblocking(true)?;
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
         Ok(socket)
+    }
+
+    pub fn open_to(&mut self, group: u32) -> io::Result<()> {
+        std::os::unix::fs::lchown(&self.path, None, Some(group))?;
+        self.group = Some(group);
+        fs::set_permissions(&self.path, Permissions::from_mode(0o660))
+    }
+
+    /// The file's mode is not enough: it is set after the socket is made, and anyone may change it.
+    pub(super) fn admit(&self, client: &UnixStream) -> io::Result<()> {
+        let peer = getsockopt(client, PeerCredentials)?;
+        let is_member = |group| peer.gid() == group || shared::peer_groups(client).contains(&group);
+        if [0, geteuid().as_raw()].contains(&peer.uid()) || self.group.is_some_and(is_member) {
+            return Ok(());
+        }
+        Err(io::Error::other(match self.group {
+            Some(group) => format!("this daemon serves only its own user and group {group}"),
+            None => "this daemon belongs to another user".into(),
+        }))
     }
 }
 

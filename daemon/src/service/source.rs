@@ -1,118 +1,160 @@
-//! One attached process: merges its threads' rings into one sequence of events.
+//! One attached process: its events, and how it ends.
 
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 
-use graphwarden_core::event::{Body, Died, Event, ProcessEnded, StackId, Tally, ThreadId};
+use graphwarden_core::event::{
+    Attached, Body, Died, Event, Gap, GapKind, ProcessEnded, StackId, Tally, ThreadId,
+};
 use graphwarden_core::flight::{Board, Remains};
+use graphwarden_core::recording::ProcessKey;
 use graphwarden_core::ring::Region;
-use graphwarden_core::wire::Decoder;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::sys::socket::{UnixCredentials, getsockopt, sockopt::PeerCredentials};
 
 use super::Reaped;
 use super::fate::{self, Fate, Witness};
+use super::files::Files;
+use super::rings::Rings;
 use super::shared::Mapping;
+use super::sink::Sink;
+
+/// The shared pages would count against the daemon's memory too, so it lets go of them after
+/// reading this much.
+const MOST_MAPPED_BYTES: usize = 256 << 10;
 
 pub struct Source {
     socket: UnixStream,
+    peer: UnixCredentials,
     mapping: Mapping,
-    bytes: Vec<u8>,
-    held: Vec<Event>,
-    /// The latest time of any event read so far.
-    newest: u64,
-    garbled: u64,
+    rings: Rings,
+    /// How much had been read when the pages were last let go.
+    released_at: usize,
     tally: Tally,
     witness: Witness,
+    files: Files,
     /// The process has gone, and it is known how.
     accounted_for: bool,
     has_named_failure: bool,
 }
 
-pub struct Death {
-    pub event: Event,
-    pub remains: Option<Remains>,
+struct Death {
+    event: Event,
+    remains: Option<Remains>,
 }
 
 impl Source {
-    /// `None` unless the mapping holds rings of this version.
-    pub fn new(socket: UnixStream, mapping: Mapping) -> Option<Self> {
-        Region::open(mapping.words())?;
-        Some(Self {
-            witness: Witness::new(&socket),
+    pub fn new(socket: UnixStream, mapping: Mapping) -> io::Result<Self> {
+        Region::open(mapping.words())
+            .ok_or_else(|| io::Error::other("these are not rings of this daemon's version"))?;
+        let (peer, witness) = (getsockopt(&socket, PeerCredentials)?, Witness::new(&socket));
+        Ok(Self {
+            files: Files::of(witness.pid(), peer.uid()),
+            witness,
             accounted_for: false,
             has_named_failure: false,
             socket,
+            peer,
             mapping,
-            bytes: Vec::new(),
-            held: Vec::new(),
-            newest: 0,
-            garbled: 0,
+            rings: Rings::default(),
+            released_at: 0,
             tally: Tally::default(),
         })
     }
 
-    /// Delivers events in the order of their times, and says whether there were any.
-    ///
-    /// Rings are read one after another, so an event can be read before its cause in another
-    /// ring. But that cause was written before the event's time, so one more pass is sure to
-    /// find it: each event is held back for a pass.
-    pub fn drain(&mut self, mut deliver: impl FnMut(&Event)) -> bool {
-        let settled = self.newest;
-        if let Some(region) = Region::open(self.mapping.words()) {
-            for ring in 0..region.rings_used() {
-                self.bytes.clear();
-                self.garbled += u64::from(region.drain(ring, &mut self.bytes).is_err());
-                let from_shim = |event: &Event| {
-                    !matches!(
-                        event.body,
-                        Body::Tally(_)
-                            | Body::ProcessEnded(_)
-                            | Body::StackNamed(_)
-                            | Body::Died(_)
-                    )
-                };
-                self.held.extend(Decoder(&self.bytes).filter(from_shim));
-            }
-        }
-        self.held.sort_by_key(|event| event.time);
-        let Some(last) = self.held.last() else { return false };
-        self.newest = self.newest.max(last.time);
-        let ready = self.held.partition_point(|event| event.time <= settled);
-        self.held.drain(..ready).for_each(|event| deliver(&event));
-        true
+    pub fn has_rings_of(&self, other: &Self) -> bool {
+        self.mapping.is_same_file(&other.mapping)
     }
 
-    /// Delivers all that has been written so far, and then the counters if they have moved.
+    /// The process has lost its connection and made another.
+    pub fn reconnect(&mut self, other: Self) {
+        self.socket = other.socket;
+    }
+
+    pub fn files(&self) -> Files {
+        self.files.clone()
+    }
+
+    pub fn arrival(&self) -> Event {
+        self.own_event(Attached { host_pid: self.peer.pid() as u32, user: self.peer.uid() }.into())
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.rings.is_behind()
+    }
+
+    /// Says whether there were any events.
+    pub fn drain(&mut self, deliver: impl FnMut(&Event)) -> bool {
+        let any = self.rings.drain(self.mapping.words(), deliver);
+        if self.rings.bytes_read.wrapping_sub(self.released_at) >= MOST_MAPPED_BYTES {
+            self.released_at = self.rings.bytes_read;
+            self.mapping.release();
+        }
+        any
+    }
+
+    /// Delivers what has been written so far, and then the counters if they have moved.
     pub fn catch_up(&mut self, mut deliver: impl FnMut(&Event)) {
-        self.drain(&mut deliver);
-        self.drain(&mut deliver);
+        for _ in 0..2 {
+            if !self.is_behind() {
+                self.drain(&mut deliver);
+            }
+        }
         let Some(region) = Region::open(self.mapping.words()) else { return };
-        let tally =
-            Tally { calls: region.calls(), dropped: region.dropped().saturating_add(self.garbled) };
+        let dropped = region.dropped().saturating_add(self.rings.garbled);
+        let tally = Tally { calls: region.calls(), dropped };
         if std::mem::replace(&mut self.tally, tally) != tally {
             deliver(&self.own_event(tally.into()));
         }
     }
 
-    /// A shim sends nothing after its first line, so any news on its socket is the end, unless
-    /// the program has only closed descriptors that it did not know.
-    pub fn is_gone(&self) -> bool {
-        let watched = &mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)];
-        poll(watched, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
-            && !getsockopt(&self.socket, PeerCredentials)
-                .is_ok_and(|peer| self.mapping.is_shared_with(peer.pid()))
+    /// Catches up, and says whether all has now been heard of the process.
+    pub fn keep_up(
+        &mut self,
+        key: ProcessKey,
+        sink: &mut Sink,
+        child: Option<&OnceLock<Reaped>>,
+    ) -> bool {
+        // Asked first, so that the read after it gets a dead process's last events.
+        let gone = self.is_gone();
+        self.catch_up(|event| sink.deliver(key, event));
+        if self.rings.is_hopeless() && !std::mem::replace(&mut self.accounted_for, true) {
+            sink.deliver(key, &self.own_event(Gap { kind: GapKind::GARBLED, reserved: 0 }.into()));
+        }
+        if gone
+            && !self.is_behind()
+            && let Some(death) = self.inquest(child)
+        {
+            self.survey(|event| sink.deliver(key, event));
+            sink.deliver(key, &death.event);
+            death.remains.into_iter().for_each(|remains| sink.symbols.unwind(key, remains));
+        }
+        let ended = self.accounted_for && sink.symbols.dismiss(key);
+        if ended {
+            sink.deliver(key, &self.own_event(ProcessEnded {}.into()));
+        }
+        ended
     }
 
-    /// An older shim has none.
+    /// A shim sends nothing after its first line, so any news on its socket is the end, unless
+    /// the program has only closed descriptors that it did not know.
+    fn is_gone(&self) -> bool {
+        let watched = &mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)];
+        poll(watched, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
+            && !self.mapping.is_shared_with(self.peer.pid())
+    }
+
     fn board(&self) -> Option<Board<'_>> {
         Board::open(Region::open(self.mapping.words())?.rest())
     }
 
     /// Delivers what the process's threads are doing, or were when it died.
     pub fn survey(&mut self, mut deliver: impl FnMut(&Event)) {
-        let Some(mut board) = self.board().map(|board| board.survey(self.newest)) else { return };
+        let Some(mut board) = self.board().map(|board| board.survey(self.rings.newest)) else {
+            return;
+        };
         if let Some(pid) = self.witness.pid().filter(|_| !self.accounted_for) {
             board.iter_mut().for_each(|event| refresh_name(pid, event));
         }
@@ -125,7 +167,7 @@ impl Source {
     }
 
     /// For once the process has gone. Gives its death, if it was one, the first time that is known.
-    pub fn inquest(&mut self, child: Option<&OnceLock<Reaped>>) -> Option<Death> {
+    fn inquest(&mut self, child: Option<&OnceLock<Reaped>>) -> Option<Death> {
         if self.accounted_for {
             return None;
         }
@@ -159,16 +201,8 @@ impl Source {
         death
     }
 
-    pub fn is_accounted_for(&self) -> bool {
-        self.accounted_for
-    }
-
-    pub fn end(&self) -> Event {
-        self.own_event(ProcessEnded {}.into())
-    }
-
     fn own_event(&self, body: Body) -> Event {
-        Event { time: self.newest, thread: ThreadId(0), body, data: Vec::new() }
+        Event { time: self.rings.newest, thread: ThreadId(0), body, data: Vec::new() }
     }
 }
 

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -17,10 +18,13 @@ use graphwarden_core::flight::Remains;
 use graphwarden_core::recording::ProcessKey;
 use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 
+use super::files::Files;
 use super::frames::{self, Frame, file_name};
 use super::unwind;
 
-const MOST_WAITING: usize = 1024;
+/// Of one process, and of all.
+const MOST_WAITING: [usize; 2] = [1024, 8192];
+const MOST_BINARIES: usize = 64;
 const FRAMES_READ: usize = 128;
 /// Files are let go after this long without a question.
 const KEEP_FILES: Duration = Duration::from_secs(2);
@@ -34,10 +38,11 @@ enum Question {
 }
 
 pub struct Symbols {
-    question_tx: Sender<(ProcessKey, Question)>,
+    question_tx: Sender<(ProcessKey, Files, Question)>,
     answer_rx: Receiver<Stack>,
-    /// One for each question that has no answer yet, oldest first.
-    waiting: Vec<ProcessKey>,
+    /// Each process's files, and how many of its questions have no answer yet.
+    processes: HashMap<ProcessKey, (Files, usize)>,
+    waiting: usize,
 }
 
 impl Symbols {
@@ -46,15 +51,19 @@ impl Symbols {
         let (answer_tx, answer_rx) = crossbeam_channel::unbounded();
         std::thread::Builder::new().name("symbols".into()).spawn(move || {
             while let Ok(first) = question_rx.recv() {
-                let mut files = Files::default();
+                let mut binaries = Binaries::default();
                 let more = std::iter::from_fn(|| question_rx.recv_timeout(KEEP_FILES).ok());
-                for (process, question) in std::iter::once(first).chain(more) {
+                for (process, files, question) in std::iter::once(first).chain(more) {
                     // The collector may have stopped waiting.
-                    let _ = answer_tx.send((process, files.answer(question)));
+                    let _ = answer_tx.send((process, binaries.answer(&files, question)));
                 }
             }
         })?;
-        Ok(Self { question_tx, answer_rx, waiting: Vec::new() })
+        Ok(Self { question_tx, answer_rx, processes: HashMap::new(), waiting: 0 })
+    }
+
+    pub fn admit(&mut self, process: ProcessKey, files: Files) {
+        self.processes.insert(process, (files, 0));
     }
 
     pub fn ask(&mut self, process: ProcessKey, event: &Event) {
@@ -67,29 +76,47 @@ impl Symbols {
 
     /// A stack that finds no room stays without names.
     fn queue(&mut self, process: ProcessKey, question: Question) {
-        if self.waiting.len() < MOST_WAITING && self.question_tx.send((process, question)).is_ok() {
-            self.waiting.push(process);
+        if let Some((files, own)) = self.processes.get_mut(&process)
+            && *own < MOST_WAITING[0]
+            && self.waiting < MOST_WAITING[1]
+            && self.question_tx.send((process, files.clone(), question)).is_ok()
+        {
+            *own += 1;
+            self.waiting += 1;
         }
     }
 
     pub fn answer(&mut self, patience: Duration) -> Option<Stack> {
-        self.waiting.first()?;
-        let answer = self.answer_rx.recv_timeout(patience);
-        match answer {
-            Ok(_) => drop(self.waiting.remove(0)),
-            Err(error) if error.is_disconnected() => self.waiting.clear(),
+        let answer = (self.waiting > 0).then(|| self.answer_rx.recv_timeout(patience))?;
+        match &answer {
+            Ok((process, _)) => {
+                self.waiting -= 1;
+                self.processes.entry(*process).and_modify(|(_, own)| *own -= 1);
+            }
+            Err(error) if error.is_disconnected() => {
+                self.waiting = 0;
+                self.processes.values_mut().for_each(|(_, own)| *own = 0);
+            }
             Err(_) => {}
         }
         answer.ok()
     }
 
-    pub fn is_working_for(&self, process: ProcessKey) -> bool {
-        self.waiting.contains(&process)
+    /// The processes that have stacks still to be named.
+    pub fn waiting(&self) -> Vec<ProcessKey> {
+        self.processes.iter().filter(|(_, (_, own))| *own > 0).map(|(key, _)| *key).collect()
+    }
+
+    /// Forgets a process, unless it is one of those.
+    pub fn dismiss(&mut self, process: ProcessKey) -> bool {
+        let is_done = self.processes.get(&process).is_none_or(|(_, own)| *own == 0);
+        is_done.then(|| self.processes.remove(&process)).is_some()
     }
 }
 
+/// By device and inode.
 #[derive(Default)]
-struct Files(HashMap<String, Option<Binary>>);
+struct Binaries(HashMap<(u64, u64), Option<Binary>>);
 
 struct Binary {
     debug: Option<Loader>,
@@ -99,9 +126,8 @@ struct Binary {
 }
 
 impl Binary {
-    fn open(path: &str) -> Option<Self> {
-        // Opening a pipe would block.
-        let data = ReadCache::new(Path::new(path).is_file().then(|| File::open(path).ok())??);
+    fn read(file: &File, path: &Path) -> Option<Self> {
+        let data = ReadCache::new(file);
         let file = object::File::parse(&data).ok()?;
         let symbols = file
             .symbols()
@@ -124,8 +150,18 @@ impl Binary {
     }
 }
 
-impl Files {
-    fn answer(&mut self, question: Question) -> Event {
+impl Binaries {
+    fn get(&mut self, files: &Files, path: &str) -> Option<&Binary> {
+        let (file, path) = files.open(path)?;
+        let identity = file.metadata().map(|found| (found.dev(), found.ino())).ok()?;
+        if self.0.len() >= MOST_BINARIES && !self.0.contains_key(&identity) {
+            self.0.clear();
+        }
+        self.0.entry(identity).or_insert_with(|| Binary::read(&file, &path)).as_ref()
+    }
+
+    fn answer(&mut self, files: &Files, question: Question) -> Event {
+        let mut python = String::new();
         let (stack, time, places) = match question {
             Question::Walked(event) => {
                 let Body::StackSeen(seen) = event.body else { return event };
@@ -133,29 +169,38 @@ impl Files {
                     let (address, path) = line.split_once(' ')?;
                     Some((u64::from_str_radix(address, 16).ok()?, path.to_owned()))
                 };
+                python.extend(
+                    event.text().split_inclusive('\n').filter_map(|it| it.strip_prefix("py ")),
+                );
                 (seen.stack, event.time, event.text().lines().filter_map(place).collect())
             }
-            Question::Fault(remains) => (StackId::FAULT, 0, unwind::places(&remains, FRAMES_READ)),
+            Question::Fault(remains) => {
+                (StackId::FAULT, 0, unwind::places(&remains, files, FRAMES_READ))
+            }
         };
         let places: Vec<(u64, String)> = places;
-        let all = places.iter().take(FRAMES_READ).flat_map(|(at, path)| self.frames(*at, path));
+        // Python's own frames stand for the interpreter's.
+        let is_wanted =
+            |(_, path): &&(u64, String)| python.is_empty() || !frames::is_python(file_name(path));
+        let native = places.iter().take(FRAMES_READ).take_while(is_wanted);
+        let all = native.flat_map(|(at, path)| self.frames(files, *at, path));
         Event {
             time,
             thread: ThreadId(0),
             body: StackNamed { stack, reserved: 0 }.into(),
-            data: frames::text(&Vec::from_iter(all), stack == StackId::FAULT).into(),
+            data: (frames::text(&Vec::from_iter(all), stack == StackId::FAULT) + &python).into(),
         }
     }
 
     /// More than one where functions were inlined.
-    fn frames(&mut self, address: u64, path: &str) -> Vec<Frame> {
+    fn frames(&mut self, files: &Files, address: u64, path: &str) -> Vec<Frame> {
         let library = file_name(path);
         let bare =
             || Frame { library: library.into(), offset: address, symbol: None, source: None };
         if frames::is_system(library) {
             return vec![bare()];
         }
-        let binary = self.0.entry(path.into()).or_insert_with(|| Binary::open(path)).as_ref();
+        let binary = self.get(files, path);
         let mut frames = Vec::new();
         if let Some(mut inlined) =
             binary.and_then(|binary| binary.debug.as_ref()?.find_frames(address).ok())

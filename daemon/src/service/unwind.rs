@@ -1,9 +1,7 @@
 //! Walks a dead thread's stack, from a copy of its top and the unwind tables of its files.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::ops::Range;
-use std::path::Path;
 
 use addr2line::gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, Encoding, EndianSlice, EvaluationResult, Format,
@@ -17,6 +15,8 @@ const STACK_POINTER: usize = if cfg!(target_arch = "aarch64") { 31 } else { 7 };
 const LINK_REGISTER: Option<usize> = if cfg!(target_arch = "aarch64") { Some(30) } else { None };
 
 type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
+
+use super::files::Files;
 
 struct Mapped<'a> {
     addresses: Range<u64>,
@@ -45,9 +45,8 @@ struct Tables {
 }
 
 impl Tables {
-    fn open(path: &str) -> Option<Self> {
-        // Opening a pipe would block.
-        let data = ReadCache::new(Path::new(path).is_file().then(|| File::open(path).ok())??);
+    fn open(files: &Files, path: &str) -> Option<Self> {
+        let data = ReadCache::new(files.open(path)?.0);
         let file = object::File::parse(&data).ok()?;
         let segments = file.segments().map(|segment| {
             let (offset, bytes) = segment.file_range();
@@ -169,9 +168,9 @@ impl<'a> Cursor<'a> {
 }
 
 /// The address in its file, and that file, of each of at most so many frames, the innermost first.
-pub fn places(remains: &Remains, most: usize) -> Vec<(u64, String)> {
+pub fn places(remains: &Remains, files: &Files, most: usize) -> Vec<(u64, String)> {
     let map = String::from_utf8_lossy(&remains.map);
-    let (code, mut files, mut places) = (code_in(&map), HashMap::new(), Vec::new());
+    let (code, mut known, mut places) = (code_in(&map), HashMap::new(), Vec::new());
     let (registers, instruction) = (remains.fault.registers.map(Some), remains.fault.instruction);
     let mut next = Some(Cursor { remains, registers, instruction, interrupted: true });
     for _ in 0..most {
@@ -187,7 +186,8 @@ pub fn places(remains: &Remains, most: usize) -> Vec<(u64, String)> {
             continue;
         };
         let offset = (at - mapped.addresses.start).wrapping_add(mapped.offset);
-        let tables = files.entry(mapped.path).or_insert_with(|| Tables::open(mapped.path)).as_ref();
+        let tables =
+            known.entry(mapped.path).or_insert_with(|| Tables::open(files, mapped.path)).as_ref();
         let address = tables.and_then(|tables| tables.address_of(offset));
         places.push((address.unwrap_or(offset), mapped.path.to_owned()));
         next = tables.zip(address).and_then(|(tables, address)| cursor.caller(tables, address));

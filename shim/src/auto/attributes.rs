@@ -7,10 +7,10 @@ use graphwarden_core::hash::WordMap;
 
 use super::lanes;
 use crate::boundary::cuda::{ContextHandle, Device, FunctionHandle, Status};
-use crate::boundary::entry::shielded;
+use crate::boundary::entry::{shield, shielded};
 use crate::boundary::replay::MAX_DYNAMIC_SHARED;
-use crate::lock;
 use crate::objects::context::CONTEXTS;
+use crate::{lock, sabotage};
 
 const MOST_VALUES: usize = 1 << 14;
 
@@ -29,7 +29,11 @@ pub fn set(
 ) -> Status {
     let Some(api) = super::api().filter(|_| super::is_engaged()) else { return real() };
     let key = (function, attribute, api.current_context(), device);
-    if lock(&VALUES).get(&key) == Some(&value) {
+    let is_same = || {
+        sabotage::point("attribute");
+        lock(&VALUES).get(&key) == Some(&value)
+    };
+    if shield(is_same) != Some(false) {
         return real();
     }
     super::interrupt();

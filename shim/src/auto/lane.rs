@@ -142,10 +142,11 @@ impl Lane {
     fn begin_run(&mut self) {
         self.close_chunk();
         let (run, finished) = (std::mem::take(&mut self.run), self.stream.finished());
-        self.now = os::now();
+        let began = std::mem::replace(&mut self.now, os::now());
         let has_waited = std::mem::replace(&mut self.finished, finished) != finished;
         if let Some(judge) = &mut self.judge {
-            self.plan = judge.next(run, has_waited, self.now);
+            let drained = Some(self.stream.drained_at.load(Relaxed)).filter(|&time| time > began);
+            self.plan = judge.next(run, has_waited.then(|| drained.unwrap_or(self.now)), self.now);
             let progress = judge.take_progress();
             if progress != Progress::default() {
                 TALLY.probes.fetch_add(progress.probes, Relaxed);

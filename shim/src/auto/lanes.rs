@@ -102,6 +102,19 @@ impl Seat {
         seated.inspect_err(|_| vacate(index)).ok().map(|_| index)
     }
 
+    /// Counts a launch that leaves the lane alone, if it rests or there can be none.
+    #[inline(always)]
+    pub fn pass_by(&self) -> Option<()> {
+        match self.0.load(Relaxed) {
+            Self::UNASKED => None,
+            Self::REFUSED => Some(()),
+            seat => {
+                let resting = &SLOTS[usize::from(seat - 1) % COUNT].resting;
+                resting.load(Relaxed).checked_sub(1).map(|left| resting.store(left, Relaxed))
+            }
+        }
+    }
+
     pub fn give_up(&self) {
         match self.0.swap(Self::REFUSED, SeqCst) {
             Self::UNASKED | Self::REFUSED => {}

@@ -156,12 +156,19 @@ pub fn forget() {
 pub fn before_other_call(effect: Effect) {
     interrupt();
     match effect {
-        Effect::Forget => shielded(forget),
-        Effect::Stop if is_engaged() => shielded(|| {
+        Effect::Forget => forget(),
+        Effect::Stop if is_engaged() => {
             stop("the program uses texture references, or an unknown way to destroy a stream")
-        }),
+        }
         _ => {}
     }
+}
+
+/// For a kernel launch that the mode has no interest in, and that has nothing to wait for.
+#[inline(always)]
+pub fn let_pass(stream: &Stream) -> Option<Submitting> {
+    stream.seat.pass_by()?;
+    Some(Submitting::begin()).filter(|_| lanes::QUEUED.load(SeqCst) == 0)
 }
 
 /// A launch that a graph could make, with its stream's lane.
@@ -192,9 +199,7 @@ pub fn launch(
             let can = stream.kind != StreamKind::PER_THREAD && !api.is_green(stream.handle);
             can.then(|| Lane::new(api, Arc::clone(stream), session::auto_graph() == AutoGraph::On))
         })?;
-        let resting = &SLOTS[lane].resting;
-        if let Some(left) = resting.load(Relaxed).checked_sub(1) {
-            resting.store(left, Relaxed);
+        if stream.seat.pass_by().is_some() {
             return None;
         }
         let (block, buffer) = (launch.geometry.block, kernel.buffer(launch)?);

@@ -162,6 +162,43 @@ impl Layout {
         hasher.finish()
     }
 
+    /// What `gather` gives, without the copy. `None` if it would have more to do.
+    #[inline(always)]
+    pub fn hash(&self, parameters: &PointerList, wanted: impl Fn(u64) -> bool) -> Option<u64> {
+        if parameters.0.is_null() {
+            return None;
+        }
+        let mut hasher = ByteHasher::default();
+        // SAFETY: as in `argument`.
+        unsafe {
+            let value = |place: &Place| {
+                Some(parameters.0.add(place.parameter as usize).read()).filter(|it| !it.is_null())
+            };
+            for place in &self.longs {
+                let word = Some(read::<u64>(value(place)?)).filter(|&word| !wanted(word))?;
+                hasher.word_at(place.position, word);
+            }
+            for place in &self.ints {
+                hasher.word_at(place.position, read::<u32>(value(place)?));
+            }
+            for place in &self.others {
+                let bytes = self.parameters[place.parameter as usize].bytes as usize;
+                let (words, rest) = std::slice::from_raw_parts(value(place)?, bytes).as_chunks();
+                let mut position = place.position;
+                for word in words {
+                    let word = Some(u64::from_ne_bytes(*word)).filter(|&word| !wanted(word))?;
+                    hasher.word_at(position, word);
+                    position = position.wrapping_add(ByteHasher::position(0));
+                }
+                if !rest.is_empty() {
+                    let word = rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+                    hasher.word_at(position, word);
+                }
+            }
+        }
+        Some(hasher.finish())
+    }
+
     #[inline(always)]
     fn gather_any<'a>(
         &self,
@@ -251,5 +288,24 @@ impl PointerList {
             (!start.is_null() && len <= u16::MAX.into())
                 .then(|| std::slice::from_raw_parts(start, len))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_ways_of_hashing_agree_for_every_size() {
+        let bytes = Vec::from_iter((1..=255u8).cycle().take(4096));
+        let sizes = Vec::from_iter((1..=40).chain([8, 4, 1720]));
+        let layout =
+            Layout::new(sizes.iter().map(|&bytes| Parameter { offset: 0, bytes }).collect());
+        let pointers = Vec::from_iter((0..sizes.len()).map(|index| bytes[3 * index..].as_ptr()));
+        let (list, mut words) = (PointerList::of(&pointers), Vec::new());
+        let consider = |word, _, _| words.push(word);
+        let whole = layout.gather([&list, &Default::default()], &mut Gathered::default(), consider);
+        assert_eq!(layout.hash(&list, |_| false), Some(whole));
+        assert!(words.iter().all(|&one| layout.hash(&list, |word| word == one).is_none()));
     }
 }

@@ -5,6 +5,7 @@ use super::cuda::{Opaque, Status, StreamHandle};
 use super::entry::{Call, shielded};
 use crate::calls::wait;
 use crate::objects::stream::Mark;
+use crate::sabotage;
 
 // A callback may end its thread, as Python's do at exit, which unwinds through the trampoline.
 pub type HostFunction = unsafe extern "C-unwind" fn(Opaque);
@@ -56,7 +57,10 @@ unsafe fn begin<F>(pending: Opaque) -> (F, Opaque) {
     // SAFETY: the caller vouches for it.
     let Pending { function, data, before } =
         *unsafe { Box::from_raw(pending.cast::<Pending<F>>()) };
-    shielded(move || wait::note_finished(&before));
+    shielded(move || {
+        sabotage::point("host-function");
+        wait::note_finished(&before)
+    });
     (function, data)
 }
 

@@ -12,6 +12,13 @@ macro_rules! handles {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         #[repr(transparent)]
         pub struct $name(pub u64);
+
+        impl From<$name> for u64 {
+            #[inline(always)]
+            fn from(handle: $name) -> Self {
+                handle.0
+            }
+        }
     )*};
 }
 handles!(

@@ -1,38 +1,18 @@
 //! The `dlsym` hook, by which cudart and most frameworks first reach the driver.
 
-use std::arch::naked_asm;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::detour::detour;
+use super::entry::shield;
 use super::{imports, passages, table};
-use crate::auto;
 use crate::auto::effects::{self, Effect};
+use crate::{auto, sabotage};
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
-/// Asks `route` who should answer, then jumps there. glibc resolves `RTLD_NEXT` and
-/// `RTLD_DEFAULT` from the return address, so no frame of ours may be left on the stack.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-    #[cfg(target_arch = "x86_64")]
-    naked_asm!(
-        "mov rdx, [rsp]", "push rdi", "push rsi", "sub rsp, 8",
-        "call {route}",
-        "add rsp, 8", "pop rsi", "pop rdi",
-        "jmp rax",
-        route = sym route,
-    );
-    #[cfg(target_arch = "aarch64")]
-    naked_asm!(
-        "stp x29, x30, [sp, #-32]!", "stp x0, x1, [sp, #16]", "mov x2, x30",
-        "bl {route}",
-        "mov x16, x0",
-        "ldp x0, x1, [sp, #16]", "ldp x29, x30, [sp], #32",
-        "br x16",
-        route = sym route,
-    );
-}
+// glibc resolves `RTLD_NEXT` and `RTLD_DEFAULT` from the return address.
+detour!(dlsym, route);
 
 unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char, caller: usize) -> Dlsym {
     // SAFETY: `dlsym` requires a C string.
@@ -40,8 +20,13 @@ unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char, caller: usi
     let Some(name) = name.filter(|name| effects::is_driver_style(name.to_bytes())) else {
         return real();
     };
+    if shield(|| is_ours(handle, name, caller)) == Some(true) { hooked } else { real() }
+}
+
+fn is_ours(handle: *mut c_void, name: &CStr, caller: usize) -> bool {
+    sabotage::point("dlsym");
     // With RTLD_NEXT the caller is usually another interposer, which must get glibc's answer.
-    let ours = match exported(name) {
+    match exported(name) {
         Some((_, next)) if handle == libc::RTLD_NEXT && next != 0 => {
             if auto::is_wanted() && !imports::precedes_shim(caller) {
                 bypassed(name);
@@ -50,8 +35,7 @@ unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char, caller: usi
         }
         Some(_) => true,
         None => needs_passage(handle, name),
-    };
-    if ours { hooked } else { real() }
+    }
 }
 
 /// The shim's export of that name, and what it leads to.
@@ -93,7 +77,8 @@ unsafe extern "C" fn hooked(handle: *mut c_void, name: *const c_char) -> *mut c_
             std::hint::black_box(real()(libc::RTLD_NEXT, name))
         } else if !found.is_null() && found as usize == in_driver {
             let hook = table::by_name(symbol).map(|hook| hook.handed_out());
-            hook.unwrap_or_else(|| passages::handed_out(symbol, in_driver)) as *mut c_void
+            let ours = hook.or_else(|| shield(|| passages::handed_out(symbol, in_driver)));
+            ours.unwrap_or(in_driver) as *mut c_void
         } else {
             found
         }
@@ -127,6 +112,8 @@ pub struct Library(*mut c_void);
 impl Library {
     /// Whatever comes after the shim in the search order.
     pub const NEXT: Self = Self(libc::RTLD_NEXT);
+    /// The whole of it.
+    pub const DEFAULT: Self = Self(libc::RTLD_DEFAULT);
 
     /// The driver, if the program has loaded it. The reference is kept, so it stays loaded.
     pub fn driver() -> Option<Self> {
@@ -155,7 +142,7 @@ impl Library {
 
     /// Zero where there is no such symbol.
     pub fn address(self, name: &CStr) -> usize {
-        // SAFETY: the handle is `RTLD_NEXT` or was never closed, and the name is a C string.
+        // SAFETY: the handle is one of those two or was never closed, and the name is a C string.
         let found = unsafe { real()(self.0, name.as_ptr()) };
         if found.is_null() {
             forget_error();

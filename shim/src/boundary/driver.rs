@@ -40,9 +40,26 @@ impl Symbol {
     }
 }
 
+/// Looks up the symbol of every use of `call!`.
+pub fn look_up() {
+    unsafe extern "Rust" {
+        static __start_graphwarden_symbols: Symbol;
+        static __stop_graphwarden_symbols: Symbol;
+    }
+    let mut symbol = &raw const __start_graphwarden_symbols;
+    while symbol < &raw const __stop_graphwarden_symbols {
+        // SAFETY: the linker gives these names to the ends of the section, which holds only symbols.
+        unsafe {
+            (*symbol).address();
+            symbol = symbol.add(1);
+        }
+    }
+}
+
 /// Calls a function of the driver; `NOT_SUPPORTED` if it has none of that name.
 macro_rules! call {
     ($name:ident($($argument:expr => $type:ty),*)) => {{
+        #[unsafe(link_section = "graphwarden_symbols")]
         static SYMBOL: $crate::boundary::driver::Symbol =
             $crate::boundary::driver::Symbol::new(concat!(stringify!($name), "\0"));
         // SAFETY: the types are those of `cuda.h` for this symbol. References are valid by
@@ -103,6 +120,18 @@ pub fn current_context() -> Option<ContextHandle> {
 pub fn primary_context_is_active(device: Device) -> Option<bool> {
     let state = |active: &mut i32| call!(cuDevicePrimaryCtxGetState(device => Device, &mut 0 => &mut u32, active => &mut i32));
     fetch(state).map(|active| active != 0)
+}
+
+/// A context's device, and the device's PCI address where the driver tells it.
+pub fn describe_device(context: ContextHandle) -> Option<(Device, Vec<u8>)> {
+    let current = || fetch(|device| call!(cuCtxGetDevice(device => &mut Device)));
+    relaxed(|| {
+        let device = in_context(context, current)??;
+        let address = fetch(
+            |text: &mut [u8; 32]| call!(cuDeviceGetPCIBusId(text => &mut [u8; 32], 32 => i32, device => Device)),
+        );
+        Some((device, address.into_iter().flatten().take_while(|&byte| byte != 0).collect()))
+    })
 }
 
 /// A stream's context, and whether it synchronises with the legacy stream.

@@ -11,9 +11,11 @@ use graphwarden_core::event::Remedy;
 
 use super::about::{About, Nature};
 use super::cuda::{Status, StreamHandle};
+use super::{local, os, pool};
+use crate::calls::steady::{Launch, Submit};
 use crate::objects::transcript;
 use crate::thread::Thread;
-use crate::{auto, captures, failures, session, sharing};
+use crate::{auto, captures, failures, sabotage, session, sharing};
 
 /// The driver call that a hook stands in for.
 pub struct Real<'a> {
@@ -50,12 +52,7 @@ pub struct Call<'a> {
     pub default_stream: StreamHandle,
 }
 
-thread_local! {
-    /// It has no destructor, so it still works for calls from the program's own destructors.
-    static CURRENT: Cell<*mut Thread> = const { Cell::new(null_mut()) };
-}
-
-/// Stands in `CURRENT` while the state is lent out.
+/// Stands in for a thread's state while that is lent out.
 const BUSY: *mut Thread = std::ptr::dangling_mut();
 
 /// Runs a call's handler around the given way of reaching the driver.
@@ -74,6 +71,7 @@ pub fn follow(
         |thread| {
             let default_stream = about().default_stream;
             thread.out.count_call();
+            sabotage::point("before-call");
             if let Some(flight) = &mut thread.flight {
                 flight.enter(about().call().0, about().object, about().stream_handle());
             }
@@ -94,20 +92,59 @@ pub fn follow(
             } else {
                 handle(thread, forward, &result, default_stream, &handler)
             };
+            sabotage::point("after-call");
             visit.leave(&mut thread.out);
             if let Some(flight) = &mut thread.flight {
                 flight.leave(status);
             }
-            if status != Status::SUCCESS && status.is_failure() {
-                if !guarded {
-                    captures::blame::failure(thread, &about(), status, &[], Remedy::NONE);
-                }
-                failures::note(&mut thread.out, about().call(), status);
-                auto::failed(status);
+            if status != Status::SUCCESS {
+                failed(thread, &about(), status, guarded);
             }
         },
     );
     result.get().unwrap_or_else(forward)
+}
+
+/// Makes a launch in the short way, if it is like the thread's earlier ones. `None` if nothing has
+/// been done, and the call has to be followed.
+#[inline(always)]
+pub fn steadily<L: Launch>(
+    about: impl Fn() -> About,
+    forward: impl FnOnce() -> Status,
+    launch: impl FnOnce() -> Option<L>,
+) -> Option<Status> {
+    let mut result = None;
+    with_thread(
+        #[inline(always)]
+        |thread| {
+            let Some(flight) = &mut thread.flight else { return };
+            flight.enter(about().call().0, about().object, about().stream_handle());
+            sabotage::point("before-launch");
+            if let Some(launch) = launch() {
+                launch.steady(thread, &about(), Submit { forward, result: &mut result });
+            }
+            sabotage::point("after-launch");
+            let Some(flight) = &mut thread.flight else { return };
+            let Some(status) = result else { return flight.take_back() };
+            flight.leave(status);
+            thread.out.count_call();
+            if status != Status::SUCCESS {
+                failed(thread, &about(), status, false);
+            }
+        },
+    );
+    result
+}
+
+#[cold]
+fn failed(thread: &mut Thread, about: &About, status: Status, guarded: bool) {
+    if status.is_failure() {
+        if !guarded {
+            captures::blame::failure(thread, about, status, &[], Remedy::NONE);
+        }
+        failures::note(&mut thread.out, about.call(), status);
+        auto::failed(status);
+    }
 }
 
 #[inline(always)]
@@ -124,48 +161,63 @@ fn handle(
 }
 
 /// Does nothing while the shim is off, or when it is already at work further up the stack.
-#[inline]
+#[inline(always)]
 pub fn with_thread(work: impl FnOnce(&mut Thread)) {
     if !session::is_on() {
         return;
     }
-    // In a shared library each access to a thread-local is a call, so the address is taken once.
-    // SAFETY: it has no destructor, so it lasts as long as this thread.
-    let current = unsafe { &*std::hint::black_box(CURRENT.with(std::ptr::from_ref)) };
+    let current = &local::get().thread;
     let mut state = current.replace(BUSY);
     if state == BUSY {
         return;
     }
-    shielded(|| {
-        if state.is_null() {
-            state = adopt();
-        }
-        // SAFETY: the state is this thread's own, and BUSY keeps out a second borrow.
-        work(unsafe { &mut *state });
-    });
+    shielded(
+        #[inline(always)]
+        || {
+            if state.is_null() {
+                state = adopt();
+            }
+            // SAFETY: the state is this thread's own, and BUSY keeps out a second borrow.
+            let thread = unsafe { &mut *state };
+            let errno = thread.errno;
+            errno.keep(
+                #[inline(always)]
+                || work(thread),
+            );
+        },
+    );
     current.set(state);
 }
 
-/// A panic in `work` stops the shim instead of the program.
-#[inline]
+/// A panic in `work` stops the shim instead of the program, and gives `None`.
+#[inline(always)]
+pub fn shield<T>(work: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(survive).ok()
+}
+
+#[inline(always)]
 pub fn shielded(work: impl FnOnce()) {
-    if catch_unwind(AssertUnwindSafe(work)).is_err() {
-        session::stop();
-    }
+    shield(work);
+}
+
+#[cold]
+#[inline(never)]
+fn survive(_: Box<dyn std::any::Any + Send>) {
+    session::stop();
 }
 
 #[cold]
 fn adopt() -> *mut Thread {
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
-    let state = Box::into_raw(Box::new(super::os::keeping_errno(Thread::new)));
+    let state = Box::into_raw(os::keeping_errno(|| Box::new(Thread::new())));
     // SAFETY: `release` stays mapped, and takes the pointer that is stored here.
     unsafe {
         let key = KEY.get_or_init(|| {
             let mut key = 0;
             (libc::pthread_key_create(&mut key, Some(release)) == 0).then_some(key)
         });
-        if let Some(key) = *key {
-            libc::pthread_setspecific(key, state.cast());
+        if key.is_some_and(|key| libc::pthread_setspecific(key, state.cast()) == 0) {
+            pool::open();
         }
     }
     state
@@ -174,8 +226,13 @@ fn adopt() -> *mut Thread {
 /// Key destructors run after C++'s and Rust's, and again if one of them makes another call.
 unsafe extern "C" fn release(state: *mut c_void) {
     // In a forked child the ring is still the parent's.
-    if session::is_on() && CURRENT.replace(null_mut()) != BUSY {
-        // SAFETY: `adopt` made the box, and `CURRENT` no longer points to it.
-        shielded(|| drop(unsafe { Box::from_raw(state.cast::<Thread>()) }));
+    if session::is_on() && local::get().thread.replace(null_mut()) != BUSY {
+        // SAFETY: `adopt` made the box, and nothing points to it any more.
+        let state = unsafe { Box::from_raw(state.cast::<Thread>()) };
+        shielded(move || {
+            sabotage::point("thread-end");
+            drop(state);
+        });
     }
+    pool::close();
 }

@@ -11,8 +11,9 @@ use graphwarden_core::flight::Parting;
 use libc::{SIG_DFL, SIG_ERR, sighandler_t};
 
 use super::dlsym::Library;
+use super::entry::shielded;
 use super::{fault, os};
-use crate::session;
+use crate::{sabotage, session};
 
 /// The function that follows the shim's in the search order.
 pub(super) struct Next {
@@ -59,7 +60,10 @@ macro_rules! noticed {
             pub static NEXT: Next = Next::new(concat!(stringify!($name), "\0"));
 
             extern "C" fn notice($first: c_int) -> usize {
-                os::keeping_errno(|| $notice);
+                os::keeping_errno(|| shielded(|| {
+                    sabotage::point("libc");
+                    $notice
+                }));
                 Some(NEXT.address()).filter(|&next| next != 0).unwrap_or(absent as *const () as usize)
             }
 

@@ -1,65 +1,74 @@
-//! Hands the daemon a sealed memory file that holds this process's rings and flight board.
+//! The sealed memory file that holds this process's rings and flight board, and the socket over which
+//! a daemon is handed it.
 //!
-//! Nothing here waits, and nothing is ever read back. The socket stays open only so that the
-//! daemon sees it close when the process ends.
+//! Nothing is ever read back. The socket stays open so that each side sees it close when the other ends.
 
 use std::mem::zeroed;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI32, AtomicU64};
 
 use graphwarden_core::flight;
-use graphwarden_core::ring::{Region, Shape};
+use graphwarden_core::ring::{Region, SHAPE};
 use graphwarden_core::settings::ATTACH_REQUEST;
 
-/// 1 MiB a thread. Only the pages that have been written take memory.
-const SHAPE: Shape = Shape { rings: 512, ring_words: 1 << 17 };
+/// Lower descriptors are left to the program, which may count on getting them.
+const FIRST_DESCRIPTOR: RawFd = 512;
 
-/// The descriptor and its inode.
-static SOCKET: OnceLock<(RawFd, Option<u64>)> = OnceLock::new();
+static FILE: Kept = Kept::new();
+static SOCKET: Kept = Kept::new();
 
-/// `None` where no daemon listens. With `only_user`, one of another user does not count:
-/// anyone could have taken the default path first.
-pub fn attach(path: &Path, only_user: Option<u32>) -> Option<Region<'static>> {
-    let socket = connect(path)?;
-    if only_user.is_some_and(|user| peer_user(&socket) != Some(user)) {
-        return None;
+/// A descriptor that the program may close unasked, and its number be one of the program's by now.
+struct Kept {
+    descriptor: AtomicI32,
+    identity: [AtomicU64; 2],
+}
+
+impl Kept {
+    const fn new() -> Self {
+        Self { descriptor: AtomicI32::new(-1), identity: [const { AtomicU64::new(0) }; 2] }
     }
+
+    fn set(&self, file: OwnedFd) -> Option<RawFd> {
+        // SAFETY: the descriptor is open.
+        let high =
+            unsafe { libc::fcntl(file.as_raw_fd(), libc::F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR) };
+        let file = owned(high).unwrap_or(file);
+        let identity = identity(file.as_raw_fd())?;
+        self.identity.iter().zip(identity).for_each(|(word, value)| word.store(value, SeqCst));
+        self.descriptor.store(file.into_raw_fd(), SeqCst);
+        self.get()
+    }
+
+    fn get(&self) -> Option<RawFd> {
+        let descriptor = self.descriptor.load(SeqCst);
+        let own = self.identity.each_ref().map(|word| word.load(SeqCst));
+        (identity(descriptor)? == own).then_some(descriptor)
+    }
+
+    fn close(&self) {
+        let descriptor = self.get();
+        self.descriptor.store(-1, SeqCst);
+        drop(descriptor.and_then(owned));
+    }
+}
+
+/// `None` where there is no shared memory to be had.
+pub fn create() -> Option<Region<'static>> {
     let (file, words) = shared_words(SHAPE.words()? + flight::WORDS)?;
-    let region = Region::create(words, SHAPE)?;
-    send_file(&socket, &file)?;
-    let socket = socket.into_raw_fd();
-    SOCKET.get_or_init(|| (socket, inode(socket)));
-    Some(region)
+    FILE.set(file)?;
+    Region::create(words, SHAPE)
 }
 
-/// A forked child must not keep its parent looking alive. The program may have closed the
-/// socket, and the number may be one of its own by now.
-pub fn close_in_child() {
-    if let Some(&(socket, _)) =
-        SOCKET.get().filter(|(socket, own)| own.is_some() && inode(*socket) == *own)
-    {
-        drop(owned(socket));
-    }
+/// Whether there still is a file to hand over.
+pub fn has_file() -> bool {
+    FILE.get().is_some()
 }
 
-fn inode(socket: RawFd) -> Option<u64> {
-    // SAFETY: zeros are a valid `stat`, and the pointer is to a local.
-    unsafe {
-        let mut status: libc::stat = zeroed();
-        (libc::fstat(socket, &mut status) == 0 && status.st_mode & libc::S_IFMT == libc::S_IFSOCK)
-            .then_some(status.st_ino)
-    }
-}
-
-fn owned(fd: i32) -> Option<OwnedFd> {
-    // SAFETY: every caller passes a descriptor that nothing else owns.
-    (fd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(fd) })
-}
-
-fn connect(path: &Path) -> Option<OwnedFd> {
+/// Gives the user of whoever listens at `path`. It never waits.
+pub fn connect(path: &Path) -> Option<u32> {
     // SAFETY: zeros are a valid address.
     let mut address: libc::sockaddr_un = unsafe { zeroed() };
     address.sun_family = libc::AF_UNIX as _;
@@ -69,23 +78,60 @@ fn connect(path: &Path) -> Option<OwnedFd> {
     let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
     // SAFETY: the address is a local, passed with its size.
     unsafe {
-        let socket = owned(libc::socket(libc::AF_UNIX, kind, 0))?;
-        let result = libc::connect(
-            socket.as_raw_fd(),
-            (&raw const address).cast(),
-            size_of_val(&address) as _,
-        );
-        (result == 0).then_some(socket)
+        // One that failed to connect is used again, since a new one takes a low number for a moment.
+        let socket =
+            SOCKET.get().or_else(|| SOCKET.set(owned(libc::socket(libc::AF_UNIX, kind, 0))?))?;
+        let result = libc::connect(socket, (&raw const address).cast(), size_of_val(&address) as _);
+        (result == 0).then(|| peer_user(socket))?
     }
 }
 
-fn peer_user(socket: &OwnedFd) -> Option<u32> {
+pub fn hand_over() -> Option<()> {
+    send_file(SOCKET.get()?, FILE.get()?)
+}
+
+/// Returns once the daemon has gone or refused, or the program has closed the socket.
+pub fn await_hang_up() {
+    while let Some(fd) = SOCKET.get() {
+        let mut watched = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+        // SAFETY: the pointer is to one local.
+        if unsafe { libc::poll(&mut watched, 1, -1) } > 0 {
+            break;
+        }
+    }
+}
+
+pub fn hang_up() {
+    SOCKET.close();
+}
+
+/// A forked child must not keep its parent looking alive.
+pub fn close_in_child() {
+    SOCKET.close();
+    FILE.close();
+}
+
+/// The device and the inode.
+fn identity(descriptor: RawFd) -> Option<[u64; 2]> {
+    // SAFETY: zeros are a valid `stat`, and the pointer is to a local.
+    unsafe {
+        let mut status: libc::stat = zeroed();
+        (libc::fstat(descriptor, &mut status) == 0).then_some([status.st_dev, status.st_ino])
+    }
+}
+
+fn owned(fd: i32) -> Option<OwnedFd> {
+    // SAFETY: every caller passes a descriptor that nothing else owns.
+    (fd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+fn peer_user(socket: RawFd) -> Option<u32> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut len = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: the buffer is a local, passed with its size.
     let result = unsafe {
         libc::getsockopt(
-            socket.as_raw_fd(),
+            socket,
             libc::SOL_SOCKET,
             libc::SO_PEERCRED,
             (&raw mut peer).cast(),
@@ -125,7 +171,7 @@ fn shared_words(words: usize) -> Option<(OwnedFd, &'static [AtomicU64])> {
     }
 }
 
-fn send_file(socket: &OwnedFd, file: &OwnedFd) -> Option<()> {
+fn send_file(socket: RawFd, file: RawFd) -> Option<()> {
     let mut text = libc::iovec {
         iov_base: ATTACH_REQUEST.as_ptr().cast_mut().cast(),
         iov_len: ATTACH_REQUEST.len(),
@@ -143,8 +189,8 @@ fn send_file(socket: &OwnedFd, file: &OwnedFd) -> Option<()> {
         (*header).cmsg_level = libc::SOL_SOCKET;
         (*header).cmsg_type = libc::SCM_RIGHTS;
         (*header).cmsg_len = libc::CMSG_LEN(4) as _;
-        libc::CMSG_DATA(header).cast::<i32>().write_unaligned(file.as_raw_fd());
-        libc::sendmsg(socket.as_raw_fd(), &message, libc::MSG_NOSIGNAL)
+        libc::CMSG_DATA(header).cast::<i32>().write_unaligned(file);
+        libc::sendmsg(socket, &message, libc::MSG_NOSIGNAL)
     };
     (sent == ATTACH_REQUEST.len() as isize).then_some(())
 }

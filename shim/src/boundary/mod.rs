@@ -2,9 +2,11 @@
 //! and the operating system. All of the shim's `unsafe` is here.
 
 pub mod about;
+mod api;
 pub mod arguments;
 pub mod callback;
 pub mod cuda;
+mod detour;
 mod dlopen;
 mod dlsym;
 pub mod driver;
@@ -14,9 +16,12 @@ mod hooks;
 pub mod imports;
 pub mod libc_hooks;
 pub mod link;
+mod local;
 pub mod nodes;
 pub mod os;
 mod passages;
+mod pool;
+pub mod python;
 pub mod replay;
 pub mod stack;
 pub mod table;

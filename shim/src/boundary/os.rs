@@ -6,7 +6,7 @@ use std::io::Write;
 use graphwarden_core::event::ThreadId;
 
 /// Nanoseconds of the monotonic clock, read without a system call.
-#[inline]
+#[inline(never)]
 pub fn now() -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is to a local.
@@ -66,14 +66,30 @@ pub fn say(line: &str) {
     unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
 }
 
-pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: the location is this thread's own and lives as long as it does.
-    unsafe {
-        let saved = *libc::__errno_location();
-        let result = work();
-        *libc::__errno_location() = saved;
-        result
+/// Where one thread's `errno` is. It cannot be sent to another.
+#[derive(Clone, Copy)]
+pub struct Errno(*mut std::ffi::c_int);
+
+impl Errno {
+    pub fn own() -> Self {
+        // SAFETY: the call takes nothing and cannot fail.
+        Self(unsafe { libc::__errno_location() })
     }
+
+    #[inline(always)]
+    pub fn keep<T>(self, work: impl FnOnce() -> T) -> T {
+        // SAFETY: the location is this thread's own and lives as long as it does.
+        unsafe {
+            let saved = *self.0;
+            let result = work();
+            *self.0 = saved;
+            result
+        }
+    }
+}
+
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    Errno::own().keep(work)
 }
 
 /// A thread that `work` starts will take none of the program's signals.
@@ -109,6 +125,6 @@ pub fn at_quick_exit(exiting: extern "C" fn()) {
 /// that may first be called where a lookup is not safe. It does nothing else.
 #[ctor::ctor(unsafe)]
 fn on_load() {
-    crate::session::settings();
+    crate::session::load();
     super::libc_hooks::look_up();
 }

@@ -12,8 +12,15 @@ unsafe extern "C" {
     fn _Unwind_GetIP(context: *mut c_void) -> usize;
 }
 
-/// Return addresses, innermost first.
-pub fn walk(most_frames: usize) -> Vec<usize> {
+#[derive(Clone, Hash)]
+pub struct Stack {
+    /// Return addresses, innermost first.
+    native: Vec<usize>,
+    /// Already text, since a code object need not outlive its frame.
+    python: Vec<u8>,
+}
+
+pub fn walk(most_frames: usize) -> Stack {
     extern "C" fn visit(context: *mut c_void, frames: *mut c_void) -> c_int {
         // SAFETY: the unwinder lends the context for this call, and `frames` is the one below.
         let (address, frames) =
@@ -24,7 +31,7 @@ pub fn walk(most_frames: usize) -> Vec<usize> {
     let mut frames: Vec<usize> = Vec::with_capacity(most_frames);
     // SAFETY: the unwinder only reads the stack, and stops at a frame that it has no table for.
     unsafe { _Unwind_Backtrace(visit, (&raw mut frames).cast()) };
-    frames
+    Stack { native: frames, python: crate::scripts::text(super::python::frames()) }
 }
 
 struct Search {
@@ -64,11 +71,11 @@ fn file_of(address: usize) -> Option<(usize, Vec<u8>)> {
 }
 
 /// The text of a `StackSeen` event, without the shim's own frames.
-pub fn locate(frames: &[usize]) -> Vec<u8> {
+pub fn locate(Stack { native, python }: &Stack) -> Vec<u8> {
     let own = file_of(locate as *const () as usize).map(|(bias, _)| bias);
-    let mut text = Vec::new();
+    let mut text = python.clone();
     // A return address may already belong to the next line.
-    for address in frames.iter().map(|address| address.saturating_sub(1)) {
+    for address in native.iter().map(|address| address.saturating_sub(1)) {
         let Some((bias, path)) = file_of(address).filter(|(bias, _)| Some(*bias) != own) else {
             continue;
         };

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering::Relaxed};
 use super::cuda::{Out, Status};
 use super::dlsym::Library;
 use super::driver::Symbol;
+use super::entry::shielded;
 use super::hooks::TABLES;
 use super::passages;
-use crate::session;
+use crate::{sabotage, session};
 
 /// One exported symbol of the driver, and so one ABI of one call.
 pub struct Hook {
@@ -36,7 +37,7 @@ impl Hook {
     }
 
     /// Another interposer's function, else the driver's, else zero.
-    #[inline]
+    #[inline(always)]
     pub fn next(&self) -> usize {
         match self.next.load(Relaxed) {
             0 => self.find_next(),
@@ -83,6 +84,14 @@ pub fn number_hooks() {
     all().zip(0..).for_each(|(hook, number)| hook.number.store(number, Relaxed));
 }
 
+/// Looks up all that the shim may come to call. A lookup wipes out the thread's `dlerror`, and
+/// takes the loader's lock.
+pub fn look_up() {
+    all().for_each(|hook| _ = (hook.next(), hook.in_driver()));
+    passages::look_up();
+    super::driver::look_up();
+}
+
 fn all() -> impl Iterator<Item = &'static Hook> {
     TABLES.iter().flat_map(|table| table.iter().copied())
 }
@@ -112,11 +121,16 @@ fn family(name: &CStr) -> &[u8] {
 /// The arguments are those of a `cuGetProcAddress` call that returned `status`.
 pub unsafe fn substitute(status: Status, name: *const c_char, function: Out<usize>) -> Status {
     let found = status.ok().and_then(|()| function.get()).unwrap_or(0);
-    if found == 0 || name.is_null() {
-        return status;
+    if found != 0 && !name.is_null() {
+        // SAFETY: the driver has just read it as a C string.
+        let name = unsafe { CStr::from_ptr(name) };
+        shielded(|| swap(name, found, function));
     }
-    // SAFETY: the driver has just read it as a C string.
-    let name = unsafe { CStr::from_ptr(name) };
+    status
+}
+
+fn swap(name: &CStr, found: usize, function: Out<usize>) {
+    sabotage::point("resolver");
     // One name can also lead to another: `cuGraphInstantiate` to `cuGraphInstantiateWithFlags`.
     let related = |hook: &&Hook| hook.symbol.name.to_bytes().starts_with(family(name));
     if let Some(hook) = all().filter(related).find(|hook| hook.in_driver() == found) {
@@ -127,7 +141,6 @@ pub unsafe fn substitute(status: Status, name: *const c_char, function: Out<usiz
         }
         function.set(passages::handed_out(name, found));
     }
-    status
 }
 
 pub const fn uses_per_thread_stream(name: &str) -> bool {
@@ -139,7 +152,8 @@ pub const fn uses_per_thread_stream(name: &str) -> bool {
 
 /// Declares a table of hooks. In an entry's body `$real` is the function to forward to.
 ///
-/// A `raw` body gives the call's result. Any other style is the calls'
+/// A `raw` body gives the call's result, and a `launch` body a
+/// [`Launch`](crate::calls::steady::Launch), unless the driver will refuse. Any other style is the calls'
 /// [`Nature`](super::about::Nature). Such a body runs only while the shim is on, gets a
 /// [`Call`](super::entry::Call) as `$call`, and may give up at any point with `?`.
 macro_rules! hooks {
@@ -162,34 +176,63 @@ macro_rules! hooks {
 
             #[unsafe(export_name = stringify!($name))]
             unsafe extern "C" fn export($($argument: $type),*) -> Status {
-                run(HOOK.next(), $($argument),*)
+                hooks!(@run $style, $name, HOOK.next(), ($($argument: $type),*), $body)
             }
 
             unsafe extern "C" fn handed_out($($argument: $type),*) -> Status {
-                run(HOOK.in_driver(), $($argument),*)
+                hooks!(@run $style, $name, HOOK.in_driver(), ($($argument: $type),*), $body)
             }
 
-            fn run(address: usize, $($argument: $type),*) -> Status {
+            #[inline(always)]
+            fn function(address: usize) -> Option<extern "C" fn($($type),*) -> Status> {
                 // SAFETY: the address is zero or that of the symbol with this name, and so with
                 // this signature. It is called with what the program passed, or an equivalent.
-                let real = unsafe { std::mem::transmute::<usize, Option<extern "C" fn($($type),*) -> Status>>(address) };
-                let Some($real) = real else { return Status::NOT_INITIALIZED };
+                unsafe { std::mem::transmute::<usize, Option<extern "C" fn($($type),*) -> Status>>(address) }
+            }
+
+            #[inline(never)]
+            fn run(address: usize, $($argument: $type),*) -> Status {
+                let Some($real) = function(address) else { return Status::NOT_INITIALIZED };
                 hooks!(@body $style, $call, $name, address, $real($($argument),*), $body)
             }
         }
     };
+    (@run launch, $name:ident, $address:expr, ($($argument:ident: $type:ty),*), $body:expr) => {{
+        let address = $address;
+        let steady = function(address).and_then(
+            #[inline(always)]
+            |real| $crate::boundary::entry::steadily(
+                #[inline(always)]
+                || hooks!(@about Work, $name, address, $($argument),*),
+                #[inline(always)]
+                || real($($argument),*),
+                #[inline(always)]
+                || $body,
+            ),
+        );
+        steady.unwrap_or_else(#[inline(always)] || run(address, $($argument),*))
+    }};
+    (@run $style:ident, $name:ident, $address:expr, ($($argument:ident: $type:ty),*), $body:expr) => {
+        run($address, $($argument),*)
+    };
     (@body raw, $call:ident, $name:ident, $address:ident, $real:ident $arguments:tt, $body:expr) => {
         $body
     };
-    (@body $nature:ident, $call:ident, $name:ident, $address:ident, $real:ident($($argument:ident),*), $body:expr) => {{
-        use $crate::boundary::about::{About, Nature};
-        let per_thread = const { $crate::boundary::table::uses_per_thread_stream(stringify!($name)) };
+    (@body launch, $call:ident, $name:ident, $address:ident, $real:ident $arguments:tt, $body:expr) => {
+        hooks!(@body Work, $call, $name, $address, $real $arguments, $crate::calls::steady::Launch::follow($body?, $call))
+    };
+    (@body $nature:ident, $call:ident, $name:ident, $address:ident, $real:ident($($argument:ident),*), $body:expr) => {
         $crate::boundary::entry::follow(
             #[inline(always)]
-            || About::new(&HOOK, $address, Nature::$nature, per_thread)$(.with(&$argument))*,
+            || hooks!(@about $nature, $name, $address, $($argument),*),
             &mut || $real($($argument),*),
             |$call| $body,
         )
+    };
+    (@about $nature:ident, $name:ident, $address:ident, $($argument:ident),*) => {{
+        use $crate::boundary::about::{About, Nature};
+        let per_thread = const { $crate::boundary::table::uses_per_thread_stream(stringify!($name)) };
+        About::new(&HOOK, $address, Nature::$nature, per_thread)$(.with(&$argument))*
     }};
 }
 pub(super) use hooks;

@@ -10,6 +10,7 @@ use crate::boundary::cuda::{self, EdgeData, ExecHandle, GraphHandle, NodeHandle,
 use crate::boundary::entry::Call;
 use crate::boundary::nodes::{AnyNode, NodeParameters};
 use crate::boundary::{driver, os};
+use crate::memory::cached;
 use crate::objects::contents::Version;
 use crate::objects::exec::{EXECS, Exec};
 use crate::objects::graph;
@@ -109,6 +110,7 @@ pub fn instantiate(call: Call, handle: cuda::Out<ExecHandle>, source: GraphHandl
         origin::send(&mut call.thread.out, [built.stack]);
     }
     exec.load(&mut call.thread.out, version, inserted, Some(plan));
+    cached::loaded(&exec);
     exec.draw(&mut call.thread.out, false);
     prepared(call.thread, &exec, source, &built, began);
     EXECS.insert(handle.get()?, exec)?.close(&mut call.thread.out);
@@ -154,6 +156,7 @@ pub fn update(
     reader.finish();
     let built = describe(call.thread, &exec, BuildKind::UPDATED, &version, &inserted);
     exec.load(&mut call.thread.out, version, inserted, None);
+    cached::loaded(&exec);
     prepared(call.thread, &exec, source, &built, began);
     Some(())
 }

@@ -1,4 +1,4 @@
-//! Kernel and graph launches: the hot path.
+//! Kernel and graph launches, with all that they can need.
 
 use std::sync::Arc;
 
@@ -7,11 +7,14 @@ use graphwarden_core::graph::{Memory, Role};
 use graphwarden_core::listing::Listing;
 
 use super::allocate;
-use crate::boundary::cuda::{Attributes, ExecHandle, KernelNodeV1, LaunchConfig, StreamHandle};
+use crate::boundary::cuda::{
+    Attributes, EventHandle, ExecHandle, KernelNodeV1, LaunchConfig, StreamHandle,
+};
 use crate::boundary::entry::Call;
 use crate::boundary::os;
 use crate::captures::escapes;
 use crate::memory::{Usage, User, index};
+use crate::objects::exec::Exec;
 use crate::objects::stream::Stream;
 use crate::repair::{self, Need};
 use crate::thread::{Out, Scratch, Thread};
@@ -22,6 +25,15 @@ pub enum Manner<'a> {
     Plain,
     Cooperative,
     Configured(&'a LaunchConfig),
+}
+
+impl Manner<'_> {
+    /// The events that the launch records.
+    #[inline(always)]
+    pub fn events(self) -> impl Iterator<Item = EventHandle> {
+        let config = if let Self::Configured(config) = self { Some(config) } else { None };
+        config.into_iter().flat_map(LaunchConfig::events)
+    }
 }
 
 #[inline]
@@ -44,8 +56,7 @@ pub fn kernel(
         ..
     } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
-    let config = if let Manner::Configured(config) = manner { Some(config) } else { None };
-    let recorded = config.into_iter().flat_map(LaunchConfig::events);
+    let recorded = manner.events();
     if stream.prepare().is_none() {
         auto::interrupt_for(Some(stream.handle));
         call.real.run()?;
@@ -203,16 +214,7 @@ pub fn graph(call: Call, exec: ExecHandle, stream: StreamHandle) -> Option<()> {
     scratch.needs.clear();
     let submit = |out: &mut Out| {
         call.real.run()?;
-        let now = os::now();
-        let event = {
-            let launch = &mut *lock(&exec.launch);
-            launch.count += 1;
-            launch.last_thread = out.id;
-            let position = stream.launched(out, now, &mut launch.last);
-            launch.signals.records.iter().for_each(|event| event.record(&launch.last));
-            let (preparation, work) = (std::mem::take(&mut launch.preparation), launch.work);
-            GraphLaunched { stream: stream.id, exec: exec.id, position, began, preparation, work }
-        };
+        let (now, event) = launched(out, exec, stream, began);
         if needs_fence {
             stream.fence(event.position);
         }
@@ -225,4 +227,24 @@ pub fn graph(call: Call, exec: ExecHandle, stream: StreamHandle) -> Option<()> {
         Some(own) => allocate::by_graph(out, exec, stream, &own, submit),
     }
     .map(drop)
+}
+
+/// Counts a launch that the driver has just taken. Gives the time, and the event to send.
+#[inline(always)]
+pub fn launched(
+    out: &mut Out,
+    exec: &Exec,
+    stream: &Arc<Stream>,
+    began: u64,
+) -> (u64, GraphLaunched) {
+    let now = os::now();
+    let launch = &mut *lock(&exec.launch);
+    launch.count += 1;
+    launch.last_thread = out.id;
+    let position = stream.launched(out, now, &mut launch.last);
+    if !launch.signals.records.is_empty() {
+        launch.signals.record(&launch.last);
+    }
+    let (preparation, work) = (std::mem::take(&mut launch.preparation), launch.work);
+    (now, GraphLaunched { stream: stream.id, exec: exec.id, position, began, preparation, work })
 }

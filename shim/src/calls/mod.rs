@@ -7,6 +7,7 @@ pub mod copy;
 pub mod graph;
 pub mod launch;
 pub mod lifetime;
+pub mod steady;
 pub mod wait;
 
 /// For a call that matters only for its nature and the objects that it names.

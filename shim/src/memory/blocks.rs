@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Allocation, slot_of};
+use graphwarden_core::hash::slot_of;
+
+use super::Allocation;
 
 /// A freed block matters only to a graph that was captured before the free and is instantiated
 /// after it, so a short memory will do.

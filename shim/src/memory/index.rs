@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use super::{Allocation, slot_of};
+use graphwarden_core::hash::slot_of;
+
+use super::Allocation;
 use crate::lock;
 
 const SHARDS: usize = 64;
@@ -30,7 +32,7 @@ fn filter_bit(granule: u64) -> (&'static AtomicU64, u64) {
 }
 
 /// A test that is false for nearly every word that is not in an indexed allocation.
-#[inline]
+#[inline(always)]
 pub fn filter() -> impl Fn(u64) -> bool + Copy {
     let lowest = LOWEST.load(Relaxed);
     let width = HIGHEST.load(Relaxed).saturating_sub(lowest);

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use graphwarden_core::event::{MemoryKind, Origin, Reuse};
+use graphwarden_core::event::{ExecId, MemoryKind, Origin, Reuse};
 use graphwarden_core::graph::{Access, Memory, Node, Role};
 use graphwarden_core::listing::Listing;
 
@@ -65,13 +65,14 @@ impl Naming {
     fn end(&self, launch: &mut Launch, address: u64, allocation: &Arc<Allocation>) {
         launch.arrivals.remove(&address);
         if allocation.owner.0 != self.exec.id {
-            let stale = || Stale {
-                allocation: Arc::clone(allocation),
-                user: self.user(),
-                reuse: Reuse::NONE,
-            };
-            launch.news.stale.entry(address).or_insert_with(stale);
+            self.make_stale(launch, address, allocation);
         }
+    }
+
+    fn make_stale(&self, launch: &mut Launch, address: u64, allocation: &Arc<Allocation>) {
+        let allocation = Arc::clone(allocation);
+        let stale = Stale { allocation, user: self.user(), reuse: Reuse::NONE };
+        launch.news.stale.entry(address).or_insert(stale);
     }
 
     /// Lets the allocation know of the executable's launch in flight.
@@ -103,7 +104,7 @@ impl Ledger {
             }
             self.blocks.remember_freed(allocation);
             CHANGES.fetch_add(1, Relaxed);
-            self.named.within(allocation, |address, naming| {
+            self.named.within(allocation.range(), |address, naming| {
                 naming.end(&mut lock(&naming.exec.launch), address, allocation)
             });
         }
@@ -127,7 +128,7 @@ pub fn allocated(allocation: Allocation) {
     if new.memory() != Memory::Plain {
         index::insert(&new);
     }
-    ledger.named.within(&new, |address, naming| {
+    ledger.named.within(new.range(), |address, naming| {
         let exec = Arc::clone(&naming.exec);
         let launch = &mut *lock(&exec.launch);
         naming.begin(launch, address, &new);
@@ -177,7 +178,7 @@ pub fn overlapping(range: Range<u64>) -> Vec<Arc<Allocation>> {
 /// The uses that a free has to come after, and whether any executable names the allocation.
 pub fn uses_of(allocation: &Allocation) -> (Vec<Use>, bool) {
     let mut is_named = false;
-    lock(&LEDGER).named.within(allocation, |_, naming| {
+    lock(&LEDGER).named.within(allocation.range(), |_, naming| {
         naming.hand_over(&lock(&naming.exec.launch), allocation);
         is_named = true;
     });
@@ -189,6 +190,65 @@ pub fn uses_of(allocation: &Allocation) -> (Vec<Use>, bool) {
 
 pub fn freed(allocation: &Arc<Allocation>, origin: Origin) {
     lock(&LEDGER).free(allocation, origin);
+}
+
+/// Where the driver's memory at `address` ends, or `limit` if that comes first.
+pub fn end_of_memory(address: u64, limit: u64) -> Option<u64> {
+    let blocks = &mut lock(&LEDGER).blocks;
+    let mut at = |address| {
+        let block = blocks.find(address).filter(|block| block.is_live())?;
+        Some((block.end(), block.kind == MemoryKind::MAPPED))
+    };
+    let (mut end, is_mapped) = at(address)?;
+    // Mappings that adjoin are one stretch of memory to the program.
+    while is_mapped
+        && end < limit
+        && let Some((next, true)) = at(end)
+    {
+        end = next;
+    }
+    Some(end.min(limit))
+}
+
+/// `counts` is given the time at which an executable's graph was begun.
+pub fn is_named(range: Range<u64>, counts: impl Fn(u64) -> bool) -> bool {
+    let mut is_named = false;
+    let ledger = &mut lock(&LEDGER);
+    ledger
+        .named
+        .within(range, |_, naming| is_named |= counts(lock(&naming.exec.launch).built.time));
+    is_named
+}
+
+/// Makes a framework's block stale for the executables that name it and that count.
+pub fn condemn(block: &Arc<Allocation>, counts: impl Fn(ExecId, u64) -> bool) {
+    lock(&LEDGER).named.within(block.range(), |address, naming| {
+        let launch = &mut *lock(&naming.exec.launch);
+        if counts(naming.exec.id, launch.built.time) {
+            naming.make_stale(launch, address, block);
+        }
+    });
+}
+
+/// Takes that back, where no launch has come since.
+pub fn pardon(block: &Arc<Allocation>) {
+    lock(&LEDGER).named.within(block.range(), |address, naming| {
+        let stale = &mut lock(&naming.exec.launch).news.stale;
+        if stale.get(&address).is_some_and(|stale| Arc::ptr_eq(&stale.allocation, block)) {
+            stale.remove(&address);
+        }
+    });
+}
+
+/// A framework has handed these addresses out again.
+pub fn note_reuse(range: Range<u64>, reuse: impl Fn(&Allocation) -> Reuse) {
+    lock(&LEDGER).named.within(range, |address, naming| {
+        if let Some(stale) = lock(&naming.exec.launch).news.stale.get_mut(&address)
+            && stale.allocation.kind == MemoryKind::CACHED
+        {
+            stale.reuse = reuse(&stale.allocation);
+        }
+    });
 }
 
 /// Finds the memory that each access is to, and drops the kernel argument words that are to
@@ -236,10 +296,8 @@ pub struct Renaming<'a> {
     ledger: MutexGuard<'static, Ledger>,
 }
 
-fn followed(accesses: &[Access]) -> impl Iterator<Item = &Access> {
-    accesses
-        .iter()
-        .filter(|access| matches!(access.memory, Memory::Ordered | Memory::Shared | Memory::Plain))
+fn is_followed(access: &Access) -> bool {
+    matches!(access.memory, Memory::Ordered | Memory::Shared | Memory::Plain)
 }
 
 impl<'a> Renaming<'a> {
@@ -251,15 +309,22 @@ impl<'a> Renaming<'a> {
     /// A node that made the accesses `old` now makes `new`, in the given role.
     pub fn replace(&mut self, old: &[Access], new: &[Access], role: &Role) {
         if old != new {
-            followed(new).for_each(|access| self.name(access, role));
-            followed(old).for_each(|access| self.unname(access));
+            // Mostly a node keeps its weights, and only its input and output move.
+            let changed = |ours: &'_ [Access], others: &'_ [Access], index: usize| {
+                is_followed(&ours[index]) && others.get(index) != Some(&ours[index])
+            };
+            let added = (0..new.len()).filter(|&index| changed(new, old, index));
+            added.for_each(|index| self.name(&new[index], role));
+            let removed = (0..old.len()).filter(|&index| changed(old, new, index));
+            removed.for_each(|index| self.unname(&old[index]));
         }
         // The program has just said that it means whatever is at these addresses now.
         if !self.launch.news.stale.is_empty() {
             let is_live = |access: &&Access| {
                 self.ledger.blocks.find(access.address).is_some_and(|block| block.is_live())
             };
-            followed(new)
+            new.iter()
+                .filter(|access| is_followed(access))
                 .filter(is_live)
                 .for_each(|access| drop(self.launch.news.stale.remove(&access.address)));
         }

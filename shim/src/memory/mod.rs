@@ -1,6 +1,7 @@
 //! Allocations, and who uses them.
 
 mod blocks;
+pub mod cached;
 pub mod index;
 pub mod ledger;
 mod namings;
@@ -15,16 +16,12 @@ use graphwarden_core::hash::KernelId;
 use crate::lock;
 use crate::objects::stream::{Stamp, Stream};
 
-/// An address's place in a cache whose size is a power of two.
-#[inline]
-fn slot_of<const SLOTS: usize>(address: u64) -> usize {
-    (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOTS.ilog2())) as usize
-}
-
 /// One life of a block. The next allocation at the same address is another `Allocation`.
 pub struct Allocation {
     pub base: u64,
     pub bytes: u64,
+    /// If not, `bytes` is only the most that it can be.
+    pub has_size: bool,
     pub kind: MemoryKind,
     pub origin: Origin,
     /// For memory that is allocated in stream order.
@@ -69,6 +66,7 @@ impl Allocation {
         Self {
             base,
             bytes: bytes.max(1),
+            has_size: true,
             kind,
             origin,
             born: None,
@@ -80,6 +78,10 @@ impl Allocation {
 
     pub fn end(&self) -> u64 {
         self.base.saturating_add(self.bytes)
+    }
+
+    pub fn range(&self) -> std::ops::Range<u64> {
+        self.base..self.end()
     }
 
     #[inline]

@@ -6,11 +6,10 @@
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasherDefault;
+use std::ops::Range;
 
 use graphwarden_core::event::ExecId;
 use graphwarden_core::hash::WordMap;
-
-use super::Allocation;
 
 /// Idle entries are swept out once the table has doubled, and grown by this many.
 const SLACK: usize = 8192;
@@ -59,11 +58,9 @@ impl<T: Idle> Namings<T> {
         }
     }
 
-    /// Visits the entries for addresses in an allocation, idle ones apart.
-    pub fn within(&mut self, allocation: &Allocation, mut visit: impl FnMut(u64, &mut T)) {
-        for key in
-            self.sorted.range((allocation.base, ExecId::NONE)..(allocation.end(), ExecId::NONE))
-        {
+    /// Visits the entries for a range of addresses, idle ones apart.
+    pub fn within(&mut self, range: Range<u64>, mut visit: impl FnMut(u64, &mut T)) {
+        for key in self.sorted.range((range.start, ExecId::NONE)..(range.end, ExecId::NONE)) {
             if let Some(entry) = self.entries.get_mut(key).filter(|entry| !entry.is_idle()) {
                 visit(key.0, entry);
             }

@@ -117,13 +117,17 @@ impl Context {
     /// Gives `stream` the implicit order that its next operation gets from CUDA.
     #[inline]
     pub fn catch_up(&self, stream: &Stream) {
-        let behind = match stream.kind {
+        if self.is_ahead_of(stream) {
+            self.join_implicit(stream);
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_ahead_of(&self, stream: &Stream) -> bool {
+        match stream.kind {
             StreamKind::NON_BLOCKING => false,
             StreamKind::LEGACY => self.blocking_work.load(SeqCst) != CLEAN,
             _ => self.legacy_position.load(SeqCst) != stream.legacy_seen.load(SeqCst),
-        };
-        if behind {
-            self.join_implicit(stream);
         }
     }
 

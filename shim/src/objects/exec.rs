@@ -11,7 +11,7 @@ use graphwarden_core::hash::{WordMap, Work};
 use super::contents::Contents;
 use super::event::{self, Event};
 use super::registry::{Cache, Object, Registry, Retired};
-use super::stream::Mark;
+use super::stream::{Mark, Stream};
 use crate::boundary::cuda::{ContextHandle, EventHandle, ExecHandle};
 use crate::memory::own::OwnMemory;
 use crate::memory::{Allocation, User};
@@ -53,6 +53,18 @@ pub struct Launch {
     pub exchanges: Option<Arc<OwnMemory>>,
 }
 
+impl Launch {
+    /// Whether a launch on `stream` needs nothing done before it, and no fence after it.
+    #[inline(always)]
+    pub fn is_routine_on(&self, stream: &Arc<Stream>) -> bool {
+        let Signals { waits, gate, flags, .. } = &self.signals;
+        !(self.outdated | gate | flags.is_some() | self.exchanges.is_some())
+            & (waits.is_empty() & self.arrivals.is_empty() & (self.ordered_addresses == 0))
+            && self.news.is_empty()
+            && self.last.stamps().first().is_some_and(|last| last.is_on(stream))
+    }
+}
+
 /// Faults that are reported at the next launch. Until then the program can still mend them,
 /// as when it patches a graph that it built with placeholders.
 #[derive(Default)]
@@ -89,6 +101,11 @@ pub struct Signals {
 }
 
 impl Signals {
+    #[inline(never)]
+    pub fn record(&self, end: &Mark) {
+        self.records.iter().for_each(|event| event.record(end));
+    }
+
     pub fn of(graph: &Graph) -> Self {
         let (mut signals, mut flags) = (Self::default(), Vec::new());
         for node in &graph.nodes {
@@ -132,9 +149,14 @@ impl Exec {
 }
 
 #[derive(Default)]
-pub struct Execs(Cache<ExecHandle, Exec>);
+pub struct Execs(Cache<ExecHandle, Exec, 256>);
 
 impl Execs {
+    #[inline(always)]
+    pub fn known(&self, handle: ExecHandle) -> Option<&Arc<Exec>> {
+        self.0.known(handle)
+    }
+
     #[inline]
     pub fn get(&mut self, handle: ExecHandle) -> Option<&Arc<Exec>> {
         self.0.get(handle, || EXECS.get(handle))

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use graphwarden_core::event::KernelNamed;
+use graphwarden_core::event::{Event, KernelNamed};
 use graphwarden_core::graph::Access;
 use graphwarden_core::graph::signature::writable_parameters;
 use graphwarden_core::hash::{KernelId, Op};
@@ -34,9 +34,14 @@ impl Object for Kernel {
 }
 
 #[derive(Default)]
-pub struct Kernels(Cache<FunctionHandle, Kernel>);
+pub struct Kernels(Cache<FunctionHandle, Kernel, 512>);
 
 impl Kernels {
+    #[inline(always)]
+    pub fn known(&self, handle: FunctionHandle) -> Option<&Arc<Kernel>> {
+        self.0.known(handle)
+    }
+
     #[inline]
     pub fn get(&mut self, handle: FunctionHandle, out: &mut Out) -> Option<&Arc<Kernel>> {
         self.0.get(handle, || KERNELS.get(handle).or_else(|| learn(handle, out)))
@@ -65,11 +70,21 @@ impl Kernel {
         Op::kernel(self.id, launch.geometry, arguments)
     }
 
+    /// The same hash. `None` if an argument word is `wanted`, or the arguments do not come as a list.
+    #[inline(always)]
+    pub fn hash(&self, launch: &KernelNodeV1, wanted: impl Fn(u64) -> bool) -> Option<Op> {
+        Some(Op::kernel(self.id, launch.geometry, self.layout.hash(&launch.parameters, wanted)?))
+    }
+
     #[cold]
     pub fn list(&self, launch: &KernelNodeV1, listing: &mut Listing) {
         listing.add(Line::Geometry(launch.geometry));
         arguments::of(self.layout(), &launch.parameters, &launch.extra)
             .for_each(|(_, argument)| listing.add_argument(argument));
+    }
+
+    pub fn introduction(&self) -> Event {
+        Event::new(0, KernelNamed { kernel: self.id }, &self.name)
     }
 
     pub fn layout(&self) -> &[Parameter] {

@@ -4,12 +4,11 @@
 //! sight. The driver reuses handles, so a destroyed object is marked, and a cache that meets the
 //! mark looks again.
 
-use std::collections::hash_map::Entry;
 use std::hash::{BuildHasherDefault, Hash};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use graphwarden_core::hash::WordMap;
+use graphwarden_core::hash::{WordMap, slot_of};
 
 use crate::lock;
 
@@ -77,40 +76,54 @@ impl<H: Copy + Eq + Hash, T: Object> Registry<H, T> {
     }
 }
 
-pub struct Cache<H, T> {
+type Slot<H, T> = Option<(H, Arc<T>)>;
+
+/// `FRONT` is a power of two.
+pub struct Cache<H, T, const FRONT: usize = 16> {
+    /// The latest object for each hash of a handle, which a launch finds without a search.
+    front: Box<[Slot<H, T>; FRONT]>,
     objects: WordMap<H, Arc<T>>,
     /// The size at which retired objects are next swept out.
     sweep_at: usize,
 }
 
-impl<H, T> Default for Cache<H, T> {
+impl<H, T, const FRONT: usize> Default for Cache<H, T, FRONT> {
     fn default() -> Self {
-        Self { objects: WordMap::default(), sweep_at: 0 }
+        // Not by way of an array, which would have to fit on the program's stack.
+        let front = Box::from_iter(std::iter::repeat_with(|| None).take(FRONT)).try_into();
+        let front = front.unwrap_or_else(|_| unreachable!("it has that length"));
+        Self { front, objects: WordMap::default(), sweep_at: 0 }
     }
 }
 
-impl<H: Copy + Eq + Hash, T: Object> Cache<H, T> {
+impl<H: Copy + Eq + Hash + Into<u64>, T: Object, const FRONT: usize> Cache<H, T, FRONT> {
+    /// An object that this thread has used lately.
     #[inline(always)]
-    pub fn get(&mut self, handle: H, find: impl FnOnce() -> Option<Arc<T>>) -> Option<&Arc<T>> {
-        if self.objects.len() >= self.sweep_at {
-            self.sweep();
-        }
-        match self.objects.entry(handle) {
-            Entry::Occupied(cached) => {
-                let cached = cached.into_mut();
-                if cached.retired().get() {
-                    *cached = find()?;
-                }
-                Some(cached)
-            }
-            Entry::Vacant(vacant) => Some(vacant.insert(find()?)),
-        }
+    pub fn known(&self, handle: H) -> Option<&Arc<T>> {
+        let (held, object) = self.front[slot_of::<FRONT>(handle.into())].as_ref()?;
+        (*held == handle && !object.retired().get()).then_some(object)
     }
 
-    #[cold]
-    fn sweep(&mut self) {
-        self.objects.retain(|_, object| !object.retired().get());
-        self.sweep_at = 2 * self.objects.len() + 32;
+    #[inline(always)]
+    pub fn get(&mut self, handle: H, find: impl FnOnce() -> Option<Arc<T>>) -> Option<&Arc<T>> {
+        if self.known(handle).is_none() {
+            self.fetch(handle, find)?;
+        }
+        self.front[slot_of::<FRONT>(handle.into())].as_ref().map(|(_, object)| object)
+    }
+
+    #[inline(never)]
+    fn fetch(&mut self, handle: H, find: impl FnOnce() -> Option<Arc<T>>) -> Option<()> {
+        if self.objects.len() >= self.sweep_at {
+            self.objects.retain(|_, object| !object.retired().get());
+            self.sweep_at = 2 * self.objects.len() + 32;
+        }
+        let object = match self.objects.get(&handle).filter(|object| !object.retired().get()) {
+            Some(object) => Arc::clone(object),
+            None => Arc::clone(self.objects.entry(handle).insert_entry(find()?).get()),
+        };
+        self.front[slot_of::<FRONT>(handle.into())] = Some((handle, object));
+        Some(())
     }
 
     pub fn cached(&self) -> impl Iterator<Item = &Arc<T>> {

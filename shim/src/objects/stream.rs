@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use graphwarden_core::event::{
-    EagerRun, Finished, HostCopy, StreamGone, StreamId, StreamKind, StreamSeen,
+    EagerRun, Event, Finished, HostCopy, KeyNamed, StreamGone, StreamId, StreamKind, StreamSeen,
 };
 use graphwarden_core::hash::Op;
 use graphwarden_core::listing::Listing;
@@ -45,6 +45,8 @@ pub struct Stream {
     pub seat: Seat,
     /// The launches of the open run that `--auto-graph` has made as graphs.
     pub auto_replayed: AtomicU32,
+    /// When the host last saw it finish all that it had.
+    pub drained_at: AtomicU64,
     /// The legacy stream's position when this one last caught up with it.
     pub legacy_seen: AtomicU64,
     pub member: Member,
@@ -71,6 +73,16 @@ struct State {
     last_work: u64,
     /// The position that the daemon was last told had finished.
     reported: u64,
+    /// What the program calls its key.
+    name: Vec<u8>,
+}
+
+impl State {
+    #[cold]
+    fn begin_run(&mut self, time: u64) {
+        self.run.began = if time == 0 { os::now() } else { time };
+        self.tape.begin_run(self.run.began);
+    }
 }
 
 impl Object for Stream {
@@ -111,6 +123,7 @@ impl Stream {
             flags: Flags::default(),
             seat: Seat::default(),
             auto_replayed: AtomicU32::new(0),
+            drained_at: AtomicU64::new(0),
             legacy_seen: AtomicU64::new(0),
             member: Member::default(),
             retired: Retired::default(),
@@ -121,6 +134,19 @@ impl Stream {
             run_length: AtomicU32::new(0),
             state: Mutex::default(),
         }
+    }
+
+    pub fn set_name(&self, out: &mut Out, name: &[u8]) {
+        lock(&self.state).name = name.into();
+        out.emit_named(&KeyNamed { stream: self.id, reserved: 0 }, name);
+    }
+
+    pub fn introduction(&self) -> Vec<Event> {
+        let (stream, name) = (self.id, &lock(&self.state).name);
+        let seen =
+            Event::new(0, StreamSeen { stream, kind: self.kind, handle: self.handle.0 }, b"");
+        let named = Event::new(0, KeyNamed { stream, reserved: 0 }, name);
+        if name.is_empty() { vec![seen] } else { vec![seen, named] }
     }
 
     pub fn close(&self, out: &mut Out) {
@@ -146,6 +172,12 @@ impl Stream {
             }
             !over
         }
+    }
+
+    /// Whether [`Stream::prepare`] would have nothing to do.
+    #[inline(always)]
+    pub fn is_ready(&self) -> bool {
+        !self.maybe_capturing.load(Acquire) && !self.context.is_ahead_of(self)
     }
 
     /// Readies the stream for an operation. `None` if that will be captured, not run.
@@ -180,7 +212,7 @@ impl Stream {
         self.count(&mut lock(&self.state))
     }
 
-    #[inline]
+    #[inline(always)]
     fn count(&self, state: &mut State) -> u64 {
         state.position += 1;
         self.context.advanced(self.kind, state.position);
@@ -250,16 +282,15 @@ impl Stream {
     }
 
     /// Folds an operation into the open run, and returns its position. `list` is seldom called.
-    #[inline]
+    #[inline(always)]
     pub fn eager(&self, out: &mut Out, op: Op, time: u64, list: impl FnOnce(&mut Listing)) -> u64 {
         let mut state = lock(&self.state);
         let position = self.count(&mut state);
         state.last_work = position;
-        let State { run, tape, .. } = &mut *state;
-        if run.work.ops == 0 {
-            run.began = if time == 0 { os::now() } else { time };
-            tape.begin_run(run.began);
+        if state.run.work.ops == 0 {
+            state.begin_run(time);
         }
+        let State { run, tape, .. } = &mut *state;
         tape.add(list);
         run.submitted = run.submitted.max(time);
         run.position = position;
@@ -272,7 +303,7 @@ impl Stream {
     }
 
     /// Counts a graph launch that returned at `now`, and sets `mark` to its end.
-    #[inline]
+    #[inline(always)]
     pub fn launched(self: &Arc<Self>, out: &mut Out, now: u64, mark: &mut Mark) -> u64 {
         let mut state = lock(&self.state);
         self.send_run(&mut state, out, now);
@@ -302,6 +333,9 @@ impl Stream {
         self.finish(position);
         let mut state = lock(&self.state);
         if position > state.reported && state.last_work > state.reported {
+            if position >= state.last_work {
+                self.drained_at.store(now, Relaxed);
+            }
             state.reported = position;
             self.send_run(&mut state, out, now);
             state.tape.step_ended();
@@ -318,20 +352,23 @@ impl Stream {
         self.send_run(&mut lock(&self.state), out, os::now());
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_run(&self, state: &mut State, out: &mut Out, now: u64) {
         if state.run.work.ops > 0 {
-            state.tape.end_run(out, &state.run.work, now);
-            let auto_replayed =
-                if auto::is_engaged() { self.auto_replayed.swap(0, Relaxed) } else { 0 };
-            out.emit_at(
-                now,
-                &EagerRun { stream: self.id, auto_replayed, ..std::mem::take(&mut state.run) },
-            );
-            if auto_replayed > 0 {
-                auto::tally::tell(out, "");
-            }
-            self.run_length.store(0, Relaxed);
+            self.end_run(state, out, now);
         }
+    }
+
+    #[cold]
+    fn end_run(&self, state: &mut State, out: &mut Out, now: u64) {
+        state.tape.end_run(out, &state.run.work, now);
+        let auto_replayed =
+            if auto::is_engaged() { self.auto_replayed.swap(0, Relaxed) } else { 0 };
+        let run = EagerRun { stream: self.id, auto_replayed, ..std::mem::take(&mut state.run) };
+        out.emit_at(now, &run);
+        if auto_replayed > 0 {
+            auto::tally::tell(out, "");
+        }
+        self.run_length.store(0, Relaxed);
     }
 }

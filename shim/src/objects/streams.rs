@@ -9,22 +9,32 @@ use super::registry::{Cache, Object, Registry};
 use super::stream::Stream;
 use crate::boundary::cuda::{ContextHandle, StreamHandle};
 use crate::boundary::driver;
-use crate::captures;
 use crate::thread::Out;
+use crate::{captures, introductions};
 
 /// The streams that the program created. Each is learnt of at its first use.
 pub static STREAMS: Registry<StreamHandle, Stream> = Registry::new();
 
 #[derive(Default)]
 pub struct Streams {
-    created: Cache<StreamHandle, Stream>,
+    created: Cache<StreamHandle, Stream, 64>,
     legacy: Cache<ContextHandle, Stream>,
     per_thread: Cache<ContextHandle, Stream>,
 }
 
 impl Streams {
-    /// `None` for a handle that the driver is going to refuse.
+    /// A stream that this thread has used lately.
     #[inline(always)]
+    pub fn known(&self, handle: StreamHandle, default: StreamHandle) -> Option<&Arc<Stream>> {
+        match if handle.0 == 0 { default } else { handle } {
+            StreamHandle::LEGACY => self.legacy.known(driver::current_context()?),
+            StreamHandle::PER_THREAD => self.per_thread.known(driver::current_context()?),
+            created => self.created.known(created),
+        }
+    }
+
+    /// `None` for a handle that the driver is going to refuse.
+    #[inline]
     pub fn get(
         &mut self,
         handle: StreamHandle,
@@ -42,7 +52,10 @@ impl Streams {
             }
         };
         let context = driver::current_context()?;
-        cache.get(context, || Some(open(context, handle, kind, out)))
+        cache.get(context, || {
+            introductions::device(out, context);
+            Some(open(context, handle, kind, out))
+        })
     }
 
     /// The thread is ending, and its per-thread streams with it.
@@ -58,6 +71,7 @@ impl Streams {
 fn learn(handle: StreamHandle, out: &mut Out) -> Option<Arc<Stream>> {
     let (context, blocking) = driver::describe_stream(handle)?;
     let kind = if blocking { StreamKind::BLOCKING } else { StreamKind::NON_BLOCKING };
+    introductions::device(out, context);
     Some(STREAMS.get_or_insert(handle, || open(context, handle, kind, out)))
 }
 

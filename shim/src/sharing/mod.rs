@@ -13,6 +13,7 @@ use crate::boundary::table::CallNumber;
 use crate::origin;
 use crate::repair::locks::{self, Turn};
 use crate::thread::{Out, Thread};
+use samples::Samples;
 use slots::Claim;
 
 /// A graph, an executable, or a node whose graph is not known.
@@ -73,6 +74,15 @@ pub fn enter(thread: &mut Thread, about: &About) -> Visit {
     let claims = [claim(thread, wanted[0]), claim(thread, wanted[1])];
     // The driver can give the handle to another thread before this call has returned.
     if about.nature.releases() { Visit::default() } else { Visit { claims, turn } }
+}
+
+/// The same for a call that leaves its one object as it is. `None` if there is more to do.
+#[inline(always)]
+pub fn enter_alone(samples: &Samples, out: &Out, about: &About) -> Option<Visit> {
+    let ([Some(object), None], call) = (objects(about), about.call()) else { return None };
+    samples.has(call).then_some(())?;
+    let claim = slots::claim(object, Visitor { thread: out.id, call, changes: false }).ok()?;
+    Some(Visit { claims: [Some((claim, object.handle, call)), None], turn: None })
 }
 
 #[inline(always)]

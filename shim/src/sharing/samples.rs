@@ -31,6 +31,11 @@ impl Default for Samples {
 
 impl Samples {
     #[inline(always)]
+    pub fn has(&self, call: CallNumber) -> bool {
+        self.calls[usize::from(call.0) % CallNumber::LIMIT]
+    }
+
+    #[inline(always)]
     pub fn take(&mut self, out: &Out, call: CallNumber) {
         let taken = &mut self.calls[usize::from(call.0) % CallNumber::LIMIT];
         if !*taken {

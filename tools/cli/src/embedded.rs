@@ -1,4 +1,4 @@
-//! The two libraries that the binary carries, and how a command is made to load them.
+//! The two libraries and the Python package that the binary carries, and how a command is made to load them.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -6,6 +6,7 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -16,17 +17,61 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgraphwarden_shim.so"));
 const SIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgraphwarden_sim.so"));
 
+macro_rules! python {
+    ($($name:literal),*) => { &[$(($name, include_bytes!(concat!("../../../python/", $name)))),*] };
+}
+const PYTHON: &[File] = python!(
+    "sitecustomize.py",
+    "graphwarden/__init__.py",
+    "graphwarden/_feeds.py",
+    "graphwarden/_shim.py"
+);
+
+pub const SHIM_NAME: &str = "libgraphwarden_shim.so";
+/// Where [`install`] puts the Python package, inside its folder.
+pub const PYTHON_FOLDER: &str = "python";
 pub const PRELOAD: &str = "LD_PRELOAD";
 pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+pub const PYTHON_PATH: &str = "PYTHONPATH";
+
+/// A relative path, and the contents.
+type File = (&'static str, &'static [u8]);
 
 pub fn shim() -> Result<PathBuf> {
-    const NAME: &str = "libgraphwarden_shim.so";
-    Ok(unpack(SHIM, &[NAME])?.join(NAME))
+    Ok(unpack(&[(SHIM_NAME, SHIM)])?.join(SHIM_NAME))
+}
+
+pub fn is_own_shim(path: &Path) -> bool {
+    fs::read(path).is_ok_and(|found| found == SHIM)
 }
 
 /// A folder in which the simulated driver has both of the names that programs look for.
 pub fn sim_folder() -> Result<PathBuf> {
-    unpack(SIM, &["libcuda.so.1", "libcuda.so"])
+    let folder = unpack(&[("libcuda.so.1", SIM)])?;
+    // A link, so that the loader sees one library however it is named.
+    let alias = folder.join("libcuda.so");
+    std::os::unix::fs::symlink("libcuda.so.1", &alias)
+        .or_else(|error| if alias.exists() { Ok(()) } else { Err(error) })?;
+    Ok(folder)
+}
+
+/// A folder that, on Python's path, makes every interpreter feed the shim.
+pub fn python_folder() -> Result<PathBuf> {
+    unpack(PYTHON)
+}
+
+/// Puts the shim and the Python package where any user can load them, under names that stay.
+pub fn install(folder: &Path) -> Result<()> {
+    let written = write(folder, &[(SHIM_NAME, SHIM)])
+        .and_then(|()| write(&folder.join(PYTHON_FOLDER), PYTHON));
+    written.with_context(|| format!("cannot install into {}", folder.display()))
+}
+
+pub fn check_loadable(path: &Path) -> Result<()> {
+    if path.as_os_str().as_bytes().iter().any(|byte| b" :;$".contains(byte)) {
+        bail!("the loader cannot take a path with a space, colon, semicolon or dollar sign");
+    }
+    Ok(())
 }
 
 /// The variable's present list with `entry` at its front, once.
@@ -44,49 +89,50 @@ pub fn use_sim(command: &mut Command) -> Result<&mut Command> {
 }
 
 /// Tries the user's cache folder, then a private one beside the default socket.
-fn unpack(contents: &[u8], names: &[&str]) -> Result<PathBuf> {
+fn unpack(files: &[File]) -> Result<PathBuf> {
     let absolute =
         |variable| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     let cache = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
-    if let Some(folder) =
-        cache.and_then(|cache| unpack_in(&cache.join("graphwarden"), contents, names).ok())
+    if let Some(folder) = cache.and_then(|cache| unpack_in(&cache.join("graphwarden"), files).ok())
     {
         return Ok(folder);
     }
     let fallback = default_path().with_file_name("");
     let fallback = fallback.components().as_path();
-    unpack_in(fallback, contents, names).with_context(|| {
+    unpack_in(fallback, files).with_context(|| {
         format!(
             "cannot unpack {} into {}; set XDG_CACHE_HOME to a writable folder",
-            names[0],
+            files[0].0,
             fallback.display()
         )
     })
 }
 
-fn unpack_in(root: &Path, contents: &[u8], names: &[&str]) -> Result<PathBuf> {
-    if root.as_os_str().as_bytes().iter().any(|byte| b" :;$".contains(byte)) {
-        bail!("the loader cannot take a path with a space, colon, semicolon or dollar sign");
-    }
+fn unpack_in(root: &Path, files: &[File]) -> Result<PathBuf> {
+    check_loadable(root)?;
     private_folder(root)?;
     if statvfs(root)?.flags().contains(FsFlags::ST_NOEXEC) {
         bail!("its file system is mounted noexec");
     }
     let mut hasher = DefaultHasher::new();
-    contents.hash(&mut hasher);
+    files.hash(&mut hasher);
     let folder = root.join(format!("{:016x}", hasher.finish()));
     private_folder(&folder)?;
-    let library = folder.join(names[0]);
-    // A rename, so that no process ever loads half a file.
-    if !fs::read(&library).is_ok_and(|found| found == contents) {
-        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-        file.write_all(contents)?;
-        file.persist(&library)?;
-    }
-    // Links, so that the loader sees one library however it is named.
-    for alias in names[1..].iter().map(|name| folder.join(name)) {
-        std::os::unix::fs::symlink(names[0], &alias)
-            .or_else(|error| if alias.exists() { Ok(()) } else { Err(error) })?;
-    }
+    write(&folder, files)?;
     Ok(folder)
+}
+
+fn write(folder: &Path, files: &[File]) -> Result<()> {
+    for (path, contents) in files.iter().map(|(name, contents)| (folder.join(name), contents)) {
+        // A rename, so that no process ever loads half a file.
+        if !fs::read(&path).is_ok_and(|found| found == *contents) {
+            let parent = path.parent().unwrap_or(folder);
+            fs::create_dir_all(parent)?;
+            let mut file = tempfile::NamedTempFile::new_in(parent)?;
+            file.write_all(contents)?;
+            file.as_file().set_permissions(PermissionsExt::from_mode(0o644))?;
+            file.persist(&path)?;
+        }
+    }
+    Ok(())
 }

@@ -3,17 +3,20 @@
 #![forbid(unsafe_code)]
 
 mod embedded;
+mod gate;
 mod news;
 mod output;
+mod recordings;
 mod supervise;
 mod trial;
+mod typed;
 mod verbs;
 mod view;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// graphwarden itself could not do what was asked. Bad usage exits the same way.
 const TROUBLE: u8 = 2;
@@ -21,8 +24,12 @@ const TROUBLE: u8 = 2;
 /// Repairs missing allocation edges in CUDA graph programs, and explains why graphs are slow.
 #[derive(Parser)]
 #[command(
+    name = "graphwarden",
     version,
-    after_help = "Start with `graphwarden demo`, then `graphwarden run -- YOUR_COMMAND`."
+    after_help = "Examples:
+  graphwarden demo                          See what it does, with or without a GPU
+  graphwarden run -- python3 train.py       Diagnose and repair one command
+  graphwarden help run                      Each verb's options and examples"
 )]
 enum Verb {
     /// Run a command under the shim, and report on it when it ends
@@ -35,14 +42,20 @@ enum Verb {
     Daemon(verbs::daemon::Args),
     /// List the processes that a daemon knows
     Status(verbs::status::Args),
+    /// Watch a daemon's processes, keys and findings live
+    Top(verbs::top::Args),
     /// Report on a recording, or on what a daemon has seen
     Report(verbs::report::Args),
-    /// Draw the graphs of a recording, with the inserted edges marked
+    /// Turn a recording into a Perfetto trace, or its graphs into a drawing
     Export(verbs::export::Args),
     /// Explain a finding: what it means, how it comes about, and how to end it
     Explain(verbs::explain::Args),
-    /// Print the shell lines that preload the shim
+    /// Print the lines that preload the shim, for a shell, a Dockerfile or a systemd unit
     Env(verbs::env::Args),
+    /// Check the driver, the preload, shared memory and the socket, and say how to mend each
+    Doctor(verbs::doctor::Args),
+    /// Print a shell's completions
+    Completions(verbs::completions::Args),
 }
 
 fn main() -> ExitCode {
@@ -55,7 +68,10 @@ fn main() -> ExitCode {
         Verb::Report(args) => verbs::report::main(&args),
         Verb::Export(args) => verbs::export::main(&args),
         Verb::Explain(args) => verbs::explain::main(&args),
+        Verb::Top(args) => verbs::top::main(&args),
         Verb::Env(args) => verbs::env::main(&args),
+        Verb::Doctor(args) => verbs::doctor::main(&args),
+        Verb::Completions(args) => verbs::completions::main(&args, Verb::command()),
     };
     outcome.unwrap_or_else(|error| {
         let reader_left = error

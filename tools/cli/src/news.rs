@@ -5,7 +5,10 @@ use std::thread;
 use std::time::Duration;
 
 use graphwarden_daemon::analysis::News;
+use graphwarden_daemon::service::Notice;
 
+use crate::gate::suppressions::Rules;
+use crate::say;
 use crate::view::shortened;
 
 const MOST_WAITING: usize = 256;
@@ -13,27 +16,40 @@ const MOST_WAITING: usize = 256;
 const SHORT_RUN: Duration = Duration::from_secs(1);
 
 /// For a daemon, whose log is all that some people will read.
-pub fn log() -> Option<SyncSender<News>> {
-    start(Duration::ZERO, |_| true)
+pub fn log() -> Option<SyncSender<Notice>> {
+    start(Duration::ZERO, |notice| match notice {
+        Notice::News(news) => tell(&news),
+        Notice::RecordingFailed(cause) => {
+            say(&format!("the recording has stopped, and all else goes on: {cause}"))
+        }
+    })
 }
 
 /// For `run`, whose report comes only when the command ends.
-pub fn foretell() -> Option<SyncSender<News>> {
-    start(SHORT_RUN, |news| news.running)
+pub fn foretell(suppressions: Rules) -> Option<SyncSender<Notice>> {
+    start(SHORT_RUN, move |notice| match notice {
+        Notice::News(news) if news.running && suppressions.first(&news.finding).is_none() => {
+            tell(&news)
+        }
+        _ => {}
+    })
+}
+
+fn tell(News { process, finding, .. }: &News) {
+    say(&format!(
+        "{process}: {} {}: {}",
+        finding.severity,
+        finding.id,
+        shortened(&finding.summary)
+    ));
 }
 
 /// The thread is never joined, so that a stalled stderr cannot hold up the end.
-fn start(delay: Duration, wanted: fn(&News) -> bool) -> Option<SyncSender<News>> {
-    let (news_tx, news_rx) = sync_channel(MOST_WAITING);
-    let tell = move || {
+fn start(delay: Duration, tell: impl Fn(Notice) + Send + 'static) -> Option<SyncSender<Notice>> {
+    let (notice_tx, notice_rx) = sync_channel(MOST_WAITING);
+    let tell_all = move || {
         thread::sleep(delay);
-        for News { process, finding, .. } in news_rx.into_iter().filter(wanted) {
-            let (pid, severity, id) = (finding.pid, finding.severity, finding.id);
-            crate::say(&format!(
-                "{pid} ({process}): {severity} {id}: {}",
-                shortened(&finding.summary)
-            ));
-        }
+        notice_rx.into_iter().for_each(tell);
     };
-    thread::Builder::new().name("news".into()).spawn(tell).ok().map(|_| news_tx)
+    thread::Builder::new().name("news".into()).spawn(tell_all).ok().map(|_| notice_tx)
 }

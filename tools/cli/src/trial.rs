@@ -58,6 +58,13 @@ impl Bench {
         Ended::run(reference, command.args(["--rounds", "1"]))?.outcome()
     }
 
+    /// The same under the shim.
+    pub fn watched_sample(self) -> Result<(Ended, Report)> {
+        let reference = scenario("reference")?;
+        let mut command = self.command(reference, Form::Faulty)?;
+        watch(reference, command.args(["--rounds", "1"]).stderr(Stdio::null()), Repairs::EDGES)
+    }
+
     pub fn bare(self, scenario: &Scenario, form: Form) -> Result<Ended> {
         Ok(Ended::run(scenario, &mut self.command(scenario, form)?)?)
     }
@@ -68,14 +75,17 @@ impl Bench {
         form: Form,
         repairs: Repairs,
     ) -> Result<(Ended, Report)> {
-        let mut command = self.command(scenario, form)?;
-        let listening = supervise::prepare(&mut command, repairs)?;
-        let (ended, collected) = listening.collect(Options::default(), || {
-            let ended = Ended::run(scenario, &mut command)?;
-            Ok((Reaped { pid: ended.pid, status: ended.status }, ended))
-        })?;
-        Ok((ended, collected.report))
+        watch(scenario, &mut self.command(scenario, form)?, repairs)
     }
+}
+
+fn watch(scenario: &Scenario, command: &mut Command, repairs: Repairs) -> Result<(Ended, Report)> {
+    let listening = supervise::prepare(command, repairs)?;
+    let (ended, collected) = listening.collect(Options::default(), || {
+        let ended = Ended::run(scenario, command)?;
+        Ok((Reaped { pid: ended.pid, status: ended.status }, ended))
+    })?;
+    Ok((ended, collected.report))
 }
 
 /// A scenario's process that has ended, perhaps before it could give a result.

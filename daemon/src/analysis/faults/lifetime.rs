@@ -55,6 +55,14 @@ impl Faults {
     }
 }
 
+fn sized(bytes: u64, base: u64) -> String {
+    if bytes == 0 {
+        format!("a block at {base:#x}")
+    } else {
+        format!("a block of {}", block(bytes, base))
+    }
+}
+
 fn describe(stale: &StalePointer, excuse: Excuse, names: &Names) -> Finding {
     let (kind, allocated, freed) = match stale.memory {
         MemoryKind::MANAGED => ("managed", "allocated", "freed"),
@@ -63,6 +71,7 @@ fn describe(stale: &StalePointer, excuse: Excuse, names: &Names) -> Finding {
         MemoryKind::MAPPED => ("virtual", "mapped", "unmapped"),
         MemoryKind::POOLED => ("stream-ordered", "allocated", "freed"),
         MemoryKind::GRAPH => ("graph", "allocated", "freed"),
+        MemoryKind::CACHED => ("the framework's", "allocated", "freed"),
         _ => ("device", "allocated", "freed"),
     };
     let earlier = |what: String, origin: Origin| match origin.time {
@@ -80,6 +89,9 @@ fn describe(stale: &StalePointer, excuse: Excuse, names: &Names) -> Finding {
             "None if that is meant: the address has memory behind it again."
         }
         (Excuse::MayBePadding, _) => "None if the word is only padding in a struct argument.",
+        (_, Reuse::NONE) if stale.memory == MemoryKind::CACHED => {
+            "Nothing faults, since the allocator keeps the memory. The graph reads or writes whatever gets the block next."
+        }
         (_, Reuse::NONE) => "The launch can fault, or touch whatever gets the address next.",
         (_, Reuse::SAME_BLOCK) => {
             "A block of the same size has the address now. Unless the graph is meant to use that one, it reads and \
@@ -91,7 +103,7 @@ fn describe(stale: &StalePointer, excuse: Excuse, names: &Names) -> Finding {
         evidence: evidence(stale.inferred == 0),
         summary: format!("{user} in a graph names {kind} memory that was {freed} after the graph was built"),
         operations: vec![
-            earlier(format!("a block of {} was {allocated}", block(stale.bytes, stale.base)), stale.allocated),
+            earlier(format!("{} was {allocated}", sized(stale.bytes, stale.base)), stale.allocated),
             earlier(format!("graph {graph} was captured or made"), stale.built),
             earlier(format!("the memory was {freed}"), stale.freed),
             Operation { kernel: names.kernel(stale.kernel), stream: Some(names.stream(stale.stream)), ..launch },

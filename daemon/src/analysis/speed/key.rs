@@ -7,7 +7,6 @@ use graphwarden_core::event::StreamId;
 use graphwarden_core::finding::{Finding, Operation, Severity};
 use graphwarden_core::hash::{Variant, WordMap, Work};
 
-use super::Shared;
 use super::changes::Changes;
 use super::clock::Moment;
 use super::collapse::Collapses;
@@ -18,9 +17,11 @@ use super::starvation::Starvation;
 use super::steps::{Mode, Step, Steps};
 use super::storm::Storm;
 use super::stretches::Stretches;
+use super::timeline::Timeline;
 use super::variant::{VariantStats, hex, label};
+use super::{Shared, Traced};
 use crate::analysis::names::Names;
-use crate::report::{KeyReport, PatternStep};
+use crate::report::{Detail, KeyReport, PatternStep};
 use crate::thresholds::Thresholds;
 
 /// Past this many, a quarter is forgotten: those that ran once, then those that ran longest ago.
@@ -57,9 +58,11 @@ pub struct View<'a> {
 impl View<'_> {
     /// What a variant did, with its median in each mode.
     pub fn operation(&self, work: &Work, what: &str) -> Operation {
-        let medians = self.key.variants.get(&work.variant()).map(|variant| variant.medians());
+        let variant = self.key.variants.get(&work.variant());
+        let medians = variant.map(|variant| variant.medians()).unwrap_or_default();
+        let name = variant.and_then(|variant| Some(format!(", \"{}\",", variant.name.as_ref()?)));
         Operation {
-            what: format!("{} {what}{}", label(work), medians.unwrap_or_default()),
+            what: format!("{}{} {what}{medians}", label(work), name.unwrap_or_default()),
             kernel: self.names.kernel(work.lead),
             stream: Some(self.stream.into()),
             ..Operation::default()
@@ -82,8 +85,11 @@ impl View<'_> {
 pub struct Key {
     pub steps: Steps,
     pub changes: Changes,
-    count: u64,
+    pub count: u64,
+    replays: u64,
     resets: u64,
+    busy: u64,
+    timeline: Timeline,
     variants: WordMap<Variant, Box<VariantStats>>,
     history: History,
     /// The pieces of the latest step, and the graphs of the latest that had any.
@@ -98,18 +104,25 @@ pub struct Key {
 }
 
 impl Key {
-    pub fn record(&mut self, step: Step, shared: &mut Shared) {
+    pub fn record(&mut self, stream: StreamId, mut step: Step, shared: &mut Shared) {
         // A memset or a device copy between two replays is housekeeping, not a missed graph.
         if step.mode == Mode::Eager && step.work.kernels == 0 {
             return;
         }
-        let Shared { thresholds, totals, clock, comparer, replacements } = shared;
+        let Shared { thresholds, totals, clock, comparer, replacements, latencies, trace } = shared;
         let (id, mode) = (step.work.variant(), step.mode);
         let is_reset =
             mode == Mode::Eager && self.history.last().is_some_and(|last| last.mode != Mode::Eager);
         let replayed_elsewhere = self.process_replays.is_some_and(|n| n < totals.replayed_steps);
         self.count += 1;
+        self.replays += u64::from(mode == Mode::Replayed);
         self.resets += u64::from(is_reset);
+        self.busy = self.busy.saturating_add(step.latency);
+        latencies[step.way()].add(step.latency);
+        if let Some(trace) = trace {
+            let Step { began, latency, work, .. } = step;
+            trace.push(Traced { stream, began, latency, way: step.way(), work, is_reset });
+        }
         totals.resets += u64::from(is_reset);
         *match mode {
             Mode::Eager => &mut totals.eager_steps,
@@ -123,6 +136,7 @@ impl Key {
         }
         let variant = self.variants.entry(id).or_insert_with(|| VariantStats::new(step.work));
         let span = clock.step(&step, self.count);
+        self.timeline.add(&step, span);
         let basis = match (mode, step.bounds) {
             (Mode::Replayed, _) => Basis::Free,
             (_, Some(_)) => variant.basis(),
@@ -157,9 +171,13 @@ impl Key {
         }
         if mode != Mode::Eager {
             variant.graphs.clone_from(&step.graphs);
-            self.graphs = step.graphs;
+            std::mem::swap(&mut self.graphs, &mut step.graphs);
         }
-        self.previous = step.pieces;
+        self.steps.recycle([std::mem::replace(&mut self.previous, step.pieces), step.graphs]);
+    }
+
+    pub fn name_of(&self, work: &Work) -> Option<&str> {
+        self.variants.get(&work.variant())?.name.as_deref()
     }
 
     fn make_room(&mut self, window: u64) {
@@ -198,6 +216,7 @@ impl Key {
         stream: StreamId,
         names: &Names,
         thresholds: &Thresholds,
+        detail: Detail,
     ) -> Option<KeyReport> {
         let mut variants = Vec::from_iter(self.variants.values());
         variants.sort_by_key(|variant| (Reverse(variant.steps()), variant.last_step()));
@@ -209,9 +228,17 @@ impl Key {
         let pattern = self.history.pattern().into_iter();
         (self.count > 0).then(|| KeyReport {
             stream: names.stream(stream),
+            name: names.key(stream).map(String::from),
             steps: self.count,
+            replayed_steps: self.replays,
+            busy_ms: self.busy as f64 / 1e6,
+            timeline: if detail == Detail::Charts {
+                self.timeline.stretches().into()
+            } else {
+                Vec::new()
+            },
             resets: self.resets,
-            variants: variants.into_iter().map(|variant| variant.report(names)).collect(),
+            variants: variants.into_iter().map(|variant| variant.report(names, detail)).collect(),
             pattern: pattern.map(|(id, mode)| PatternStep { variant: hex(id.0), mode }).collect(),
             episodes,
             changes: self.changes.report(names, |_| true),

@@ -19,6 +19,7 @@ mod starvation;
 mod steps;
 mod storm;
 mod stretches;
+mod timeline;
 mod variant;
 mod wording;
 
@@ -31,9 +32,12 @@ use std::collections::BTreeMap;
 use graphwarden_core::churn::{Change, ChangeEvent};
 use graphwarden_core::event::{Body, BuildKind, Event, GraphBuilt, GraphLaunched, StreamId};
 use graphwarden_core::finding::Finding;
+use graphwarden_core::hash::Work;
 
+use super::TracedStep;
+use super::counters::Latencies;
 use super::names::Names;
-use crate::report::{KeyReport, Totals};
+use crate::report::{Detail, KeyReport, Totals, WAYS};
 use crate::thresholds::Thresholds;
 use clock::{Clock, Moment};
 use comparer::Comparer;
@@ -49,6 +53,7 @@ const FEWEST_LAUNCHES: u32 = 4;
 const MOST_KEYS: usize = 4096;
 /// Of the streams that are gone, the busiest keep their tables.
 const MOST_PAST_KEYS: usize = 32;
+const MOST_CHARTED_KEYS: usize = 16;
 const RECAPTURES_SHOWN: usize = 3;
 
 /// What all the keys of a process use.
@@ -60,6 +65,18 @@ struct Shared {
     comparer: Comparer,
     /// How often an executable has been updated or destroyed, or may have been unseen.
     replacements: u64,
+    latencies: [Latencies; WAYS.len()],
+    /// The steps that have ended since they were last asked for, if anyone asks.
+    trace: Option<Vec<Traced>>,
+}
+
+struct Traced {
+    stream: StreamId,
+    began: u64,
+    latency: u64,
+    way: usize,
+    work: Work,
+    is_reset: bool,
 }
 
 #[derive(Default)]
@@ -78,8 +95,43 @@ impl Speed {
         Self { shared: Shared { thresholds, ..Shared::default() }, ..Self::default() }
     }
 
+    /// Forgets all but the totals and the time.
+    pub fn start_afresh(&mut self) {
+        let shared = Shared { comparer: Comparer::default(), ..std::mem::take(&mut self.shared) };
+        *self = Self { shared, ..Self::default() };
+    }
+
+    /// Gives the steps that have ended since the last call. None is kept before the first.
+    pub fn trace(&mut self, names: &Names, mut tell: impl FnMut(TracedStep)) {
+        for step in self.shared.trace.get_or_insert_default().drain(..) {
+            let Traced { stream, began, latency, way, work, is_reset } = step;
+            tell(TracedStep {
+                stream_name: names.stream(stream),
+                began,
+                latency,
+                mode: WAYS[way],
+                variant: variant::hex(work.variant().0),
+                name: self.keys.get(&stream).and_then(|key| key.name_of(&work)),
+                launches: work.kernels,
+                first_kernel: names.mangled(work.lead),
+                is_reset,
+            });
+        }
+    }
+
+    pub fn latencies(&self) -> [Latencies; WAYS.len()] {
+        self.shared.latencies
+    }
+
     pub fn feed(&mut self, event: &Event, names: &Names) {
         match &event.body {
+            Body::StepNamed(named) => {
+                self.open(named.stream, names);
+                self.step(named.stream, |steps| {
+                    steps.name(named.position, &event.text());
+                    None
+                });
+            }
             Body::ProcessStarted(_) => self.shared.clock.origin = event.time,
             Body::StreamGone(gone) => self.retire(gone.stream, names),
             Body::Listed(piece) => {
@@ -124,6 +176,7 @@ impl Speed {
                 // Without word of their destruction, all executables would seem to pile up.
                 if built.took != 0 {
                     self.executables.instantiated(built, event.time, event.thread);
+                    totals.peak_live_graphs = totals.peak_live_graphs.max(self.executables.live);
                 }
             }
             BuildKind::UPDATED => {
@@ -174,7 +227,7 @@ impl Speed {
         if let Some(key) = self.keys.get_mut(&stream)
             && let Some(step) = advance(&mut key.steps)
         {
-            key.record(step, &mut self.shared);
+            key.record(stream, step, &mut self.shared);
         }
     }
 
@@ -191,7 +244,7 @@ impl Speed {
                 None => self.past_findings.push(finding),
             }
         }
-        self.past_keys.extend(key.report(stream, names, &self.shared.thresholds));
+        self.past_keys.extend(key.report(stream, names, &self.shared.thresholds, Detail::Charts));
         self.past_keys.sort_by_key(|key| Reverse(key.steps));
         self.past_keys.truncate(MOST_PAST_KEYS);
     }
@@ -229,10 +282,18 @@ impl Speed {
         all
     }
 
-    pub fn keys(&self, names: &Names) -> Vec<KeyReport> {
-        let thresholds = &self.shared.thresholds;
-        let live =
-            self.keys.iter().filter_map(|(&stream, key)| key.report(stream, names, thresholds));
-        self.past_keys.iter().cloned().chain(live).collect()
+    pub fn keys(&self, names: &Names, detail: Detail) -> Vec<KeyReport> {
+        let past = self.past_keys.iter().map(|key| key.steps);
+        let mut steps = Vec::from_iter(past.chain(self.keys.values().map(|key| key.count)));
+        steps.sort_by_key(|&steps| Reverse(steps));
+        let uncharted = steps.get(MOST_CHARTED_KEYS).copied().unwrap_or(0);
+        let detail = |steps| if steps > uncharted { detail } else { Detail::Plain };
+        let mut keys = self.past_keys.clone();
+        let plain = keys.iter_mut().filter(|key| detail(key.steps) == Detail::Plain);
+        plain.for_each(KeyReport::drop_charts);
+        keys.extend(self.keys.iter().filter_map(|(&stream, key)| {
+            key.report(stream, names, &self.shared.thresholds, detail(key.count))
+        }));
+        keys
     }
 }

@@ -1,5 +1,7 @@
 //! Recovers one stream's steps: the work between two boundaries.
 
+use std::collections::VecDeque;
+
 use graphwarden_core::event::{EagerRun, ExecId, Finished, GraphLaunched};
 use graphwarden_core::hash::{WordMap, Work};
 use serde::{Deserialize, Serialize};
@@ -12,6 +14,7 @@ const CALL_SLACK: u64 = 50_000;
 const MOST_GRAPHS: usize = 4096;
 /// Differences are looked for in this many of a step's graphs and eager runs.
 const MOST_PIECES: usize = 512;
+const MOST_NAMES: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -43,9 +46,22 @@ pub struct Step {
     /// Present where the step began on an idle stream and the host saw it finish. Only such
     /// steps can be compared: any other's time depends on the backlog.
     pub bounds: Option<Bounds>,
+    /// What the program calls it.
+    pub name: Option<Box<str>>,
 }
 
 impl Step {
+    /// Its place in [`WAYS`](crate::report::WAYS).
+    #[inline]
+    pub fn way(&self) -> usize {
+        match self.mode {
+            Mode::Eager if self.is_auto() => 3,
+            Mode::Eager => 0,
+            Mode::Captured => 1,
+            Mode::Replayed => 2,
+        }
+    }
+
     /// Whether the program launched it eagerly, and `--auto-graph` replayed most of it.
     pub fn is_auto(&self) -> bool {
         self.mode == Mode::Eager && self.auto_replayed > self.eager_launches / 2
@@ -106,9 +122,23 @@ pub struct Steps {
     /// When the step before the latest began, and when the latest did.
     beginnings: [u64; 2],
     graphs: WordMap<ExecId, ()>,
+    /// Each for the work after a position.
+    names: VecDeque<(u64, Box<str>)>,
+    /// The emptied lists of an earlier step, for the next to use.
+    spare: [Vec<Work>; 2],
 }
 
 impl Steps {
+    pub fn name(&mut self, position: u64, name: &str) {
+        self.names.truncate(MOST_NAMES - 1);
+        self.names.push_back((position, name.into()));
+    }
+
+    pub fn recycle(&mut self, mut lists: [Vec<Work>; 2]) {
+        lists.iter_mut().for_each(Vec::clear);
+        self.spare = lists;
+    }
+
     pub fn eager(&mut self, run: &EagerRun) -> Option<Step> {
         let submitted = run.submitted.max(run.began);
         let (completed, step) = self.add(&run.work, run.began, submitted, run.position);
@@ -151,12 +181,16 @@ impl Steps {
         let open = self.current.get_or_insert_with(|| {
             self.graphs.clear();
             self.beginnings = [self.beginnings[1], began];
-            let step = Step { began, ..Step::default() };
+            let [pieces, graphs] = std::mem::take(&mut self.spare);
+            let step = Step { began, pieces, graphs, ..Step::default() };
             Open { step, submitted: began, behind_backlog: completed.is_some(), ..Open::default() }
         });
         let (step, pause) = (&mut open.step, began.saturating_sub(open.submitted));
         if pause >= IDLE {
             step.began = step.began.saturating_add(pause);
+        }
+        while self.names.front().is_some_and(|(after, _)| *after < position) {
+            step.name = self.names.pop_front().map(|(_, name)| name);
         }
         step.work.append(work);
         if step.pieces.len() < MOST_PIECES {

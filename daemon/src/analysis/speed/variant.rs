@@ -6,10 +6,10 @@ use hdrhistogram::Histogram;
 use super::collapse::Watch;
 use super::cost::{Baseline, Basis};
 use super::starvation::Streak;
-use super::steps::{Mode, Step};
+use super::steps::Step;
 use super::storm::Tenure;
 use crate::analysis::names::Names;
-use crate::report::{ModeReport, VariantReport};
+use crate::report::{self, Bucket, Detail, ModeReport, VariantReport, WAYS};
 use crate::units::{count, duration};
 
 /// How many of the latest samples a typical latency is taken from, and the fewest that will do.
@@ -17,6 +17,7 @@ const RECENT: usize = 15;
 const FEWEST: usize = 3;
 /// An hour, in nanoseconds. Histograms grow with their largest value.
 const LONGEST: u64 = 3_600_000_000_000;
+const BUCKETS_PER_DOUBLING: f64 = 16.0;
 
 #[derive(Default)]
 pub struct ModeStats {
@@ -27,6 +28,8 @@ pub struct ModeStats {
     /// Made at the second step, since many variants never have one.
     histogram: Option<Histogram<u64>>,
     recent: Vec<Baseline>,
+    /// Places in `recent`, from the fastest to the slowest.
+    ranks: [u8; RECENT],
     samples: usize,
     /// The median upper bound of the recent comparable steps, and the lowest it has been.
     pub typical: Option<Baseline>,
@@ -55,16 +58,29 @@ impl ModeStats {
     }
 
     fn sample(&mut self, sample: Baseline) {
-        match self.recent.get_mut(self.samples % RECENT) {
-            Some(oldest) => *oldest = sample,
-            None => self.recent.push(sample),
-        }
+        let (slot, len) = (self.samples % RECENT, self.recent.len());
+        let mut at = match self.recent.get_mut(slot) {
+            Some(oldest) => {
+                *oldest = sample;
+                self.ranks.iter().position(|&other| usize::from(other) == slot).unwrap_or(0)
+            }
+            None => {
+                self.recent.push(sample);
+                len
+            }
+        };
         self.samples += 1;
-        let len = self.recent.len();
-        if len >= FEWEST {
-            let mut sorted = [Baseline::default(); RECENT];
-            sorted[..len].copy_from_slice(&self.recent);
-            let median = *sorted[..len].select_nth_unstable(len / 2).1;
+        // The new sample takes the oldest's rank, and moves from there to its own.
+        let (recent, ranks) = (&self.recent, &mut self.ranks[..self.recent.len()]);
+        while at > 0 && recent[usize::from(ranks[at - 1])] > sample {
+            (ranks[at], at) = (ranks[at - 1], at - 1);
+        }
+        while ranks.get(at + 1).is_some_and(|&next| recent[usize::from(next)] < sample) {
+            (ranks[at], at) = (ranks[at + 1], at + 1);
+        }
+        ranks[at] = slot as u8;
+        if ranks.len() >= FEWEST {
+            let median = recent[usize::from(ranks[ranks.len() / 2])];
             self.typical = Some(median);
             self.best = Some(self.best.map_or(median, |best| best.min(median)));
         }
@@ -73,6 +89,24 @@ impl ModeStats {
     pub fn quantile(&self, quantile: f64) -> Option<u64> {
         let only = (self.steps > 0).then_some(self.first_latency);
         self.histogram.as_ref().map(|histogram| histogram.value_at_quantile(quantile)).or(only)
+    }
+
+    /// `None` without steps.
+    fn histogram(&self, mode: &str) -> Option<report::Histogram> {
+        let only = (self.steps == 1).then_some((self.first_latency, 1));
+        let values = self.histogram.iter().flat_map(|all| all.iter_recorded());
+        let values = values.map(|one| (one.value_iterated_to(), one.count_at_value())).chain(only);
+        let mut buckets: Vec<Bucket> = Vec::new();
+        for (nanoseconds, steps) in values {
+            let place = ((nanoseconds.max(1) as f64 / 1e3).log2() * BUCKETS_PER_DOUBLING).floor();
+            let [from_us, to_us] =
+                [place, place + 1.0].map(|at| (at / BUCKETS_PER_DOUBLING).exp2());
+            match buckets.last_mut().filter(|last| last.from_us == from_us) {
+                Some(last) => last.steps += steps,
+                None => buckets.push(Bucket { from_us, to_us, steps }),
+            }
+        }
+        (self.steps > 0).then(|| report::Histogram { mode: mode.into(), buckets })
     }
 
     fn report(&self) -> ModeReport {
@@ -85,6 +119,7 @@ impl ModeStats {
 #[derive(Default)]
 pub struct VariantStats {
     pub work: Work,
+    pub name: Option<Box<str>>,
     pub eager: ModeStats,
     pub captured: ModeStats,
     pub replayed: ModeStats,
@@ -101,24 +136,23 @@ impl VariantStats {
     pub fn new(work: Work) -> Box<Self> {
         Box::new(Self { work, ..Self::default() })
     }
+
+    /// In the order of [`WAYS`].
+    fn ways(&self) -> [&ModeStats; 4] {
+        [&self.eager, &self.captured, &self.replayed, &self.auto]
+    }
+
     /// The steps that ran as this one did.
     pub fn like(&self, step: &Step) -> &ModeStats {
-        match step.mode {
-            Mode::Eager if step.is_auto() => &self.auto,
-            Mode::Eager => &self.eager,
-            Mode::Captured => &self.captured,
-            Mode::Replayed => &self.replayed,
-        }
+        self.ways()[step.way()]
     }
 
     pub fn record(&mut self, step: &Step, number: u64) {
-        match step.mode {
-            Mode::Eager if step.is_auto() => &mut self.auto,
-            Mode::Eager => &mut self.eager,
-            Mode::Captured => &mut self.captured,
-            Mode::Replayed => &mut self.replayed,
+        let ways = [&mut self.eager, &mut self.captured, &mut self.replayed, &mut self.auto];
+        ways[step.way()].record(step, number);
+        if step.name.is_some() {
+            self.name.clone_from(&step.name);
         }
-        .record(step, number);
     }
 
     pub fn steps(&self) -> u64 {
@@ -153,8 +187,11 @@ impl VariantStats {
         format!(": {}", Vec::from_iter(modes.into_iter().filter_map(median)).join(", "))
     }
 
-    pub fn report(&self, names: &Names) -> VariantReport {
+    pub fn report(&self, names: &Names, detail: Detail) -> VariantReport {
+        let ways = self.ways().into_iter().zip(WAYS).filter(|_| detail == Detail::Charts);
         VariantReport {
+            histograms: ways.filter_map(|(steps, mode)| steps.histogram(mode)).collect(),
+            name: self.name.as_deref().map(String::from),
             variant: hex(self.work.variant().0),
             structure: hex(self.work.structure),
             geometry: hex(self.work.geometry),
@@ -177,4 +214,22 @@ pub fn label(work: &Work) -> String {
 
 pub fn hex(hash: u64) -> String {
     format!("{hash:016x}")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn the_typical_latency_is_the_median_of_the_latest(all in prop::collection::vec(0..20u64, FEWEST..80)) {
+            let mut stats = ModeStats::default();
+            all.iter().for_each(|&latency| stats.sample(Baseline { latency, ..Baseline::default() }));
+            let mut latest = all[all.len().saturating_sub(RECENT)..].to_vec();
+            latest.sort_unstable();
+            prop_assert_eq!(stats.typical.map(|it| it.latency), Some(latest[latest.len() / 2]));
+        }
+    }
 }

@@ -17,6 +17,7 @@ pub const TABLES: &[&[&Hook]] = &[
     STARTUP,
     ATTRIBUTES,
     work::LAUNCHES,
+    work::OTHER_LAUNCHES,
     work::COPIES,
     waits::ORDER,
     waits::HOST_WAITS,

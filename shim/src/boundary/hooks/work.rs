@@ -8,19 +8,30 @@ use crate::boundary::cuda::*;
 use crate::boundary::table::hooks;
 use crate::calls::copy::Blocking::{No, Yes};
 use crate::calls::launch::Manner;
+use crate::calls::steady::{GraphLaunch, KernelLaunch};
 use crate::calls::{copy, launch};
 
 /// What a `_v2` copy without a stream parameter runs on.
 const DEFAULT: StreamHandle = StreamHandle(0);
 
-hooks! { LAUNCHES, Work, call, real;
+hooks! { LAUNCHES, launch, call, real;
     [cuLaunchKernel, cuLaunchKernel_ptsz](
         function: FunctionHandle, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared_bytes: u32,
         stream: StreamHandle, parameters: PointerList, extra: PointerList
     ) => {
         let geometry = Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes };
-        launch::kernel(call, stream, &KernelNodeV1 { function, geometry, parameters, extra }, Manner::Plain)
+        Some(KernelLaunch { stream, node: KernelNodeV1 { function, geometry, parameters, extra }, manner: Manner::Plain })
     };
+    [cuLaunchKernelEx, cuLaunchKernelEx_ptsz](
+        config: Option<&LaunchConfig>, function: FunctionHandle, parameters: PointerList, extra: PointerList
+    ) => config.map(|config| {
+        let node = KernelNodeV1 { function, geometry: config.geometry, parameters, extra };
+        KernelLaunch { stream: config.stream, node, manner: Manner::Configured(config) }
+    });
+    [cuGraphLaunch, cuGraphLaunch_ptsz](exec: ExecHandle, stream: StreamHandle) => Some(GraphLaunch { exec, stream });
+}
+
+hooks! { OTHER_LAUNCHES, Work, call, real;
     [cuLaunchCooperativeKernel, cuLaunchCooperativeKernel_ptsz](
         function: FunctionHandle, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared_bytes: u32,
         stream: StreamHandle, parameters: PointerList
@@ -28,13 +39,6 @@ hooks! { LAUNCHES, Work, call, real;
         let geometry = Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes };
         launch::kernel(call, stream, &KernelNodeV1 { function, geometry, parameters, ..Default::default() }, Manner::Cooperative)
     };
-    [cuLaunchKernelEx, cuLaunchKernelEx_ptsz](
-        config: Option<&LaunchConfig>, function: FunctionHandle, parameters: PointerList, extra: PointerList
-    ) => {
-        let kernel = KernelNodeV1 { function, geometry: config?.geometry, parameters, extra };
-        launch::kernel(call, config?.stream, &kernel, Manner::Configured(config?))
-    };
-    [cuGraphLaunch, cuGraphLaunch_ptsz](exec: ExecHandle, stream: StreamHandle) => launch::graph(call, exec, stream);
     [cuLaunchHostFunc, cuLaunchHostFunc_ptsz](stream: StreamHandle, function: Option<HostFunction>, data: Opaque) =>
         callback::enqueue(call, stream, function, data, |function, data| real(stream, function, data));
     [cuLaunchHostFunc_v2, cuLaunchHostFunc_v2_ptsz](

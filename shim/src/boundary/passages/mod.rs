@@ -13,9 +13,9 @@ use std::sync::{Mutex, OnceLock};
 
 use super::cuda::Status;
 use super::dlsym::Library;
-
+use super::entry::shielded;
 use crate::auto::effects::{self, Effect};
-use crate::{auto, lock};
+use crate::{auto, lock, sabotage};
 use exports::EXPORTS;
 
 /// Where one trampoline leads.
@@ -51,7 +51,10 @@ extern "C" fn route(passage: &Passage) -> usize {
         Status::NOT_INITIALIZED
     }
     let target = passage.next();
-    auto::before_other_call(*passage.effect.get().unwrap_or(&Effect::Flush));
+    shielded(|| {
+        sabotage::point("trampoline");
+        auto::before_other_call(*passage.effect.get().unwrap_or(&Effect::Flush));
+    });
     if target == 0 { missing as *const () as usize } else { target }
 }
 
@@ -128,6 +131,10 @@ global_asm!(
 
 unsafe extern "C" {
     fn graphwarden_spare_stubs();
+}
+
+pub fn look_up() {
+    EXPORTS.iter().for_each(|(passage, _)| _ = passage.next());
 }
 
 /// The exported one of that name, and its address.

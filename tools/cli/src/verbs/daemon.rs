@@ -1,46 +1,136 @@
 //! `graphwarden daemon`.
 
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use graphwarden_daemon::service::socket::Socket;
+use anyhow::{Context, Result, anyhow, bail};
+use graphwarden_daemon::service::recorder::{LEAST_LIMIT, Recorder};
+use graphwarden_daemon::service::socket::{self, Socket};
 use graphwarden_daemon::service::{Options, Service};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use nix::unistd::Group;
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use super::{SocketArg, ThresholdArg};
-use crate::output::{Output, cannot_write};
+use crate::output::cannot_write;
 use crate::{news, say};
 
 const ENDED_PROCESSES_KEPT: usize = 64;
+const LOOK_UP_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  graphwarden daemon --metrics
+  graphwarden daemon --socket /run/graphwarden/daemon.sock --group video --record all.gwr")]
 pub struct Args {
     #[command(flatten)]
     socket: SocketArg,
-    /// Write a recording of every process, for `graphwarden report`
+    /// Open the socket to the members of a group, given by name or number
+    #[arg(long, value_name = "GROUP")]
+    group: Option<String>,
+    /// Serve Prometheus metrics at /metrics. A port alone means the loopback address
+    #[arg(long, value_name = "[ADDRESS:]PORT", num_args = 0..=1, default_missing_value = "9746", value_parser = address)]
+    metrics: Option<SocketAddr>,
+    /// Write a recording of every process, for `graphwarden report`. Older parts become FILE.1, FILE.2, ...
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
+    /// The most that all parts of the recording take together. The oldest are deleted
+    #[arg(long, value_name = "SIZE", default_value = "1G", requires = "record", value_parser = size)]
+    record_limit: u64,
     #[command(flatten)]
     thresholds: ThresholdArg,
 }
 
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").unwrap_or(text).parse().ok();
+    let address = port.map(|port: u16| (Ipv4Addr::LOCALHOST, port).into()).or(text.parse().ok());
+    address.ok_or("give a port, or an address and a port such as 0.0.0.0:9746")
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let text = text.trim().to_ascii_uppercase();
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = text[number.len()..].trim_end_matches("IB").trim_end_matches('B');
+    let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == unit);
+    let bytes = number
+        .trim()
+        .parse()
+        .ok()
+        .zip(power)
+        .map(|(n, power): (f64, _)| n * 1024f64.powi(power as i32));
+    bytes
+        .filter(|bytes| (LEAST_LIMIT as f64..1e18).contains(bytes))
+        .map(|bytes| bytes as u64)
+        .ok_or("give a size of at least 1M, such as 500M or 2G")
+}
+
+fn group_id(name: &str) -> Result<u32> {
+    let known = Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw());
+    known.or(name.parse().ok()).ok_or_else(|| anyhow!("there is no group named {name:?}"))
+}
+
 pub fn main(args: &Args) -> Result<ExitCode> {
-    let thresholds = args.thresholds.get()?;
-    let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot catch signals")?;
-    let path = args.socket.path();
-    let socket =
+    let (thresholds, path) = (args.thresholds.get("")?, args.socket.path());
+    let group = args.group.as_deref().map(group_id).transpose()?;
+    if group.is_some() && path == socket::default_path() {
+        bail!("--group needs --socket, since the default socket's folder is private");
+    }
+    // Caught, the last makes a write past a size limit fail instead of ending the daemon.
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGXFSZ]).context("cannot catch signals")?;
+    let mut socket =
         Socket::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
-    let record = Output::reserve(args.record.as_deref())?.map(Output::begin).transpose()?;
-    let (keep_ended, news_tx) = (Some(ENDED_PROCESSES_KEPT), news::log());
-    let service =
-        Service::start(socket, Options { record, keep_ended, thresholds, news_tx, child: None })?;
+    if let Some(group) = group {
+        socket
+            .open_to(group)
+            .with_context(|| format!("cannot give the socket to group {group}"))?;
+    }
+    let listen =
+        |at| TcpListener::bind(at).with_context(|| format!("cannot serve metrics on {at}"));
+    let metrics = args.metrics.map(listen).transpose()?.map(Arc::new);
+    let recording =
+        match args.record.as_ref().map(|to| (to, Recorder::series(to, args.record_limit))) {
+            // A daemon that is restarted on a full disk is still wanted.
+            Some((to, Err(error))) if !is_out_of_room(&error) => {
+                return Err(error).context(cannot_write(to));
+            }
+            recording => recording.map(|(_, recorder)| recorder),
+        };
+    if let Some(listener) = &metrics {
+        say(&format!("metrics at http://{}/metrics", listener.local_addr()?));
+    }
+    let (keep_ended, notice_tx) = (Some(ENDED_PROCESSES_KEPT), news::log());
+    let options = Options { recording, keep_ended, thresholds, notice_tx, metrics, child: None };
+    let service = Service::start(socket, options)?;
     say(&format!("listening on {}", path.display()));
-    signals.forever().next();
+    while signals.pending().all(|signal| signal == SIGXFSZ) && !service.has_failed() {
+        std::thread::sleep(LOOK_UP_EVERY);
+    }
     let recording = service.finish().recording;
     if let Some(path) = &args.record {
         recording.with_context(|| cannot_write(path))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn is_out_of_room(error: &std::io::Error) -> bool {
+    use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_and_addresses_are_read_as_people_type_them() {
+        let sizes = ["2097152", "2m", "2 MiB", "0.5GB"].map(size);
+        assert_eq!(sizes, [2 << 20, 2 << 20, 2 << 20, 1 << 29].map(Ok));
+        assert!(["", "1K", "-2M", "nan", "2X", "M"].map(size).iter().all(Result::is_err));
+        let shown = ["9", "localhost:9", "0.0.0.0:9", "[::1]:9"]
+            .map(|text| address(text).unwrap().to_string());
+        assert_eq!(shown, ["127.0.0.1:9", "127.0.0.1:9", "0.0.0.0:9", "[::1]:9"]);
+    }
 }

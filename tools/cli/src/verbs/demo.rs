@@ -28,7 +28,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         format!("Wrong data in {} of {} rounds.", outcome.wrong, outcome.rounds)
     };
     let findings = |seen: &Report| {
-        String::from_iter(seen.at_least(Severity::Warning).map(|f| report::finding(f, None)))
+        String::from_iter(seen.at_least(Severity::Warning).map(|f| report::finding(f, "")))
     };
     let has = |seen: &Report, id| seen.findings.iter().any(|finding| finding.id == id);
     let watched = |scenario, form| -> Result<(Outcome, Report)> {

@@ -1,8 +1,10 @@
 //! A file per verb.
 
 pub mod check;
+pub mod completions;
 pub mod daemon;
 pub mod demo;
+pub mod doctor;
 pub mod env;
 pub mod explain;
 pub mod export;
@@ -10,6 +12,7 @@ pub mod kernels;
 pub mod report;
 pub mod run;
 pub mod status;
+pub mod top;
 
 use std::path::PathBuf;
 
@@ -53,11 +56,13 @@ pub struct ThresholdArg {
 }
 
 impl ThresholdArg {
-    fn get(&self) -> Result<Thresholds> {
+    /// The variable comes first, then a settings file's list, then the flags.
+    fn get(&self, from_file: &str) -> Result<Thresholds> {
         let variable = std::env::var_os(thresholds::VARIABLE).unwrap_or_default();
         let variable = variable.to_string_lossy();
-        let all = format!("{variable},{}", self.threshold.join(","));
+        let all = format!("{variable},{from_file},{}", self.threshold.join(","));
         all.parse().with_context(|| match variable.parse::<Thresholds>() {
+            Ok(_) if self.threshold.is_empty() => "bad thresholds in the settings file".into(),
             Ok(_) => "bad --threshold".into(),
             Err(_) => format!("bad {}", thresholds::VARIABLE),
         })

@@ -1,85 +1,86 @@
 //! `graphwarden report`.
 
-use std::fs::File;
-use std::io::{BufReader, Write};
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
-use graphwarden_core::event::Event;
-use graphwarden_core::recording::{self, Ending, ProcessKey};
+use anyhow::{Result, bail};
+use graphwarden_daemon::analysis::drawings::Drawings;
+use graphwarden_daemon::report::Detail;
 use graphwarden_daemon::service::Request;
-use graphwarden_daemon::{Analysis, Report};
 
 use super::{SocketArg, ThresholdArg};
-use crate::{output, say, view};
+use crate::gate::{self, GateArgs};
+use crate::{output, recordings, say, view};
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  graphwarden report run.gwr --format html > report.html
+  graphwarden report new.gwr --baseline old.gwr --fail-on warning")]
 pub struct Args {
-    /// A recording. Without one, the daemon is asked
+    /// A recording, or a JSON report. Without one, the daemon is asked
     file: Option<PathBuf>,
     #[arg(long, default_value = "text")]
     format: Format,
-    /// Show every key, variant, change and episode in the text
+    /// Show every key, variant, change and episode. In JSON, add timelines and histograms
     #[arg(long)]
     full: bool,
     #[command(flatten)]
     thresholds: ThresholdArg,
     #[command(flatten)]
     socket: SocketArg,
+    #[command(flatten)]
+    gate: GateArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
     Text,
     Json,
+    /// To paste into a bug report
+    Markdown,
+    /// One file with charts, which needs no network
+    Html,
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
-    let report = match &args.file {
-        Some(path) => analyse(path, args)?,
+    let settings = args.gate.settings()?;
+    let thresholds = args.thresholds.get(&settings.thresholds)?;
+    let gate = args.gate.open(&settings, thresholds)?;
+    let charts = args.format == Format::Html || (args.format == Format::Json && args.full);
+    let mut drawings = (args.format == Format::Html).then(Drawings::default);
+    let mut report = match &args.file {
+        Some(path) => {
+            let detail = if charts { Detail::Charts } else { Detail::Plain };
+            let (report, gap) = recordings::report(path, thresholds, detail, |process, event| {
+                drawings.iter_mut().for_each(|drawings| drawings.feed(process, event))
+            })?;
+            // The text report shows its gaps by itself.
+            if let Some(gap) = gap.filter(|_| args.format != Format::Text) {
+                say(&format!("{}: {gap}", path.display()));
+            }
+            report
+        }
         None if !args.thresholds.threshold.is_empty() => {
             bail!(
                 "--threshold needs a recording: a daemon goes by the thresholds that it was started with"
             )
         }
-        None => args.socket.ask(Request::Report)?,
+        None => args.socket.ask(Request::Report { charts })?,
     };
+    gate.apply(&mut report);
     match args.format {
         Format::Text => {
             anstream::stdout().write_all(view::report::text(&report, args.full).as_bytes())?
         }
         Format::Json => output::print_json(&report)?,
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
-fn analyse(path: &Path, args: &Args) -> Result<Report> {
-    let mut analysis = Analysis::new(args.thresholds.get()?);
-    let gap = read(path, |process, event| analysis.feed(process, &event))?;
-    let mut report = analysis.finish();
-    if let Some(gap) = gap {
-        // The text report shows its gaps by itself.
-        if args.format != Format::Text {
-            say(&format!("{}: {gap}", path.display()));
+        Format::Markdown => {
+            std::io::stdout().write_all(view::markdown::text(&report, args.full).as_bytes())?
         }
-        report.add_gap(gap);
+        Format::Html => {
+            let pictures = drawings.map(Drawings::finish).unwrap_or_default();
+            std::io::stdout().write_all(view::html::page(&report, &pictures).as_bytes())?
+        }
     }
-    Ok(report)
-}
-
-/// Delivers a recording's events, and says why if they stop short.
-pub fn read(path: &Path, deliver: impl FnMut(ProcessKey, Event)) -> Result<Option<String>> {
-    let ending = File::open(path)
-        .map_err(Into::into)
-        .and_then(|file| recording::read(BufReader::new(file), deliver));
-    let (fault, at_byte) =
-        match ending.with_context(|| format!("cannot read {}", path.display()))? {
-            Ending::Whole => return Ok(None),
-            Ending::CutOff { at_byte } => ("cut off", at_byte),
-            Ending::Damaged { at_byte } => ("damaged", at_byte),
-        };
-    Ok(Some(format!(
-        "The recording is {fault} at byte {at_byte}; this is what it holds up to there."
-    )))
+    Ok(if gate::has_failed(&report) { gate::FAILED.into() } else { ExitCode::SUCCESS })
 }

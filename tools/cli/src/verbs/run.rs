@@ -7,22 +7,26 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail};
-use graphwarden_core::finding::Severity;
 use graphwarden_core::settings::{self, AutoGraph, Repairs};
-use graphwarden_daemon::Report;
+use graphwarden_daemon::service::recorder::Recorder;
 use graphwarden_daemon::service::{Options, Reaped};
 
 use super::ThresholdArg;
+use crate::embedded::PYTHON_PATH;
+use crate::gate::{self, GateArgs};
 use crate::output::{Output, cannot_write};
 use crate::supervise::{self, Forwarder};
 use crate::{TROUBLE, embedded, news, say, view};
 
-const GATE_FAILED: u8 = 66;
 // As a shell exits.
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  graphwarden run --record run.gwr -- llama-server -m model.gguf
+  graphwarden run --allocators -- python3 train.py
+  graphwarden run --fail-on warning --max-resets 10 -- pytest")]
 pub struct Args {
     /// Give the command the simulated driver instead of the real one
     #[arg(long)]
@@ -37,47 +41,41 @@ pub struct Args {
     /// Replay recurring eager launches as graphs. With =always it never backs off
     #[arg(long, value_name = "WHEN", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
     auto_graph: Option<AutoGraph>,
+    /// Also follow PyTorch's and CuPy's own allocators, to find stale pointers inside them
+    #[arg(long)]
+    allocators: bool,
     /// Also write the report as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// Write a recording, for `graphwarden report`
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
-    /// Exit with 66 if the command succeeds but has a finding this grave, or could not be checked
-    #[arg(long, value_name = "SEVERITY")]
-    fail_on: Option<Gate>,
     #[command(flatten)]
     thresholds: ThresholdArg,
+    #[command(flatten)]
+    gate: GateArgs,
     /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(
+        required = true,
+        trailing_var_arg = true,
+        value_name = "COMMAND",
+        help_heading = "Arguments"
+    )]
     command: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Gate {
-    Error,
-    Warning,
-}
-
-impl Gate {
-    fn fails(self, report: &Report) -> bool {
-        let severity = match self {
-            Self::Error => Severity::Error,
-            Self::Warning => Severity::Warning,
-        };
-        report.at_least(severity).next().is_some() || !report.coverage.complete
-    }
-}
-
 pub fn main(args: Args) -> Result<ExitCode> {
-    let repairs = match (args.observe, args.repair) {
-        (true, _) => Repairs::NONE,
-        (false, Some(repairs)) => repairs,
-        (false, None) => Repairs::from_environment(std::env::var_os)?,
+    let file = args.gate.settings()?;
+    let repairs = match (args.observe, args.repair, file.observe, file.repair) {
+        (true, ..) | (_, None, Some(true), _) => Repairs::NONE,
+        (_, Some(repairs), ..) | (.., Some(repairs)) => repairs,
+        _ => Repairs::from_environment(std::env::var_os)?,
     };
+    let auto_graph = args.auto_graph.or(file.auto_graph);
     let auto_graph =
-        args.auto_graph.map_or_else(|| AutoGraph::from_environment(std::env::var_os), Ok)?;
-    let thresholds = args.thresholds.get()?;
+        auto_graph.map_or_else(|| AutoGraph::from_environment(std::env::var_os), Ok)?;
+    let thresholds = args.thresholds.get(&file.thresholds)?;
+    let gate = args.gate.open(&file, thresholds)?;
     let (json, record) =
         (Output::reserve(args.json.as_deref())?, Output::reserve(args.record.as_deref())?);
     if json.as_ref().zip(record.as_ref()).is_some_and(|(json, record)| json.is_same_file(record)) {
@@ -87,6 +85,9 @@ pub fn main(args: Args) -> Result<ExitCode> {
     command.args(&args.command[1..]).env(settings::AUTO_GRAPH, auto_graph.name());
     if args.sim {
         embedded::use_sim(&mut command)?;
+    }
+    if args.allocators || file.allocators == Some(true) {
+        command.env(PYTHON_PATH, embedded::prepended(PYTHON_PATH, &embedded::python_folder()?));
     }
     let listening = supervise::prepare(&mut command, repairs)?;
     let mut forwarder = Forwarder::new().context("cannot catch signals")?;
@@ -104,11 +105,13 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let mut troubles = Vec::new();
     let record =
         record.and_then(|record| record.begin().map_err(|error| troubles.push(error)).ok());
-    let options = Options { record, thresholds, news_tx: news::foretell(), ..Options::default() };
+    let (recording, notice_tx) = (record.map(Recorder::single), news::foretell(gate.rules.clone()));
+    let options = Options { recording, thresholds, notice_tx, ..Options::default() };
     let (status, outcome) = listening.collect(options, || {
         forwarder.wait(&mut child).map(|status| (Reaped { pid: child.id(), status }, status))
     })?;
-    let report = outcome.report;
+    let mut report = outcome.report;
+    gate.apply(&mut report);
     troubles.extend(json.and_then(|json| json.write_json(&report).err()));
     let mut text = view::report::text(&report, false);
     if let Some(path) = &args.record {
@@ -128,7 +131,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
 
     Ok(match status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8 {
         0 if !troubles.is_empty() => TROUBLE,
-        0 if args.fail_on.is_some_and(|gate| gate.fails(&report)) => GATE_FAILED,
+        0 if gate::has_failed(&report) => gate::FAILED,
         code => code,
     }
     .into())

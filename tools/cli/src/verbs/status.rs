@@ -12,6 +12,7 @@ use super::SocketArg;
 use crate::{output, view};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example: graphwarden status --threads 4711")]
 pub struct Args {
     #[command(flatten)]
     socket: SocketArg,

@@ -32,7 +32,7 @@ pub fn text(report: &Report, full: bool) -> String {
     for (process, key) in cut.first(&keys, KEYS_SHOWN) {
         let of_process = match report.processes.len() {
             1 => String::new(),
-            _ => format!(" of process {} ({})", process.pid, process.name),
+            _ => format!(" of process {}", process.label),
         };
         let (steps, resets) = (count(key.steps, "step"), count(key.resets, "reset"));
         let heading = printable(&format!("key: {}{of_process}", key.stream));
@@ -94,13 +94,12 @@ fn word(mode: Mode) -> &'static str {
 
 /// A row for each mode that the variant ran in.
 fn rows(variant: &VariantReport) -> Vec<[String; 9]> {
-    let VariantReport { eager, captured, replayed, auto_replayed, .. } = *variant;
     let [name, structure, geometry] =
         [&variant.variant, &variant.structure, &variant.geometry].map(|hash| short(hash).into());
     let mut lead = [name, structure, geometry, variant.launches.to_string()];
-    let modes = [(Mode::Eager, eager), (Mode::Captured, captured), (Mode::Replayed, replayed)];
-    let modes = modes.map(|(mode, steps)| (word(mode), steps)).into_iter();
-    let modes = modes.chain([("auto-graph", auto_replayed)]);
+    if let Some(called) = &variant.name {
+        lead[0] += &format!(" \"{called}\"");
+    }
     let row = |(mode, ModeReport { steps, p50_us, p99_us }): (&str, _)| {
         let [name, structure, geometry, launches] = std::mem::take(&mut lead);
         let [p50, p99] = [p50_us, p99_us].map(|us| duration(1e3 * us.unwrap_or(0.0)));
@@ -108,11 +107,11 @@ fn rows(variant: &VariantReport) -> Vec<[String; 9]> {
         let ratio = ratio.map_or(String::new(), |ratio| format!("{ratio:.1}"));
         [name, structure, geometry, launches, mode.into(), steps.to_string(), p50, p99, ratio]
     };
-    modes.filter(|(_, mode)| mode.steps > 0).map(row).collect()
+    variant.modes().map(row).collect()
 }
 
 /// `9a0c11f2 eager, 41d7e6b0 replayed 3 times, and again`.
-fn pattern(steps: &[PatternStep]) -> String {
+pub fn pattern(steps: &[PatternStep]) -> String {
     let runs = steps.chunk_by(|a, b| a == b).map(|run| {
         let times = if run.len() > 1 { format!(" {} times", run.len()) } else { String::new() };
         format!("{} {}{times}, ", short(&run[0].variant), word(run[0].mode))

@@ -1,11 +1,16 @@
-//! Text for a terminal. Styles are stripped on the way out where they are not wanted.
+//! A file per view. Text is written for a terminal, and its styles are stripped where they are not wanted.
 
 mod churn;
 pub mod dot;
+mod gate;
+pub mod html;
 mod keys;
+pub mod markdown;
+pub mod perfetto;
 pub mod report;
 pub mod status;
 pub mod threads;
+pub mod top;
 
 use std::ffi::OsStr;
 
@@ -50,6 +55,10 @@ fn field(label: &str, value: &str) -> String {
         .word_splitter(WordSplitter::NoHyphenation)
         .break_words(false);
     textwrap::fill(&printable(value), options) + "\n"
+}
+
+fn unstyled(text: &str) -> String {
+    anstream::adapter::strip_str(text).to_string()
 }
 
 /// One word of a POSIX shell command.

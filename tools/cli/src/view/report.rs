@@ -6,33 +6,47 @@ use graphwarden_daemon::Report;
 use graphwarden_daemon::report::ProcessReport;
 use graphwarden_daemon::units::{count, duration};
 
-use super::{BOLD, churn, keys, printable, shortened};
+use super::{BOLD, churn, gate, keys, printable, shortened};
 
 /// Without `full`, the tables of the keys are cut to what a screen can hold.
 pub fn text(report: &Report, full: bool) -> String {
-    let mut text = keys::text(report, full);
-    for found in &report.findings {
-        let process = report.processes.iter().find(|process| process.status.pid == found.pid);
-        text += &finding(
-            found,
-            process.filter(|_| report.processes.len() > 1).map(|process| &*process.status.name),
-        );
-    }
+    let findings = report.findings.iter().map(|found| finding(found, &processes(report, found)));
+    keys::text(report, full) + &String::from_iter(findings) + &ending(report)
+}
+
+/// What is said of the run as a whole.
+pub fn ending(report: &Report) -> String {
+    let mut text = gate::comparison(report);
     if report.coverage.calls > 0 || !report.processes.is_empty() {
         text.extend(report.processes.iter().filter_map(auto_graph));
         text += &verdict(report);
     }
-    for gap in &report.coverage.gaps {
-        text += &format!("graphwarden: {}\n", printable(gap));
-    }
-    if report.simulated {
-        text += "graphwarden: The driver was simulated: no GPU was used, and times are modelled.\n";
-    }
+    text.extend(remarks(report).iter().map(|line| format!("graphwarden: {}\n", printable(line))));
     text
 }
 
-/// `process` is the name to show, where there is more than one.
-pub fn finding(finding: &Finding, process: Option<&str>) -> String {
+/// What a reader has to know besides the findings, a sentence each.
+pub fn remarks(report: &Report) -> Vec<String> {
+    let coverage = &report.coverage;
+    let simulated = "The driver was simulated: no GPU was used, and times are modelled.";
+    let limits = coverage.gaps.iter().chain(&coverage.blind_spots).cloned();
+    limits.chain(report.simulated.then(|| simulated.into())).chain(gate::remarks(report)).collect()
+}
+
+/// The processes that have a finding, where the report has more than one.
+pub fn processes(report: &Report, finding: &Finding) -> String {
+    const SHOWN: usize = 8;
+    let all = report.processes_of(finding).filter(|_| report.processes.len() > 1);
+    let mut all = Vec::from_iter(all.map(|process| process.to_string()));
+    if all.len() > SHOWN {
+        let more = all.drain(SHOWN..).count();
+        all.push(format!("and {more} more"));
+    }
+    let whose = if all.len() > 1 { ". The details are the first's." } else { "" };
+    all.join(", ") + whose
+}
+
+pub fn finding(finding: &Finding, processes: &str) -> String {
     let colour = match finding.severity {
         Severity::Error => AnsiColor::Red,
         Severity::Warning => AnsiColor::Yellow,
@@ -51,9 +65,14 @@ pub fn finding(finding: &Finding, process: Option<&str>) -> String {
         finding.id,
         printable(&shortened(&finding.summary))
     );
-    let mut field = |label: &str, value: &str| text += &super::field(label, value);
-    if let Some(name) = process {
-        field("process", &format!("{} ({name})", finding.pid));
+    fields(finding, processes, &mut |label, value| text += &super::field(label, value));
+    text + "\n"
+}
+
+/// Gives `field` each label and its text. An empty label goes on with the one before.
+pub fn fields(finding: &Finding, processes: &str, field: &mut impl FnMut(&str, &str)) {
+    if !processes.is_empty() {
+        field("process", processes);
     }
     for (operation, number) in finding.operations.iter().zip(1..) {
         field(&format!("#{number}"), &operation.what);
@@ -69,17 +88,16 @@ pub fn finding(finding: &Finding, process: Option<&str>) -> String {
         operation.frames.iter().for_each(|frame| field("", &format!("at {}", shortened(frame))));
     }
     field("seen", &count(finding.count, "time"));
-    churn::episodes(&finding.episodes, false, &mut field);
-    churn::changes(&finding.differences, &mut field);
+    churn::episodes(&finding.episodes, false, field);
+    churn::changes(&finding.differences, field);
     field("cause", &finding.cause);
     field("cost", &finding.cost);
     field("done", &finding.action);
     field("fix", &finding.fix);
     finding.advice.iter().for_each(|advice| field("advice", advice));
-    text + "\n"
 }
 
-fn auto_graph(ProcessReport { status, auto_graph, .. }: &ProcessReport) -> Option<String> {
+pub fn auto_graph(ProcessReport { status, auto_graph, .. }: &ProcessReport) -> Option<String> {
     let (auto, totals) = (auto_graph.as_ref()?, &status.totals);
     let time = duration(1e6 * totals.auto_saved_ms.unsigned_abs() as f64);
     let saved = match totals.auto_saved_ms {
@@ -102,9 +120,7 @@ fn auto_graph(ProcessReport { status, auto_graph, .. }: &ProcessReport) -> Optio
 }
 
 fn verdict(report: &Report) -> String {
-    let with = |severity| {
-        report.findings.iter().filter(|finding| finding.severity == severity).count() as u64
-    };
+    let with = |severity| report.count(severity);
     let totals = &report.totals;
     format!(
         "graphwarden: {} in {}; {} and {}.\n\

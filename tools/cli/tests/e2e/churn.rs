@@ -8,6 +8,7 @@ use graphwarden_core::churn::{ChangeEvent, EpisodeKind, Level, Recovery};
 use graphwarden_core::event::Body;
 use graphwarden_core::finding::{FindingId, Severity};
 use graphwarden_core::recording;
+use graphwarden_daemon::report::Detail;
 use graphwarden_daemon::report::Mode;
 use graphwarden_daemon::{Analysis, Report};
 
@@ -165,7 +166,11 @@ fn healthy_programs_get_no_alarm_at_their_end_or_before() {
             analysis.feed(process, &event);
             events += 1;
             if events % 16 == 0 {
-                assert!(analysis.news().is_empty(), "{name}: {:#?}", analysis.report().findings);
+                assert!(
+                    analysis.news(Some(process)).is_empty(),
+                    "{name}: {:#?}",
+                    analysis.report(Detail::Plain).findings
+                );
             }
         };
         recording::read(open(name), feed).unwrap();
@@ -183,7 +188,7 @@ fn a_storm_is_news_within_two_seconds_of_its_start() {
         if let Body::ProcessStarted(_) = event.body {
             origin = event.time;
         }
-        let mut news = if told.is_none() { analysis.news() } else { Vec::new() };
+        let mut news = if told.is_none() { analysis.news(Some(process)) } else { Vec::new() };
         if let Some(storm) =
             news.extract_if(.., |one| one.finding.id == FindingId::WarmupResetStorm).next()
         {

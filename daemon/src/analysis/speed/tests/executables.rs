@@ -47,7 +47,12 @@ impl Program {
     }
 
     fn so_far(&self) -> Vec<(FindingId, Severity)> {
-        self.analysis.report().findings.iter().map(|one| (one.id, one.severity)).collect()
+        self.analysis
+            .report(crate::report::Detail::Plain)
+            .findings
+            .iter()
+            .map(|one| (one.id, one.severity))
+            .collect()
     }
 }
 

@@ -1,0 +1,39 @@
+/* Tells graphwarden's shim what the CUDA driver cannot see. docs/python.md has the details.
+ *
+ * The functions are weak: link against nothing, and call one only if it is not null, which it is
+ * unless the shim is preloaded. Any thread may call them. Before cuInit they do nothing.
+ */
+#ifndef GRAPHWARDEN_H
+#define GRAPHWARDEN_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* An allocator has handed out a block of memory that it got from CUDA. `bytes` is 0 if not known. */
+__attribute__((weak)) void graphwarden_block_allocated(const void *block, size_t bytes);
+
+/* It has taken the block back, and may give the memory to anyone. */
+__attribute__((weak)) void graphwarden_block_freed(const void *block);
+
+/* It has taken the block back into a pool that it keeps for graphs, so no graph is stale for it. */
+__attribute__((weak)) void graphwarden_block_retained(const void *block);
+
+/* Whether a graph may name the block. If not, "freed" and "retained" do the same, and the caller
+ * need not find out which is true. */
+__attribute__((weak)) int graphwarden_block_is_named(const void *block);
+
+/* Names the key of a CUstream or cudaStream_t in reports. Null is the legacy default stream.
+ * Names are UTF-8, and are cut at 128 bytes. */
+__attribute__((weak)) void graphwarden_name_key(void *stream, const char *name);
+
+/* Names the step that the stream's next launch is part of. Reports show it with that step's variant. */
+__attribute__((weak)) void graphwarden_name_step(void *stream, const char *name);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,38 @@
+"""Tells graphwarden's shim what the CUDA driver cannot see. Without the shim, nothing here does anything."""
+
+from graphwarden import _feeds, _shim
+
+__all__ = ["follow_allocators", "is_active", "name_key", "name_step"]
+
+
+def is_active() -> bool:
+    """Whether the shim is loaded into this process."""
+    return _shim.load() is not None
+
+
+def follow_allocators() -> None:
+    """Tell the shim of PyTorch's and CuPy's blocks, from now on or from when each is imported.
+
+    `graphwarden run --allocators` calls this. CuPy keeps its hooks for each thread, so call it
+    again in any other thread that allocates with CuPy.
+    """
+    _feeds.start()
+
+
+def name_key(name: str, stream: object = 0) -> None:
+    """Name a stream's key in reports. `stream` is PyTorch's, CuPy's or a handle; 0 is the default one."""
+    if shim := _shim.load():
+        shim.name_key(_handle(stream), name.encode(errors="replace"))
+
+
+def name_step(name: str, stream: object = 0) -> None:
+    """Name the step that the stream's next launch is part of."""
+    if shim := _shim.load():
+        shim.name_step(_handle(stream), name.encode(errors="replace"))
+
+
+def _handle(stream: object) -> int:
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if not isinstance(handle, int):
+        raise TypeError(f"{stream!r} is not a CUDA stream of PyTorch or CuPy, nor a handle")
+    return handle

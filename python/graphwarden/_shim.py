@@ -1,0 +1,35 @@
+"""The functions of `graphwarden.h`."""
+
+import functools
+from typing import Any
+
+
+class Shim:
+    def __init__(self) -> None:
+        # Not at the top: every interpreter under `run --allocators` loads this file.
+        import ctypes
+
+        # The calls are too short to be worth letting go of the GIL.
+        process = ctypes.PyDLL(None)
+
+        def function(name: str, *parameters: Any, result: Any = None) -> Any:
+            found = process[f"graphwarden_{name}"]
+            found.argtypes, found.restype = parameters, result
+            return found
+
+        pointer = ctypes.c_void_p
+        self.allocated = function("block_allocated", pointer, ctypes.c_size_t)
+        self.freed = function("block_freed", pointer)
+        self.retained = function("block_retained", pointer)
+        self.is_named = function("block_is_named", pointer, result=ctypes.c_int)
+        self.name_key = function("name_key", pointer, ctypes.c_char_p)
+        self.name_step = function("name_step", pointer, ctypes.c_char_p)
+
+
+@functools.cache
+def load() -> Shim | None:
+    """`None` unless the shim is preloaded."""
+    try:
+        return Shim()
+    except (AttributeError, ImportError):
+        return None

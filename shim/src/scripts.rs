@@ -1,0 +1,73 @@
+//! Picks the Python frames that a reader wants, and writes them as lines of a `StackSeen` event.
+
+use std::io::Write;
+
+const MOST_READ: usize = 96;
+const MOST_OWN: usize = 3;
+const MOST_SHOWN: usize = 4;
+/// What a file's path has in it if the file was installed, and from where on the path is shown.
+const LIBRARIES: [&str; 3] = ["/site-packages/", "/dist-packages/", "/lib/python3"];
+/// The package that feeds the shim, whose callbacks come between the program and its call.
+const FEEDER: &str = "/graphwarden/_feeds.py";
+
+pub struct Frame {
+    pub function: String,
+    pub file: String,
+    pub line: i32,
+}
+
+impl Frame {
+    /// Where the short form of its path begins, unless the file is the program's own.
+    fn in_library(&self) -> Option<usize> {
+        let start = |folder: &&str| {
+            let within = self.file.rfind(folder)? + folder.len() - 1;
+            Some(within + self.file[within..].find('/')? + 1)
+        };
+        LIBRARIES.iter().find_map(start).or(self.file.starts_with("<frozen ").then_some(0))
+    }
+}
+
+/// The program's own innermost frames, and as many of the libraries' innermost as there is room for.
+pub fn text(frames: impl Iterator<Item = Frame>) -> Vec<u8> {
+    let (mut kept, mut own) = (Vec::new(), 0);
+    for frame in frames.take(MOST_READ).filter(|frame| !frame.file.ends_with(FEEDER)) {
+        let start = frame.in_library();
+        own += usize::from(start.is_none());
+        if start.is_none() || kept.len() < MOST_SHOWN {
+            kept.push((start, frame));
+        }
+        if own == MOST_OWN {
+            break;
+        }
+    }
+    let (mut text, mut room) = (Vec::new(), MOST_SHOWN - own);
+    for (start, Frame { function, file, line }) in kept {
+        if start.is_none() || room.checked_sub(1).inspect(|&left| room = left).is_some() {
+            let shown = format!("{function} ({}:{line})", &file[start.unwrap_or(0)..]);
+            // Writing to memory cannot fail.
+            let _ = writeln!(text, "py {}", shown.replace('\n', " "));
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_programs_own_lines_are_kept_however_deep_the_library_is() {
+        let library = std::iter::repeat_n("/v/lib/python3.12/site-packages/torch/a.py", 20);
+        let files = ["/x/graphwarden/_feeds.py", "/usr/lib/python3.12/runpy.py"].into_iter();
+        let files = files.chain(library).chain(["own\n.py", "<frozen runpy>", "/srv/main.py"]);
+        let frames = files.zip(0..).map(|(file, line)| Frame {
+            function: "f".into(),
+            file: file.into(),
+            line,
+        });
+        assert_eq!(
+            String::from_utf8(text(frames)).unwrap(),
+            "py f (runpy.py:1)\npy f (torch/a.py:2)\npy f (own .py:22)\npy f (/srv/main.py:24)\n"
+        );
+    }
+}

@@ -1,0 +1,130 @@
+//! The numbers that events carry: ids, and codes for kinds of things.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// Declares `u32` newtypes. Codes are not enums because a reader must accept any value.
+macro_rules! codes {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$case_doc:meta])* $case:ident = $value:expr),* $(,)? })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+        #[repr(transparent)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            $($(#[$case_doc])* pub const $case: Self = Self($value);)*
+        }
+    )*};
+}
+
+codes! {
+    /// The kernel's id of a thread.
+    ThreadId {}
+    /// Numbers a process's streams from 1. Unlike a handle it is never reused.
+    StreamId { NONE = 0 }
+    /// Numbers a process's distinct call stacks from 1.
+    StackId {
+        NONE = 0,
+        /// The two that are read from the flight board.
+        FIRST_FAILURE = u32::MAX - 1,
+        FAULT = u32::MAX,
+    }
+    /// Numbers a process's executable graphs from 1. Unlike a handle it is never reused.
+    ExecId { NONE = 0 }
+    StreamKind { NON_BLOCKING = 0, BLOCKING = 1, LEGACY = 2, PER_THREAD = 3 }
+    /// How an executable graph got its contents.
+    BuildKind { INSTANTIATED = 0, UPDATED = 1, UPDATE_REFUSED = 2 }
+    /// Which edge a pair of operations lacks.
+    MissingEdge { ALLOC_TO_USE = 0, USE_TO_FREE = 1, HAZARD = 2 }
+    /// A kind of operation, or of node.
+    UseKind {
+        KERNEL = 0, COPY = 1, MEMSET = 2, ALLOCATE = 3, FREE = 4, RECORD_EVENT = 5, WAIT_EVENT = 6,
+        HOST_FUNCTION = 7, CHILD = 8, CONDITIONAL = 9, OTHER = 10,
+    }
+    /// How a block of memory was got.
+    MemoryKind {
+        PLAIN = 0, MANAGED = 1, PINNED = 2, REGISTERED = 3, MAPPED = 4, POOLED = 5, GRAPH = 6,
+        /// From a framework's own allocator.
+        CACHED = 7,
+    }
+    /// What became of a pair of nodes with no path between them.
+    Outcome {
+        REPAIRED = 0,
+        /// No repair for it was asked for.
+        REPORTED = 1,
+        /// Its edge would close a cycle.
+        CYCLE = 2,
+        /// Another pair's edge would, so the graph was left alone.
+        BESIDE_CYCLE = 3,
+        /// It came with an update, which cannot change an executable's edges.
+        AFTER_INSTANTIATION = 4,
+    }
+    /// What has happened to a freed block's address since.
+    Reuse { NONE = 0, SAME_BLOCK = 1, OTHER_BLOCK = 2 }
+    /// A change to memory that a graph allocates and does not free itself.
+    Fate {
+        ALLOCATED = 0,
+        FREED = 1,
+        /// Its executable was destroyed or updated, and will not free it by being launched again.
+        ORPHANED = 2,
+        /// The driver refused a launch because it was still allocated.
+        BLOCKED_RELAUNCH = 3,
+    }
+    /// What is known of a pair with no visible order.
+    Verdict {
+        /// The earlier operation was still pending.
+        LIVE = 0,
+        /// It had already finished.
+        FINISHED = 1,
+        /// The program may order the two by means that cannot be seen.
+        UNSEEN_ORDER = 2,
+    }
+    /// `CUstreamCaptureMode`, of a capture or of a thread.
+    CaptureMode { GLOBAL = 0, THREAD_LOCAL = 1, RELAXED = 2 }
+    /// What a call had to do with a capture's fate.
+    Blame {
+        /// It failed when the capture had been invalidated already.
+        LATER = 0,
+        /// It failed, and the capture was not known to be invalid before.
+        REFUSED = 1,
+        /// It is forbidden and succeeded, and the capture was valid before it and invalid after.
+        SILENT = 2,
+        /// Less than that is known against it.
+        SUSPECT = 3,
+        /// It failed, and the capture stayed valid.
+        SURVIVED = 4,
+        /// It would have invalidated the capture, but for a repair.
+        SPARED = 5,
+    }
+    /// What the `capture` repair did with a call.
+    Remedy { NONE = 0, RELAXED = 1, HELD = 2, POSTPONED = 3 }
+    /// Whether work outside a capture has a pointer in common with the captured work.
+    Overlap {
+        NONE = 0,
+        /// One side has it only inside a struct argument.
+        INFERRED = 1,
+        DIRECT = 2,
+    }
+    /// What a handle or an address stands for.
+    ObjectKind {
+        NONE = 0, GRAPH = 1, EXEC = 2, NODE = 3, EVENT = 4, FUNCTION = 5, CONTEXT = 6, MODULE = 7,
+        ADDRESS = 8,
+    }
+    /// Why the shim sees less than everything.
+    GapKind {
+        /// The driver handed out an unknown version of the entry point named in the text.
+        UNKNOWN_ENTRY_POINT = 0,
+        /// The driver cannot describe kernel parameters.
+        NO_PARAMETER_INFO = 1,
+        /// The shim failed and passes calls through.
+        STOPPED = 2,
+        /// A graph, or some of its nodes, could not be read.
+        UNREADABLE_GRAPH = 3,
+        /// The process's earlier events went to another daemon.
+        REJOINED = 4,
+        /// They are in an earlier file. Written by the collector.
+        CONTINUED = 5,
+        /// The rings kept holding what no shim writes. Written by the collector.
+        GARBLED = 6,
+    }
+}

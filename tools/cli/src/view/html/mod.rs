@@ -1,0 +1,204 @@
+//! The report as one page, which loads nothing and runs no script.
+
+mod charts;
+mod graph;
+
+use std::cmp::Reverse;
+
+use graphwarden_core::finding::{Evidence, Finding, Severity};
+use graphwarden_daemon::Report;
+use graphwarden_daemon::analysis::drawings::Picture;
+use graphwarden_daemon::report::{KeyReport, ProcessReport, WAYS};
+use graphwarden_daemon::units::{count, duration};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::churn::{self, short};
+use super::{gate, keys, printable, report as text_report, shortened, unstyled};
+
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
+const HEADLINES_SHOWN: usize = 8;
+const KEYS_SHOWN: usize = 12;
+const VARIANTS_SHOWN: usize = 6;
+const PICTURES_SHOWN: usize = 8;
+
+fn text(raw: &str) -> String {
+    printable(&shortened(raw))
+}
+
+pub fn page(report: &Report, pictures: &[Picture]) -> String {
+    let all = report
+        .processes
+        .iter()
+        .flat_map(|process| process.keys.iter().map(move |key| (process, key)));
+    let mut keys = Vec::from_iter(all.filter(|(_, key)| !key.timeline.is_empty()));
+    keys.sort_by_key(|(_, key)| (charts::troubles(key).next().is_none(), Reverse(key.steps)));
+    let left_out = keys.drain(keys.len().min(KEYS_SHOWN)..).count();
+    let mut pictures = Vec::from_iter(pictures);
+    pictures.sort_by_key(|picture| !picture.is_repaired());
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "graphwarden: " (headline(report)) }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body {
+                (verdict(report))
+                @if !keys.is_empty() {
+                    h2 { "Steps over time" }
+                    (legend())
+                    @for (process, key) in &keys { (over_time(process, key)) }
+                    @if left_out > 0 { p.soft { "And " (count(left_out as u64, "quieter key")) ", in the JSON report." } }
+                    h2 { "Latency of each variant" }
+                    @for (process, key) in &keys { (variants(process, key)) }
+                }
+                @if !pictures.is_empty() {
+                    h2 { "Graphs" }
+                    @for (picture, index) in pictures.iter().take(PICTURES_SHOWN).zip(0..) { (graph::section(picture, index == 0)) }
+                }
+                @if !report.findings.is_empty() { h2 { "Findings" } }
+                @for (found, number) in report.findings.iter().zip(1..) { (finding(report, found, number)) }
+                p.soft { "graphwarden " (env!("CARGO_PKG_VERSION")) }
+            }
+        }
+    };
+    page.into_string() + "\n"
+}
+
+fn headline(report: &Report) -> String {
+    let grave = [(Severity::Error, "error"), (Severity::Warning, "warning")];
+    let counts = grave.map(|(severity, noun)| (report.count(severity), noun)).into_iter();
+    match Vec::from_iter(
+        counts.filter(|(number, _)| *number > 0).map(|(number, noun)| count(number, noun)),
+    ) {
+        _ if report.processes.is_empty() => "Nothing was checked".into(),
+        none if none.is_empty() && report.coverage.complete => "No errors and no warnings".into(),
+        none if none.is_empty() => "No errors and no warnings in what could be seen".into(),
+        counts => counts.join(" and "),
+    }
+}
+
+fn title(finding: &Finding) -> Markup {
+    html! {
+        span.id { (finding.severity) "[" (finding.id) "]" } " " (text(&finding.summary))
+        @if finding.repaired { " (repaired)" }
+        @if finding.evidence == Evidence::Inferred { " (inferred)" }
+    }
+}
+
+fn verdict(report: &Report) -> Markup {
+    let gravest = report.at_least(Severity::Warning).next().map(|it| it.severity.to_string());
+    let tone = gravest.unwrap_or(if report.coverage.complete { "well" } else { "note" }.into());
+    let totals = &report.totals;
+    let figures = [
+        (totals.steps().to_string(), "steps"),
+        (
+            totals.replay_share().map_or("-".into(), |share| format!("{:.0}%", 100.0 * share)),
+            "replayed",
+        ),
+        (totals.resets.to_string(), "resets"),
+        (totals.edges_inserted.to_string(), "edges inserted"),
+        (report.coverage.calls.to_string(), "driver calls"),
+        (
+            report.processes.len().to_string(),
+            if report.processes.len() == 1 { "process" } else { "processes" },
+        ),
+    ];
+    html! {
+        section.card.verdict.(tone) {
+            h1 { (headline(report)) }
+            ul {
+                @for (found, number) in report.findings.iter().zip(1..).take(HEADLINES_SHOWN) {
+                    li.(found.severity) {
+                        (title(found)) " " a.soft href={ "#finding-" (number) } { "details" }
+                        @if found.severity != Severity::Note { p.soft { (printable(&found.cost)) } }
+                    }
+                }
+            }
+            div.figures { @for (figure, name) in figures { div { b { (figure) } span.soft { (name) } } } }
+            @for line in report.processes.iter().filter_map(text_report::auto_graph) {
+                p.soft { (line.trim_start_matches("graphwarden: ")) }
+            }
+            @for remark in text_report::remarks(report) { p.soft { (printable(&remark)) } }
+        }
+        @if report.baseline.is_some() { section.card { pre { (unstyled(&gate::comparison(report))) } } }
+    }
+}
+
+fn legend() -> Markup {
+    html! {
+        div.legend {
+            @for (name, way) in WAYS.iter().zip(0..) { span.{ "way" (way) } { i {} (name) } }
+            span.shade { i {} "episode of a finding" }
+        }
+    }
+}
+
+fn heading(process: &ProcessReport, key: &KeyReport) -> Markup {
+    html! { h3 { (text(&key.stream)) " of process " (text(&process.status.label.to_string())) } }
+}
+
+fn over_time(process: &ProcessReport, key: &KeyReport) -> Markup {
+    html! {
+        section.card {
+            (heading(process, key))
+            p.soft {
+                (count(key.steps, "step")) ", " (key.replayed_steps) " replayed, " (count(key.resets, "reset")) "."
+                @if !key.pattern.is_empty() { " Pattern: " (printable(&keys::pattern(&key.pattern))) "." }
+            }
+            (charts::over_time(process, key))
+            (charts::close_up(key))
+        }
+    }
+}
+
+fn variants(process: &ProcessReport, key: &KeyReport) -> Markup {
+    let shown = &key.variants[..key.variants.len().min(VARIANTS_SHOWN)];
+    let mut changes = Vec::new();
+    churn::changes(&key.changes[..key.changes.len().min(3)], &mut |label, value| {
+        changes.push(field(label, value))
+    });
+    html! {
+        section.card {
+            (heading(process, key))
+            div.variants {
+                @for variant in shown {
+                    figure {
+                        b { (text(short(&variant.variant))) }
+                        @if let Some(name) = &variant.name { " \"" (text(name)) "\"" }
+                        span.soft title=[variant.first_kernel.as_deref().map(text)] { ", " (count(variant.launches.into(), "launch")) }
+                        (charts::histogram(variant, shown))
+                        @for (name, mode) in variant.modes() {
+                            figcaption {
+                                (mode.steps) " " (name) ": p50 " (duration(1e3 * mode.p50_us.unwrap_or(0.0)))
+                                ", p99 " (duration(1e3 * mode.p99_us.unwrap_or(0.0)))
+                            }
+                        }
+                    }
+                }
+            }
+            @if key.variants.len() > shown.len() {
+                p.soft { "And " (count((key.variants.len() - shown.len()) as u64, "rarer variant")) ", in the JSON report." }
+            }
+            dl { @for change in changes { (change) } }
+        }
+    }
+}
+
+fn field(label: &str, value: &str) -> Markup {
+    html! { dt { (label) } dd { (printable(value)) } }
+}
+
+fn finding(report: &Report, finding: &Finding, number: u32) -> Markup {
+    let (processes, mut fields) = (text_report::processes(report, finding), Vec::new());
+    text_report::fields(finding, &processes, &mut |label, value| fields.push(field(label, value)));
+    html! {
+        section.card.finding.(finding.severity) id={ "finding-" (number) } {
+            h3 { (title(finding)) }
+            dl { @for field in fields { (field) } }
+        }
+    }
+}
