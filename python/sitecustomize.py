@@ -1,4 +1,4 @@
-"""Makes an interpreter feed graphwarden's shim. `graphwarden run --allocators` puts it on the path."""
+"""Makes an interpreter feed graphwarden's shim. `run --allocators` puts it on the path."""
 
 import os
 import sys
@@ -9,7 +9,9 @@ from importlib.util import module_from_spec
 def _run_the_one_that_this_hides() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
     paths = [os.path.abspath(path) for path in sys.path]
-    spec = PathFinder.find_spec(__name__, [path for path in paths[paths.index(here) :] if path != here])
+    spec = PathFinder.find_spec(
+        __name__, [path for path in paths[paths.index(here) :] if path != here]
+    )
     if spec and spec.loader:
         sys.modules[__name__] = module_from_spec(spec)
         spec.loader.exec_module(sys.modules[__name__])

@@ -1,4 +1,4 @@
-"""Tells graphwarden's shim what the CUDA driver cannot see. Without the shim, nothing here does anything."""
+"""Tells graphwarden's shim what the CUDA driver cannot see. Without the shim it does nothing."""
 
 from graphwarden import _feeds, _shim
 
@@ -20,7 +20,7 @@ def follow_allocators() -> None:
 
 
 def name_key(name: str, stream: object = 0) -> None:
-    """Name a stream's key in reports. `stream` is PyTorch's, CuPy's or a handle; 0 is the default one."""
+    """Name a stream's key in reports. `stream` is PyTorch's, CuPy's, or a handle such as 0."""
     if shim := _shim.load():
         shim.name_key(_handle(stream), name.encode(errors="replace"))
 

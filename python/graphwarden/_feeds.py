@@ -1,4 +1,4 @@
-"""Feeds the shim from the frameworks' allocators. The shim leaves this file's frames out of its stacks."""
+"""Feeds the shim from the frameworks' allocators. Its stacks leave this file's frames out."""
 
 import sys
 import time
@@ -101,7 +101,9 @@ class _Watcher:
         if name not in _FEEDS:
             return None
         finders = [it for it in sys.meta_path if it is not cls and hasattr(it, "find_spec")]
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        spec = next(
+            filter(None, (finder.find_spec(name, path, target) for finder in finders)), None
+        )
         loader: Any = spec and spec.loader
         if hasattr(loader, "exec_module") and not isinstance(loader, type):
             execute = loader.exec_module

@@ -35,7 +35,7 @@ def main() -> None:
     source = Path(__file__).parent / "programs" / "replay_cost.c"
     with tempfile.TemporaryDirectory() as scratch:
         program, profile = Path(scratch) / "replay_cost", Path(scratch) / "profile"
-        subprocess.run(["gcc", "-O2", "-o", program, source, "-ldl"], check=True)
+        subprocess.run(["gcc", "-O2", "-o", program, source, "-ldl", "-pthread"], check=True)
         command = [args.graphwarden, "run", "--sim", "--fail-on", "error", "--"]
         command += ["valgrind", "--tool=callgrind", "--toggle-collect=counted_replays"]
         command += ["--compress-strings=no", "--compress-pos=no"]

@@ -35,7 +35,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Check]]:
         "--only", metavar="NAME,...", help="checks, or families such as llama, to run"
     )
     parser.add_argument(
-        "--limit", type=float, default=480, metavar="SECONDS", help="time for the whole run"
+        "--limit", type=float, default=1800, metavar="SECONDS", help="time for the whole run"
     )
     parser.add_argument(
         "--archive-mib", type=float, default=15, metavar="MIB", help="largest results.tar.gz"

@@ -12,12 +12,18 @@ from harness.process import Command, Env, Json, Process
 from harness.turns import TURN_SECONDS
 from harness.verdict import FailedError
 
+ONE_THREAD = ("--threads", "1")
+
 
 @dataclass(frozen=True)
 class Program(ABC):
     # An estimate of one process's GPU memory.
     gib: float
     unit: str
+
+    @property
+    def can_be_pinned(self) -> bool:
+        return True
 
     @abstractmethod
     def prepare(self, lab: Lab) -> None:
@@ -41,6 +47,11 @@ def start_wrapped(lab: Lab, name: str, wrap: Command, command: Command, env: Env
 @dataclass(frozen=True)
 class Llama(Program):
     options: tuple[str, ...] = ()
+
+    @property
+    def can_be_pinned(self) -> bool:
+        """Its workers would inherit the one core, and stall each other."""
+        return self.options[-2:] == ONE_THREAD
 
     def prepare(self, lab: Lab) -> None:
         llama_server.models(lab)

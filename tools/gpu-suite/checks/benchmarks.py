@@ -12,19 +12,20 @@ from harness.report import watch
 from harness.verdict import Verdict
 
 # For a process with no stream-ordered memory.
-AIM_NS = {"kernel_launches": 100, "graph_launches": 300}
+MOST_NS = {"kernel_launches": 100, "graph_launches": 300}
 
 
 def in_nanoseconds(row: Json) -> str:
     return (
-        f"{row['added_ns']:+.0f} ns (quartiles {row['added_q1_ns']:+.0f}, "
+        f"{row['added_ns']:+.0f} ns (95%: {row['added_low_ns']:+.0f} to "
+        f"{row['added_high_ns']:+.0f}; quartiles {row['added_q1_ns']:+.0f}, "
         f"{row['added_q3_ns']:+.0f}), from {row['bare_ns']:.0f} to {row['changed_ns']:.0f}"
     )
 
 
-def against_the_aim(row: Json) -> str:
-    aim = f"; aim {AIM_NS[row['counter']]}" if row["name"].endswith("plain memory") else ""
-    return in_nanoseconds(row) + aim
+def against_the_limit(row: Json) -> str:
+    limit = f"; limit {MOST_NS[row['counter']]}" if row["name"].endswith("plain memory") else ""
+    return in_nanoseconds(row) + limit
 
 
 def against_the_driver(row: Json) -> str:
@@ -65,7 +66,7 @@ class Benchmark:
 
 
 CHECKS: list[Check] = [
-    Benchmark("launch-cost", against_the_aim),
+    Benchmark("launch-cost", against_the_limit),
     Benchmark("replay-cost", in_nanoseconds),
     Benchmark("instantiate-cost", against_the_driver),
 ]

@@ -114,6 +114,12 @@ def tool(name: str) -> str:
     return path
 
 
+def nsys() -> str:
+    """Nsight Compute carries a copy of Nsight Systems, which can collect but not analyse."""
+    carried = Path("/opt/nvidia").glob("nsight-compute/*/host/target-linux-*/nsys")
+    return shutil.which("nsys") or next(map(str, sorted(carried)), None) or tool("nsys")
+
+
 class Check(Protocol):
     @property
     def name(self) -> str: ...

@@ -84,6 +84,18 @@ class Process:
     def stderr(self) -> str:
         return self._stderr.read_text(errors="replace")
 
+    def cuda_pid(self) -> int | None:
+        """The latest of the command's processes that has the driver loaded."""
+        pids = sorted(int(path.name) for path in Path("/proc").iterdir() if path.name.isdigit())
+        for pid in reversed(pids):
+            with contextlib.suppress(OSError):
+                if (
+                    os.getsid(pid) == self.pid
+                    and b"/libcuda.so" in Path(f"/proc/{pid}/maps").read_bytes()
+                ):
+                    return pid
+        return None
+
     def remove_logs(self) -> None:
         self._stdout.unlink()
         self._stderr.unlink()

@@ -4,6 +4,8 @@ Such a program prints a JSON line once it has started, then does a turn and prin
 line on its stdin, and ends when that closes.
 """
 
+import contextlib
+import os
 import time
 from dataclasses import dataclass, field
 
@@ -24,12 +26,21 @@ class Runner:
     # The first is the warm-up.
     turns: list[Json] = field(default_factory=list)
     failure: FailedError | None = None
+    # Of the process that uses the GPU, where that could be told.
+    pid: int | None = None
 
     def wait_until_started(self, lab: Lab) -> None:
         try:
-            self.process.next_json(lab.allow(self.process.name, START_SECONDS))
+            started = self.process.next_json(lab.allow(self.process.name, START_SECONDS))
+            self.pid = started.get("pid") or self.process.cuda_pid()
         except FailedError as failure:
             self._give_up(failure)
+
+    def pin(self, core: int) -> None:
+        """Its main thread only."""
+        if self.pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(self.pid, {core})
 
     def take_turn(self, lab: Lab) -> None:
         try:
@@ -45,8 +56,13 @@ class Runner:
         self.process.end()
 
 
-def take_rounds(lab: Lab, runners: list[Runner], seconds_each: float) -> None:
-    """A round to warm up, then timed ones until the runners have had `seconds_each` on average."""
+def take_rounds(lab: Lab, runners: list[Runner], seconds_each: float, pinned: bool) -> None:
+    """A round to warm up, then timed ones until the runners have had `seconds_each` on average.
+
+    Cores differ in speed, and a process tends to stay on one. With `pinned`, all use the same one
+    in a round, and the next in the next.
+    """
+    cores = sorted(os.sched_getaffinity(0))
 
     def working() -> list[Runner]:
         return [runner for runner in runners if not runner.failure]
@@ -56,6 +72,8 @@ def take_rounds(lab: Lab, runners: list[Runner], seconds_each: float) -> None:
         order, lengths = working(), []
         first = number % len(order)
         for runner in order[first:] + order[:first]:
+            if pinned and number:
+                runner.pin(cores[number % len(cores)])
             start = time.monotonic()
             runner.take_turn(lab)
             if not runner.failure:

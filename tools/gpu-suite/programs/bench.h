@@ -49,10 +49,8 @@ static inline void find_routes(void) {
             "the bare and hooked calls are the same: is the shim loaded?");
 }
 
-static inline void set_up(void) {
+static inline void load_kernels(void) {
     Handle module;
-    open_driver();
-    find_routes();
     CALL(cuModuleLoadData, (Handle *, const void *), &module, PTX);
     CALL(cuModuleGetFunction, (Handle *, Handle, const char *), &kernel, module, KERNEL_NAME);
     CALL(cuModuleGetFunction, (Handle *, Handle, const char *), &large_kernel, module,
@@ -62,6 +60,12 @@ static inline void set_up(void) {
         values[i] = i;
         arguments[i] = &values[i];
     }
+}
+
+static inline void set_up(void) {
+    open_driver();
+    find_routes();
+    load_kernels();
 }
 
 static inline uint64_t plain_buffer(void) {

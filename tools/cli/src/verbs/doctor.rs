@@ -65,9 +65,8 @@ fn driver() -> Finding {
     if let Err(cause) = graphwarden_kernels::probe() {
         return Broken(cause.to_string(), INSTALL);
     }
-    let bench = Bench { sim: false };
-    let device = match bench.sample() {
-        Ok(outcome) => outcome.device,
+    let (device, version) = match (Bench { sim: false }).sample() {
+        Ok(outcome) => (outcome.device, outcome.driver_version),
         Err(error) => {
             return Broken(
                 format!("{error:#}"),
@@ -75,16 +74,10 @@ fn driver() -> Finding {
             );
         }
     };
-    let watched = bench.watched_sample().ok();
-    match watched.and_then(|(_, report)| Some(report.processes.first()?.status.driver_version)) {
-        Some(version) => {
-            let found = format!("{device}, CUDA {}.{}", version / 1000, version % 1000 / 10);
-            let upgrade =
-                "Kernels' arguments cannot be checked. Upgrade to a driver for CUDA 12.4 or later.";
-            if version < 12_040 { Limited(found, upgrade) } else { Well(found) }
-        }
-        None => Well(device),
-    }
+    let found = format!("{device}, CUDA {}.{}", version / 1000, version % 1000 / 10);
+    let upgrade =
+        "Kernels' arguments cannot be checked. Upgrade to a driver for CUDA 12.4 or later.";
+    if version < 12_040 { Limited(found, upgrade) } else { Well(found) }
 }
 
 fn preload() -> Finding {
