@@ -18,12 +18,13 @@ __attribute__((weak)) void graphwarden_block_allocated(const void *block, size_t
 /* It has taken the block back, and may give the memory to anyone. */
 __attribute__((weak)) void graphwarden_block_freed(const void *block);
 
-/* It has taken the block back into a pool that it keeps for graphs, so no graph is stale for it. */
+/* The block is from a pool that is kept for graphs, so no graph is stale for it once it is freed.
+ * Say so at any time before the free, or instead of it. */
 __attribute__((weak)) void graphwarden_block_retained(const void *block);
 
-/* Whether a graph may name the block. If not, "freed" and "retained" do the same, and the caller
- * need not find out which is true. */
-__attribute__((weak)) int graphwarden_block_is_named(const void *block);
+/* From now on, take "allocated" and "freed" from PyTorch's caching allocator by itself. The caller
+ * has to tell of private pools. This one works before cuInit too. */
+__attribute__((weak)) void graphwarden_follow_pytorch(void);
 
 /* Names the key of a CUstream or cudaStream_t in reports. Null is the legacy default stream.
  * Names are UTF-8, and are cut at 128 bytes. */

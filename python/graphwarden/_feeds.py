@@ -1,7 +1,7 @@
 """Feeds the shim from the frameworks' allocators. Its stacks leave this file's frames out."""
 
+import functools
 import sys
-import time
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -9,59 +9,34 @@ from typing import Any
 
 from graphwarden import _shim
 
-# For how many seconds a segment that was seen in a private pool is taken to be there still.
-_POOLS_STAY = 1.0
 _CUPY_HOOK = "graphwarden"
+_fed: set[str] = set()
 
 
-class _TorchFeed:
-    """No method names `torch`, so that `torch.compile` finds nothing in them to trace."""
-
-    def __init__(self, torch: Any, shim: _shim.Shim) -> None:
-        self.shim = shim
-        self.is_capturing = torch._C._cuda_isCurrentStreamCapturing
-        self.snapshot = torch.cuda.memory_snapshot
-        self.private: list[range] = []
-        self.seen_at = 0.0
-
-    def allocated(self, address: int) -> None:
-        # What a capturing stream allocates comes from the graph's private pool.
-        if not self.is_capturing():
-            self.shim.allocated(address, 0)
-
-    def freed(self, address: int) -> None:
-        if self.shim.is_named(address) and self.is_private(address):
-            self.shim.retained(address)
-        else:
-            self.shim.freed(address)
-
-    def is_private(self, address: int) -> bool:
-        """A snapshot takes milliseconds, so this is asked only of a block that a graph may name."""
-        is_fresh = time.monotonic() < self.seen_at + _POOLS_STAY
-        if is_fresh and any(address in segment for segment in self.private):
-            return True
-        self.private = [
-            range(segment["address"], segment["address"] + segment["total_size"])
-            for segment in self.snapshot()
-            if any(segment["segment_pool_id"])
-        ]
-        self.seen_at = time.monotonic()
-        return any(address in segment for segment in self.private)
-
-
-_fed: list[object] = []
+def _retain_private_pools(torch: Any, shim: _shim.Shim) -> None:
+    for segment in torch.cuda.memory_snapshot():
+        if any(segment.get("segment_pool_id", ())):
+            address = segment["address"]
+            for block in segment["blocks"]:
+                shim.retained(address)
+                address += block["size"]
 
 
 def _feed_torch(torch: Any, shim: _shim.Shim) -> None:
     # The driver sees the blocks of the other backend by itself.
-    if _fed or torch.version.cuda is None or torch.cuda.get_allocator_backend() != "native":
+    if "torch" in _fed or not torch.version.cuda or torch.cuda.get_allocator_backend() != "native":
         return
-    __import__("torch.cuda._gpu_trace")
-    feed = _TorchFeed(torch, shim)
-    torch.cuda._gpu_trace.register_callback_for_memory_allocation(feed.allocated)
-    torch.cuda._gpu_trace.register_callback_for_memory_deallocation(feed.freed)
-    torch._C._activate_gpu_trace()
-    _fed.append(feed)
+    begin = torch.cuda.CUDAGraph.capture_begin
+
+    # Only a block that is older than a graph can be stale for it, so this is early enough.
+    @functools.wraps(begin)
+    def capture_begin(*args: Any, **kwargs: Any) -> Any:
+        _guarded("torch", lambda: _retain_private_pools(torch, shim))
+        return begin(*args, **kwargs)
+
+    torch.cuda.CUDAGraph.capture_begin = capture_begin
+    shim.follow_pytorch()
+    _fed.add("torch")
 
 
 def _feed_cupy(cupy: Any, shim: _shim.Shim) -> None:
@@ -82,13 +57,17 @@ def _feed_cupy(cupy: Any, shim: _shim.Shim) -> None:
 _FEEDS: dict[str, Callable[[Any, _shim.Shim], None]] = {"torch": _feed_torch, "cupy": _feed_cupy}
 
 
-def _feed(name: str, module: ModuleType) -> None:
+def _guarded(name: str, work: Callable[[], None]) -> None:
     try:
-        if shim := _shim.load():
-            _FEEDS[name](module, shim)
+        work()
     except Exception as error:
         # Whatever has changed in the framework, the program has to go on.
         print(f"graphwarden: {name}'s allocator cannot be followed: {error!r}", file=sys.stderr)
+
+
+def _feed(name: str, module: ModuleType) -> None:
+    if shim := _shim.load():
+        _guarded(name, lambda: _FEEDS[name](module, shim))
 
 
 class _Watcher:

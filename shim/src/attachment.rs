@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use graphwarden_core::event::{Event, Gap, GapKind};
 use graphwarden_core::settings;
@@ -13,9 +13,8 @@ use crate::boundary::{fault, link, os};
 use crate::thread::Out;
 use crate::{introductions, listings, origin, sabotage, session};
 
-/// The pause doubles while a daemon keeps hanging up at once, as one does that is full.
+/// The pause doubles while a daemon keeps refusing, as one does that is full.
 const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(30)];
-const SHORT_STAY: Duration = Duration::from_millis(100);
 /// How often, and how long, an introduction waits for room in its ring.
 const PATIENCE: (u32, Duration) = (500, Duration::from_millis(10));
 const STACK_BYTES: usize = 256 << 10;
@@ -66,10 +65,8 @@ impl Attachment {
         let (mut is_attached, mut pause) = (self.has_attached, PAUSES[0]);
         while session::is_on() && link::has_file() {
             if is_attached {
-                let since = Instant::now();
-                link::await_hang_up();
+                let was_refused = link::await_hang_up();
                 link::hang_up();
-                let was_refused = since.elapsed() < SHORT_STAY;
                 pause = if was_refused { PAUSES[1].min(2 * pause) } else { PAUSES[0] };
             }
             thread::sleep(pause);

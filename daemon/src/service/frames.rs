@@ -23,11 +23,15 @@ pub fn is_system(library: &str) -> bool {
             .any(|name| library.starts_with(name))
 }
 
-/// The interpreter, or the libraries by which it calls C.
-pub fn is_python(library: &str) -> bool {
-    ["python", "libpython", "libffi", "_ctypes.", "_cffi_"]
-        .iter()
-        .any(|name| library.starts_with(name))
+/// How many frames, given by their libraries, are worth showing beside Python's own. Those stand for
+/// the interpreter's, and one of PyTorch's says as much as its dispatcher's dozen.
+pub fn before_python(libraries: &[&str]) -> usize {
+    let first = |names: &[&str]| {
+        let is_one = |library: &&str| names.iter().any(|name| library.starts_with(name));
+        libraries.iter().position(is_one).unwrap_or(libraries.len())
+    };
+    first(&["python", "libpython", "libffi", "_ctypes.", "_cffi_"])
+        .min(first(&["libtorch", "libc10"]) + 1)
 }
 
 fn is_c_library(library: &str) -> bool {

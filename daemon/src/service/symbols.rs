@@ -179,10 +179,11 @@ impl Binaries {
             }
         };
         let places: Vec<(u64, String)> = places;
-        // Python's own frames stand for the interpreter's.
-        let is_wanted =
-            |(_, path): &&(u64, String)| python.is_empty() || !frames::is_python(file_name(path));
-        let native = places.iter().take(FRAMES_READ).take_while(is_wanted);
+        let files_of =
+            Vec::from_iter(places.iter().take(FRAMES_READ).map(|(_, path)| file_name(path)));
+        let shown =
+            if python.is_empty() { files_of.len() } else { frames::before_python(&files_of) };
+        let native = places[..shown].iter();
         let all = native.flat_map(|(at, path)| self.frames(files, *at, path));
         Event {
             time,

@@ -166,8 +166,10 @@ pub fn before_other_call(effect: Effect) {
 
 /// For a kernel launch that the mode has no interest in, and that has nothing to wait for.
 #[inline(always)]
-pub fn let_pass(stream: &Stream) -> Option<Submitting> {
-    stream.seat.pass_by()?;
+pub fn let_pass(stream: &Stream, is_captured: bool) -> Option<Submitting> {
+    if !is_captured {
+        stream.seat.pass_by()?;
+    }
     Some(Submitting::begin()).filter(|_| lanes::QUEUED.load(SeqCst) == 0)
 }
 

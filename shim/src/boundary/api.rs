@@ -33,10 +33,8 @@ extern "C" fn graphwarden_block_retained(block: u64) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn graphwarden_block_is_named(block: u64) -> i32 {
-    let mut is_named = false;
-    with_thread(|_| is_named = cached::may_be_named(block));
-    is_named.into()
+extern "C" fn graphwarden_follow_pytorch() {
+    super::c10::follow();
 }
 
 #[unsafe(no_mangle)]

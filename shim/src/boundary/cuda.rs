@@ -400,11 +400,7 @@ impl Copy3D {
     }
 }
 
-const _: () = {
-    assert!(size_of::<usize>() == 8 && cfg!(target_endian = "little"));
-    assert!(size_of::<LaunchConfig>() == 56 && size_of::<LaunchAttribute>() == 72);
-    assert!(size_of::<KernelNodeV1>() == 56 && size_of::<KernelNode>() == 72);
-    assert!(
-        size_of::<Copy2D>() == 128 && size_of::<Copy3D>() == 200 && size_of::<MemsetNode>() == 40
-    );
-};
+const _: () = assert!(size_of::<usize>() == 8 && cfg!(target_endian = "little"));
+
+#[cfg(test)]
+pub(super) mod layouts;

@@ -115,11 +115,14 @@ impl Library {
     /// The whole of it.
     pub const DEFAULT: Self = Self(libc::RTLD_DEFAULT);
 
-    /// The driver, if the program has loaded it. The reference is kept, so it stays loaded.
     pub fn driver() -> Option<Self> {
+        Self::loaded(c"libcuda.so.1")
+    }
+
+    /// A library that the program has loaded. The reference is kept, so it stays loaded.
+    pub fn loaded(name: &CStr) -> Option<Self> {
         // SAFETY: with RTLD_NOLOAD no code is loaded or run.
-        let handle =
-            unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+        let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
         if handle.is_null() {
             forget_error();
         }

@@ -13,7 +13,9 @@ use super::dlsym::Library;
 /// asks may hold the loader's.
 pub struct Symbol {
     pub name: &'static CStr,
-    address: AtomicUsize,
+    pub(super) address: AtomicUsize,
+    #[cfg(test)]
+    pub(super) parameters: fn() -> Vec<String>,
 }
 
 impl Symbol {
@@ -21,7 +23,12 @@ impl Symbol {
 
     pub const fn new(name: &'static str) -> Self {
         let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("not a C string") };
-        Self { name, address: AtomicUsize::new(Self::UNKNOWN) }
+        Self {
+            name,
+            address: AtomicUsize::new(Self::UNKNOWN),
+            #[cfg(test)]
+            parameters: Vec::new,
+        }
     }
 
     /// Zero where the driver lacks it, or is not loaded yet.
@@ -40,28 +47,38 @@ impl Symbol {
     }
 }
 
-/// Looks up the symbol of every use of `call!`.
-pub fn look_up() {
+/// One for each use of `call!`.
+pub(super) fn symbols() -> &'static [Symbol] {
     unsafe extern "Rust" {
         static __start_graphwarden_symbols: Symbol;
         static __stop_graphwarden_symbols: Symbol;
     }
-    let mut symbol = &raw const __start_graphwarden_symbols;
-    while symbol < &raw const __stop_graphwarden_symbols {
-        // SAFETY: the linker gives these names to the ends of the section, which holds only symbols.
-        unsafe {
-            (*symbol).address();
-            symbol = symbol.add(1);
-        }
-    }
+    // The compiler must not take either for an object of its own.
+    let ends = [&raw const __start_graphwarden_symbols, &raw const __stop_graphwarden_symbols];
+    let [start, stop] = std::hint::black_box(ends.map(<*const Symbol>::expose_provenance));
+    let count = (stop - start) / size_of::<Symbol>();
+    // SAFETY: the linker gives these names to the ends of the section, which holds only symbols.
+    unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(start), count) }
 }
+
+/// A symbol with its parameters, which a test holds against NVIDIA's headers.
+macro_rules! symbol {
+    ($name:ident($($type:ty),*)) => {
+        $crate::boundary::driver::Symbol {
+            #[cfg(test)]
+            parameters: || vec![$(<$type as $crate::boundary::abi::Parameter>::pattern()),*],
+            ..$crate::boundary::driver::Symbol::new(concat!(stringify!($name), "\0"))
+        }
+    };
+}
+pub(super) use symbol;
 
 /// Calls a function of the driver; `NOT_SUPPORTED` if it has none of that name.
 macro_rules! call {
     ($name:ident($($argument:expr => $type:ty),*)) => {{
         #[unsafe(link_section = "graphwarden_symbols")]
         static SYMBOL: $crate::boundary::driver::Symbol =
-            $crate::boundary::driver::Symbol::new(concat!(stringify!($name), "\0"));
+            $crate::boundary::driver::symbol!($name($($type),*));
         // SAFETY: the types are those of `cuda.h` for this symbol. References are valid by
         // construction, each raw pointer by the length beside it, and the driver checks handles.
         let function = unsafe { std::mem::transmute::<usize, Option<extern "C" fn($($type),*) -> Status>>(SYMBOL.address()) };

@@ -1,7 +1,7 @@
 //! The sealed memory file that holds this process's rings and flight board, and the socket over which
 //! a daemon is handed it.
 //!
-//! Nothing is ever read back. The socket stays open so that each side sees it close when the other ends.
+//! The socket stays open so that each side sees it close when the other ends.
 
 use std::mem::zeroed;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
@@ -90,15 +90,20 @@ pub fn hand_over() -> Option<()> {
     send_file(SOCKET.get()?, FILE.get()?)
 }
 
-/// Returns once the daemon has gone or refused, or the program has closed the socket.
-pub fn await_hang_up() {
+/// Returns once the daemon has gone or the program has closed the socket, or with true once the
+/// daemon has refused.
+pub fn await_hang_up() -> bool {
     while let Some(fd) = SOCKET.get() {
-        let mut watched = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
-        // SAFETY: the pointer is to one local.
-        if unsafe { libc::poll(&mut watched, 1, -1) } > 0 {
-            break;
+        let (mut watched, mut byte) = (libc::pollfd { fd, events: libc::POLLIN, revents: 0 }, 0u8);
+        // SAFETY: each pointer is to one local.
+        unsafe {
+            if libc::poll(&mut watched, 1, -1) > 0 && SOCKET.get().is_some() {
+                let flags = libc::MSG_PEEK | libc::MSG_DONTWAIT;
+                return libc::recv(fd, (&raw mut byte).cast(), 1, flags) > 0;
+            }
         }
     }
+    false
 }
 
 pub fn hang_up() {

@@ -1,9 +1,12 @@
 //! Everything that touches C: the ways in from the program, and the ways out to the driver
 //! and the operating system. All of the shim's `unsafe` is here.
 
+#[cfg(test)]
+mod abi;
 pub mod about;
 mod api;
 pub mod arguments;
+mod c10;
 pub mod callback;
 pub mod cuda;
 mod detour;

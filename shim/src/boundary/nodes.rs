@@ -213,3 +213,6 @@ pub fn add_edge(graph: GraphHandle, (from, to): (NodeHandle, NodeHandle)) -> Opt
 pub fn remove_edge(graph: GraphHandle, (from, to): (NodeHandle, NodeHandle)) -> Option<()> {
     call!(cuGraphRemoveDependencies(graph => GraphHandle, &from => &NodeHandle, &to => &NodeHandle, 1 => usize)).ok()
 }
+
+#[cfg(test)]
+pub(super) mod layouts;

@@ -18,6 +18,11 @@ macro_rules! api {
         #[allow(non_snake_case)]
         pub struct Api { $($name: extern "C" fn($($type),*) -> Status),* }
 
+        #[cfg(test)]
+        pub(super) fn symbols() -> Vec<super::driver::Symbol> {
+            vec![$(super::driver::symbol!($name($($type),*))),*]
+        }
+
         impl Api {
             /// `None` if the driver lacks any of them.
             pub fn load() -> Option<Self> {

@@ -89,10 +89,10 @@ pub fn number_hooks() {
 pub fn look_up() {
     all().for_each(|hook| _ = (hook.next(), hook.in_driver()));
     passages::look_up();
-    super::driver::look_up();
+    super::driver::symbols().iter().for_each(|symbol| _ = symbol.address());
 }
 
-fn all() -> impl Iterator<Item = &'static Hook> {
+pub(super) fn all() -> impl Iterator<Item = &'static Hook> {
     TABLES.iter().flat_map(|table| table.iter().copied())
 }
 
@@ -168,7 +168,7 @@ macro_rules! hooks {
             use $crate::boundary::table::Hook;
 
             pub static HOOK: Hook = Hook {
-                symbol: $crate::boundary::driver::Symbol::new(concat!(stringify!($name), "\0")),
+                symbol: $crate::boundary::driver::symbol!($name($($type),*)),
                 next: std::sync::atomic::AtomicUsize::new(0),
                 number: std::sync::atomic::AtomicU16::new(0),
                 wrappers: || (export as *const () as usize, handed_out as *const () as usize),

@@ -24,9 +24,9 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
     let stream = streams.get(stream, call.default_stream, out)?;
     stream.prepare()?;
     let transfer = transfer.resolved();
-    let role = describe_copy(transfer, index::filter(), &mut scratch.accesses);
+    let role = describe_copy(transfer, index::filter(true), &mut scratch.accesses);
     let is_pinned_or_managed = |side: Side| {
-        index::filter()(side.address)
+        index::filter(true)(side.address)
             && index::find(side.address).is_some_and(|found| found.memory() == Memory::Shared)
     };
     let completes = blocking == Blocking::Yes
@@ -67,7 +67,8 @@ pub fn batch(call: Call, stream: StreamHandle, ends: [&[u64]; 2]) -> Option<()> 
     let Thread { out, streams, scratch, .. } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
     stream.prepare()?;
-    let addresses = ends.into_iter().flatten().copied().filter(|&address| index::filter()(address));
+    let addresses =
+        ends.into_iter().flatten().copied().filter(|&address| index::filter(true)(address));
     scratch.accesses.extend(addresses.map(|address| Access { address, ..Access::default() }));
     launch::eager(out, scratch, || call.real.run(), stream, Role::Copy(None), |_| {})
 }
@@ -91,7 +92,7 @@ pub fn memset<V: Into<u32>>(
         width,
         height,
     };
-    let role = describe_memset(&memset, index::filter(), &mut scratch.accesses);
+    let role = describe_memset(&memset, index::filter(true), &mut scratch.accesses);
     launch::eager(
         out,
         scratch,

@@ -77,7 +77,7 @@ pub fn kernel(
     }
     let kernel = kernels.get(launch.function, out)?;
     flight.as_ref().inspect(|flight| flight.identify(kernel.id.0));
-    let op = kernel.describe(launch, gathered, index::filter(), &[], &mut scratch.accesses);
+    let op = kernel.describe(launch, gathered, index::filter(true), &[], &mut scratch.accesses);
     let list = |listing: &mut Listing| kernel.list(launch, listing);
     // Memory that the host or another stream may be watching, or that needs a fence directly
     // after its use, cannot wait in a queue.
@@ -138,7 +138,7 @@ pub fn eager(
                 })
             }
             None => {
-                let began = os::now();
+                let began = stream.has_open_step().then(os::now);
                 run()?;
                 stream.host_copy(out, began)
             }

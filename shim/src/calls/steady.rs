@@ -56,15 +56,26 @@ impl Launch for KernelLaunch<'_> {
         about: &About,
         submit: Submit<impl FnOnce() -> Status>,
     ) -> Option<()> {
-        let Thread { out, streams, kernels, captures, flight, .. } = thread;
+        let Thread { out, streams, kernels, captures, flight, transcript, .. } = thread;
         let stream = streams.known(self.stream, about.default_stream)?;
         let kernel = kernels.known(self.node.function)?;
-        if !stream.is_ready() || captures.may_be_open() || self.manner.events().next().is_some() {
+        // The thread's own capture is open until the shim sees its end, so the driver is not asked.
+        let is_captured = transcript.is_of(stream.id) && stream.member.capture().is_some();
+        let is_eager = stream.is_ready() && !captures.may_be_open();
+        if !(is_captured || is_eager) || self.manner.events().next().is_some() {
             return None;
         }
         flight.as_ref()?.identify(kernel.id.0);
-        let _submitting = if auto::is_engaged() { Some(auto::let_pass(stream)?) } else { None };
-        let op = kernel.hash(&self.node, index::filter())?;
+        let _submitting =
+            if auto::is_engaged() { Some(auto::let_pass(stream, is_captured)?) } else { None };
+        // A graph's uses of memory are read from the graph.
+        let op = kernel.hash(&self.node, index::filter(!is_captured))?;
+        if is_captured {
+            stream.member.count_operation();
+            submit.run()?;
+            transcript.add(op);
+            return Some(());
+        }
         let time = stream.launch_time();
         submit.run()?;
         stream.eager(out, op, time, |listing| {

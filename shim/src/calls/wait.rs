@@ -138,6 +138,9 @@ pub struct Poll {
 
 /// A wait and a query differ only in that a query can come back early.
 fn host_for(out: &mut Out, poll: &mut Poll, real: Real, mark: &Mark) -> Option<()> {
+    if !mark.stamps().iter().any(|stamp| stamp.timeline.has_open_step()) {
+        return real.run().map(|()| note_finished(mark));
+    }
     let target = mark.stamps().first().map(|stamp| (stamp.timeline.id.0, stamp.position));
     let began = os::now();
     let status = real.status();

@@ -86,7 +86,7 @@ pub fn forget(base: u64) -> Option<(Allocation, bool)> {
     Some((Allocation { has_size, ..block }, in_capture))
 }
 
-pub fn may_be_named(base: u64) -> bool {
+fn may_be_named(base: u64) -> bool {
     let known = lock(&BLOCKS).live.get(&base).map(|block| (block.end, block.origin.time));
     known.is_some_and(|(end, allocated)| {
         captures::any_open() || ledger::is_named(base..end, |built| allocated < built)

@@ -31,11 +31,12 @@ fn filter_bit(granule: u64) -> (&'static AtomicU64, u64) {
     (&FILTER[(granule / 64) as usize % FILTER_WORDS], 1 << (granule % 64))
 }
 
-/// A test that is false for nearly every word that is not in an indexed allocation.
+/// A test that is false for nearly every word that is not in an indexed allocation, and unless
+/// `is_wanted`, for all.
 #[inline(always)]
-pub fn filter() -> impl Fn(u64) -> bool + Copy {
+pub fn filter(is_wanted: bool) -> impl Fn(u64) -> bool + Copy {
     let lowest = LOWEST.load(Relaxed);
-    let width = HIGHEST.load(Relaxed).saturating_sub(lowest);
+    let width = if is_wanted { HIGHEST.load(Relaxed).saturating_sub(lowest) } else { 0 };
     move |address| {
         address.wrapping_sub(lowest) < width && {
             let (word, bit) = filter_bit(address >> GRANULE_BITS);

@@ -57,6 +57,8 @@ pub struct Stream {
     first_gate: AtomicU64,
     last_gate: AtomicU64,
     maybe_capturing: AtomicBool,
+    /// Whether it has work whose end the daemon has not been told of. Only then is a wait timed.
+    has_open_step: AtomicBool,
     /// A copy of the open run's length that can be read without the lock.
     run_length: AtomicU32,
     state: Mutex<State>,
@@ -131,6 +133,7 @@ impl Stream {
             first_gate: AtomicU64::new(0),
             last_gate: AtomicU64::new(0),
             maybe_capturing: AtomicBool::new(false),
+            has_open_step: AtomicBool::new(false),
             run_length: AtomicU32::new(0),
             state: Mutex::default(),
         }
@@ -287,6 +290,7 @@ impl Stream {
         let mut state = lock(&self.state);
         let position = self.count(&mut state);
         state.last_work = position;
+        self.has_open_step.store(true, Relaxed);
         if state.run.work.ops == 0 {
             state.begin_run(time);
         }
@@ -309,12 +313,18 @@ impl Stream {
         self.send_run(&mut state, out, now);
         state.tape.graph_launched();
         state.last_work = self.count(&mut state);
+        self.has_open_step.store(true, Relaxed);
         mark.set(&state.after, self, state.position);
         state.position
     }
 
+    #[inline]
+    pub fn has_open_step(&self) -> bool {
+        self.has_open_step.load(Relaxed)
+    }
+
     /// Counts a copy to or from the host, which ends a step. The call began at `began`.
-    pub fn host_copy(&self, out: &mut Out, began: u64) -> u64 {
+    pub fn host_copy(&self, out: &mut Out, began: Option<u64>) -> u64 {
         let mut state = lock(&self.state);
         if state.last_work > state.reported {
             let now = os::now();
@@ -322,7 +332,11 @@ impl Stream {
             state.tape.step_ended();
             out.emit_at(
                 now,
-                &HostCopy { stream: self.id, reserved: 0, waited: now.saturating_sub(began) },
+                &HostCopy {
+                    stream: self.id,
+                    reserved: 0,
+                    waited: now.saturating_sub(began.unwrap_or(now)),
+                },
             );
         }
         self.count(&mut state)
@@ -335,6 +349,7 @@ impl Stream {
         if position > state.reported && state.last_work > state.reported {
             if position >= state.last_work {
                 self.drained_at.store(now, Relaxed);
+                self.has_open_step.store(false, Relaxed);
             }
             state.reported = position;
             self.send_run(&mut state, out, now);

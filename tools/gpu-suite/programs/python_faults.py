@@ -41,7 +41,7 @@ def torch_reads_during_a_capture() -> bool:
     x.sum()
     try:
         with torch.cuda.graph(torch.cuda.CUDAGraph()):
-            x.sum().item()  # torch-item: refused
+            x.sum().item()  # torch-item: failed
     except RuntimeError:
         return False
     return True

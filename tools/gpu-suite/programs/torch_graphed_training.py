@@ -57,6 +57,16 @@ def graphed_callable() -> float:
     return [float(train(graphed, optimizer, *batch())) for _ in range(STEPS)][-1]
 
 
+def keeps_an_exception() -> bool:
+    """The temporary is freed while the exception is on its way."""
+    try:
+        torch.ones(4, device="cuda")[9]
+    except IndexError:
+        return True
+    return False
+
+
 if __name__ == "__main__":
+    assert keeps_an_exception()
     torch.manual_seed(0)
     print(json.dumps({"losses": [whole_step(), graphed_callable()]}))

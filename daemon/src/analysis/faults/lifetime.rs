@@ -71,7 +71,7 @@ fn describe(stale: &StalePointer, excuse: Excuse, names: &Names) -> Finding {
         MemoryKind::MAPPED => ("virtual", "mapped", "unmapped"),
         MemoryKind::POOLED => ("stream-ordered", "allocated", "freed"),
         MemoryKind::GRAPH => ("graph", "allocated", "freed"),
-        MemoryKind::CACHED => ("the framework's", "allocated", "freed"),
+        MemoryKind::CACHED => ("cached", "allocated", "freed"),
         _ => ("device", "allocated", "freed"),
     };
     let earlier = |what: String, origin: Origin| match origin.time {

@@ -15,6 +15,7 @@ use crate::trial::{self, Bench, Form, device_line};
 use crate::view::{BOLD, report};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example: graphwarden demo --sim")]
 pub struct Args {
     /// Use the simulated driver even where there is a GPU
     #[arg(long)]

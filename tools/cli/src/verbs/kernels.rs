@@ -14,6 +14,7 @@ use crate::trial::{self, Bench, Form};
 use crate::{output, view};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example: graphwarden run -- graphwarden kernels run alloc-race")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,

@@ -1,16 +1,14 @@
 //! Plain `LD_PRELOAD`, with a daemon that was started separately and with none.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 
 use graphwarden_daemon::Report;
-use graphwarden_daemon::report::Status;
 use nix::sys::signal::Signal;
-use serde_json::Value;
 
-use crate::support::{Launch, Ran, ReportExt, Running, Sandbox, eventually};
+use crate::support::{Launch, ReportExt, Sandbox, eventually};
 
 fn with_race() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -18,25 +16,16 @@ fn with_race() -> Sandbox {
     sandbox
 }
 
-fn status(sandbox: &Sandbox) -> Status {
-    sandbox.graphwarden(&["status", "--json"]).ran().ok().json()
-}
-
-fn stop(daemon: Running) -> Ran {
-    daemon.signal(Signal::SIGTERM);
-    daemon.finish().ok()
-}
-
 #[test]
 fn status_shows_a_preloaded_process_live_and_then_ended() {
     let sandbox = with_race();
     let _daemon = sandbox.daemon(&[]);
-    assert!(status(&sandbox).processes.is_empty());
+    assert!(sandbox.status().processes.is_empty());
 
     let mut race = sandbox.preloaded(&["./race", "--stay"]).start();
     race.await_output("right");
     let live = eventually("the race to show", || {
-        status(&sandbox).processes.pop().filter(|process| process.errors > 0)
+        sandbox.status().processes.pop().filter(|process| process.errors > 0)
     });
     assert_eq!((live.pid, &*live.name), (race.pid(), "race"));
     assert!(live.running && live.simulated, "{live:?}");
@@ -45,7 +34,7 @@ fn status_shows_a_preloaded_process_live_and_then_ended() {
     assert!(table.contains(&live.pid.to_string()) && table.contains("running"), "{table}");
 
     assert_eq!(race.finish().ok().stderr, "");
-    eventually("its end to show", || (!status(&sandbox).processes[0].running).then_some(()));
+    eventually("its end to show", || (!sandbox.status().processes[0].running).then_some(()));
     let report: Report = sandbox.graphwarden(&["report", "--format", "json"]).ran().ok().json();
     report.assert_repaired("alloc-not-ordered", 1);
 }
@@ -58,7 +47,7 @@ fn a_shell_that_evaluates_env_reports_to_the_chosen_daemon() {
     let script = r#"eval "$("$0" env --sim --socket "$1")" && cd cache && ../race"#;
     let line = ["-c", script, env!("CARGO_BIN_EXE_graphwarden"), socket];
     assert_eq!(sandbox.command("sh", &line).ran().ok().stdout, "right\n");
-    stop(daemon);
+    daemon.terminate().ok();
     sandbox.report("all.gwr").assert_repaired("alloc-not-ordered", 1);
 }
 
@@ -94,7 +83,7 @@ fn a_killed_daemons_socket_harms_neither_a_program_nor_the_next_daemon() {
     assert_eq!(sandbox.preloaded(&["./race"]).ran().ok().stdout, "right\n");
 
     let _daemon = sandbox.daemon(&[]);
-    assert_eq!(status(&sandbox).schema, 1);
+    assert_eq!(sandbox.status().schema, 1);
 }
 
 #[test]
@@ -105,7 +94,7 @@ fn a_second_daemon_leaves_the_first_and_its_recording_alone() {
     let second = sandbox.graphwarden(&["daemon", "--record", "all.gwr"]).ran();
     second.complained(2, &["daemon.sock", "already"]);
     sandbox.preloaded(&["./race"]).ran().ok();
-    stop(first);
+    first.terminate().ok();
     sandbox.report("all.gwr").assert_repaired("alloc-not-ordered", 2);
 }
 
@@ -115,8 +104,8 @@ fn a_daemon_that_stops_leaves_the_socket_of_its_successor() {
     let first = sandbox.daemon(&[]);
     fs::remove_file(sandbox.socket()).unwrap();
     let _second = sandbox.daemon(&[]);
-    stop(first);
-    assert_eq!(status(&sandbox).schema, 1);
+    first.terminate().ok();
+    assert_eq!(sandbox.status().schema, 1);
 }
 
 #[test]
@@ -134,21 +123,13 @@ fn a_terminated_daemon_finishes_its_recording_and_removes_its_private_socket() {
     assert_eq!(fs::metadata(sandbox.socket()).unwrap().permissions().mode() & 0o777, 0o600);
     let mut race = sandbox.preloaded(&["./race", "--stay"]).start();
     race.await_output("right");
-    stop(daemon);
+    daemon.terminate().ok();
     assert!(!sandbox.socket().exists());
 
     let report = sandbox.report("all.gwr");
     report.assert_repaired("alloc-not-ordered", 1);
     assert!(report.coverage.complete, "{:?}", report.coverage);
     race.finish().ok();
-}
-
-fn ask(sandbox: &Sandbox, request: &[u8]) -> Value {
-    let mut daemon = UnixStream::connect(sandbox.socket()).unwrap();
-    daemon.write_all(request).unwrap();
-    let mut line = String::new();
-    BufReader::new(daemon).read_line(&mut line).unwrap();
-    serde_json::from_str(&line).unwrap()
 }
 
 #[test]
@@ -165,12 +146,12 @@ fn bad_requests_get_an_error_and_hold_up_nobody() {
         b"{\"request\":\"attach\"}\n",
         &[b'['; 5000],
     ] {
-        let answer = ask(&sandbox, request);
+        let answer = sandbox.ask(request);
         assert!(answer["error"].is_string(), "{answer} to {}", request.escape_ascii());
     }
-    assert_eq!(ask(&sandbox, b"{\"request\":\"status\"}\n")["schema"], 1);
+    assert_eq!(sandbox.ask(b"{\"request\":\"status\"}\n")["schema"], 1);
     drop(silent);
-    assert_eq!(stop(daemon).stderr.lines().count(), 1);
+    assert_eq!(daemon.terminate().ok().stderr.lines().count(), 1);
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! `export --format dot`. Graphviz reads the output, so these check what would be drawn.
 
 use std::fs::{self, File};
-use std::io::Write;
 
 use graphwarden_core::event::Body;
 use graphwarden_core::recording::{self, Writer};
@@ -24,11 +23,7 @@ struct Drawn {
 /// `None` where Graphviz is not installed.
 fn draw(sandbox: &Sandbox, arguments: &[&str]) -> Option<Drawn> {
     fs::write(sandbox.path("graph.dot"), export(sandbox, arguments).ok().stdout).unwrap();
-    if sandbox.command("sh", &["-c", "command -v dot"]).ran().code != Some(0) {
-        // The test harness would hide `eprintln!`.
-        std::io::stderr().write_all(b"skipped: Graphviz's dot is not installed\n").unwrap();
-        return None;
-    }
+    sandbox.can("command -v dot").then_some(())?;
     let layout: Value = sandbox.command("dot", &["-Tjson", "graph.dot"]).ran().ok().json();
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let text = |item: &Value| {

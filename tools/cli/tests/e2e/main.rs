@@ -3,6 +3,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod allocators;
+mod api;
 mod auto;
 mod captures;
 mod changes;
@@ -12,18 +14,26 @@ mod crashes;
 mod daemon;
 mod explain;
 mod export;
+mod gate;
 mod graphs;
+mod harm;
 mod interception;
 mod lifetime;
 mod messages;
+mod metrics;
 mod names;
 mod ordering;
 mod pools;
 mod processes;
+mod python;
 mod recordings;
 mod run;
 mod scenarios;
+mod service;
+mod setup;
 mod sharing;
 mod steps;
 mod stress;
 mod thresholds;
+mod trust;
+mod views;

@@ -72,6 +72,21 @@ fn a_context_is_followed_again_after_its_reset() {
 }
 
 #[test]
+fn contexts_that_are_destroyed_leave_the_others_followed() {
+    assert_eq!(check("context_destroy", 1, 2).totals.kernel_launches, 6);
+}
+
+#[test]
+fn a_pending_dlerror_and_errno_outlast_the_first_use_of_any_call() {
+    check("dlerror_and_errno", 1, 1);
+}
+
+#[test]
+fn a_thread_with_a_small_stack_is_repaired_and_reported_on() {
+    check("small_stack", 1, 2);
+}
+
+#[test]
 fn threads_that_race_at_once_are_each_repaired() {
     assert_eq!(check("threads", 1, 8).totals.kernel_launches, 8);
 }

@@ -1,5 +1,7 @@
 // A case for each way in which a process or its threads begin and end. Every race prints whether
 // its data was right.
+#include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -42,7 +44,7 @@ static void fork_after_init(void) {
 
 // The program's files get the numbers that the shim's descriptors had.
 static void close_unknown_descriptors(void) {
-    enum { FIRST = 3, END = 64 };
+    enum { FIRST = 3, END = 600 };
     start();
     for (int fd = FIRST; fd < END; fd++) close(fd);
     for (int fd = FIRST; fd < END; fd++) REQUIRE(open("/dev/null", O_WRONLY) == fd);
@@ -91,6 +93,32 @@ static void context_reset(void) {
     one_race();
 }
 
+static void context_destroy(void) {
+    CUmodule module;
+    one_race();
+    for (int i = 0; i < 2; i++) {
+        CUcontext own;
+        CHECK(cuCtxCreate_v2(&own, 0, 0));
+        CHECK(cuModuleLoadData(&module, PTX));
+        CHECK(cuModuleGetFunction(&gw_spin, module, "gw_spin"));
+        spin(NULL), spin(NULL);
+        CHECK(cuCtxDestroy_v2(own));
+    }
+    one_race();
+}
+
+static void dlerror_and_errno(void) {
+    start();
+    REQUIRE(!dlopen("libnothing.so", RTLD_NOW));
+    errno = EDOM;
+    const bool right = ends_right(begin_race());
+    CHECK(cuCtxCreate_v2(&context, 0, 0));
+    REQUIRE(errno == EDOM);
+    const char *error = dlerror();
+    REQUIRE(error && strstr(error, "libnothing.so"));
+    tell(right);
+}
+
 static void *race_in_thread(void *block) {
     CHECK(cuCtxSetCurrent(context));
     *(CUdeviceptr *)block = begin_race();
@@ -105,6 +133,23 @@ static void threads(void) {
         REQUIRE(pthread_create(&threads[i], NULL, race_in_thread, &blocks[i]) == 0);
     for (int i = 0; i < THREADS; i++) REQUIRE(pthread_join(threads[i], NULL) == 0);
     for (int i = 0; i < THREADS; i++) tell(ends_right(blocks[i]));
+}
+
+static void *race_twice(void *unused) {
+    CHECK(cuCtxSetCurrent(context));
+    race(), race();
+    return NULL;
+}
+
+static void small_stack(void) {
+    pthread_t thread;
+    pthread_attr_t attributes;
+    start();
+    pthread_attr_init(&attributes);
+    const long least = sysconf(_SC_THREAD_STACK_MIN);
+    REQUIRE(pthread_attr_setstacksize(&attributes, least > 32768 ? least : 32768) == 0);
+    REQUIRE(pthread_create(&thread, &attributes, race_twice, NULL) == 0);
+    REQUIRE(pthread_join(thread, NULL) == 0);
 }
 
 static void race_at_thread_end(void *unused) {
@@ -143,6 +188,9 @@ static const struct {
     CASE(exit_with_work_pending),
     CASE(in_exit_handler),
     CASE(context_reset),
+    CASE(context_destroy),
+    CASE(dlerror_and_errno),
+    CASE(small_stack),
     CASE(threads),
     CASE(in_thread_destructor),
 };

@@ -2,16 +2,20 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use graphwarden_daemon::Report;
+use graphwarden_daemon::report::Status;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Launch, Running, Watched};
+use super::{Launch, Running, Watched, eventually};
 
-const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
+pub const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
 
 /// A recording in `tests/recordings`.
 pub fn recording(name: &str) -> String {
@@ -61,7 +65,9 @@ impl Sandbox {
             .args(args)
             .current_dir(&self.folder)
             .env_clear()
-            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .envs(
+                std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "QEMU_LD_PREFIX"),
+            )
             .env("HOME", self.folder.path())
             .env("TMPDIR", self.folder.path())
             .env("XDG_CACHE_HOME", self.path("cache"))
@@ -71,8 +77,49 @@ impl Sandbox {
         command
     }
 
+    /// Whether a test can go on that needs this shell command to succeed. CI has all that any needs.
+    pub fn can(&self, script: &str) -> bool {
+        let can = self.command("sh", &["-c", script]).ran().code == Some(0);
+        if !can {
+            assert!(std::env::var_os("GRAPHWARDEN_SKIP_NOTHING").is_none(), "`{script}` fails");
+            // The test harness would hide `eprintln!`.
+            let _ = writeln!(std::io::stderr(), "skipped a test, since `{script}` fails");
+        }
+        can
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
+    /// The daemon's answer to one request.
+    #[track_caller]
+    pub fn ask(&self, request: impl AsRef<[u8]>) -> Value {
+        let mut daemon = UnixStream::connect(self.socket()).unwrap();
+        daemon.write_all(request.as_ref()).unwrap();
+        let mut line = String::new();
+        BufReader::new(daemon).read_line(&mut line).unwrap();
+        serde_json::from_str(&line).unwrap()
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Status {
+        self.graphwarden(&["status", "--json"]).ran().ok().json()
+    }
+
+    /// The daemon's report, once it is as wanted.
+    #[track_caller]
+    pub fn await_report(&self, wanted: impl Fn(&Report) -> bool) -> Report {
+        let ask = || serde_json::from_value(self.ask("{\"request\":\"report\"}\n")).unwrap();
+        eventually("a report", || Some(ask()).filter(&wanted))
+    }
+
+    /// `GRAPHWARDEN_UNDER_TEST` names another build, such as a release's.
     pub fn graphwarden(&self, args: &[&str]) -> Command {
-        self.command(env!("CARGO_BIN_EXE_graphwarden"), args)
+        let other = std::env::var_os("GRAPHWARDEN_UNDER_TEST");
+        self.command(other.unwrap_or(env!("CARGO_BIN_EXE_graphwarden").into()), args)
     }
 
     /// Compiles `tests/programs/NAME.c`, linked to the driver, into `./` and NAME's last part.

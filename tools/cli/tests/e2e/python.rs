@@ -1,0 +1,105 @@
+//! Python programs: their own lines in findings, and the package that feeds the shim.
+
+use std::fs;
+
+use crate::support::{Launch, ReportExt, Sandbox, TESTS};
+
+/// `GRAPHWARDEN_PYTHONS` lists interpreters as `PATH` does folders. CI gives one of each version.
+fn pythons(sandbox: &Sandbox) -> Vec<String> {
+    let all = std::env::var("GRAPHWARDEN_PYTHONS").unwrap_or("python3".into());
+    let is_known = |python: &&str| {
+        sandbox.can(&format!(
+            "{python} -c 'import ctypes, sys; assert (3, 10) < sys.version_info < (3, 14)'"
+        ))
+    };
+    all.split(':').filter(is_known).map(String::from).collect()
+}
+
+fn with_library() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.cc("libfor_python.so", &["for_python"], &["-shared", "-fPIC", "-lcuda"]);
+    sandbox
+}
+
+#[test]
+fn findings_have_python_lines_whoever_holds_the_gil() {
+    let sandbox = with_library();
+    let script = fs::read_to_string(format!("{TESTS}/programs/frames.py")).unwrap();
+    sandbox.write("🐍/main.py", &script);
+    for python in pythons(&sandbox) {
+        let report = sandbox.watch(&[], &[&python, "🐍/main.py", "secret"]).report;
+        let (operations, mut marked) = (&report.only("stale-pointer").operations, 0);
+        for (line, number) in script.lines().zip(1..) {
+            let Some((verb, function)) =
+                line.split_once("  # ").and_then(|(_, mark)| mark.split_once(", in "))
+            else {
+                continue;
+            };
+            let frames = &operations
+                .iter()
+                .find(|it| it.what.contains(&format!("was {verb}")))
+                .unwrap()
+                .frames;
+            let first = frames.iter().find(|frame| frame.contains(".py:"));
+            assert_eq!(
+                first,
+                Some(&format!("{function} ({}:{number})", sandbox.path("🐍/main.py").display())),
+                "{python}: {frames:?}"
+            );
+            marked += 1;
+        }
+        assert_eq!(marked, 4);
+        assert!(report.processes[0].status.command.ends_with(" main.py"), "{:?}", report.processes);
+    }
+}
+
+#[test]
+fn one_flag_feeds_the_shim_and_without_it_the_report_says_what_it_missed() {
+    let sandbox = with_library();
+    sandbox.cc("libc10.so", &["mock_c10"], &["-shared", "-fPIC", "-Wl,-soname,libc10.so"]);
+    sandbox
+        .write("torch/__init__.py", fs::read(format!("{TESTS}/programs/mock_torch.py")).unwrap());
+    for python in pythons(&sandbox) {
+        let watch = |options: &[&str], pool: u32| {
+            sandbox.watch(
+                options,
+                &[&python, "-c", &format!("import torch; torch.drop_a_captured_block({pool})")],
+            )
+        };
+        let fed = watch(&["--allocators"], 0).report;
+        let freed = &fed.only("stale-pointer").operations[2].frames;
+        assert!(
+            freed[1].starts_with("drop_a_captured_block (") && fed.coverage.blind_spots.is_empty(),
+            "{freed:?}"
+        );
+        assert_eq!(watch(&["--allocators"], 1).report.findings, [], "it is in a private pool");
+        let blind = watch(&[], 0);
+        assert!(
+            blind.report.findings.is_empty() && blind.ran.stderr.contains("--allocators"),
+            "{blind:?}"
+        );
+    }
+}
+
+#[test]
+fn the_flag_keeps_the_programs_own_start_up_and_survives_a_changed_framework() {
+    let sandbox = Sandbox::new();
+    sandbox.write("own/sitecustomize.py", "print('customized')");
+    sandbox.write("torch.py", "");
+    let script = "import sys, graphwarden; print('torch' in sys.modules, graphwarden.is_active()); import torch; graphwarden.name_step('x')";
+    for python in pythons(&sandbox) {
+        let ran = sandbox
+            .run(&["--allocators"], &[&python, "-c", script])
+            .env("PYTHONPATH", "own")
+            .ran()
+            .ok();
+        assert_eq!(ran.stdout, "customized\nFalse True\n");
+        assert!(ran.stderr.contains("torch's allocator cannot be followed"), "{ran:?}");
+        let alone = sandbox
+            .command(&python, &["-B", "-c", script])
+            .env("PYTHONPATH", format!("{TESTS}/../../../python"))
+            .ran()
+            .ok();
+        assert_eq!((&*alone.stdout, &*alone.stderr), ("False False\n", ""));
+    }
+}
