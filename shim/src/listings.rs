@@ -135,7 +135,7 @@ pub struct Tape {
     /// Whether the open step has a graph, and whether the one before it had.
     has_graph: bool,
     may_reset: bool,
-    /// Lines written since the last run that was news.
+    /// Lines written since the last run that was news and could be sent.
     wasted: usize,
     wanted: u8,
 }
@@ -182,7 +182,7 @@ impl Tape {
         /// What starting a listing costs, in lines.
         const OVERHEAD: usize = 16;
         let subject = Subject::new(work, 0, now);
-        let is_news = !SENT.contains(subject.variant);
+        let is_news = !SENT.contains(subject.variant) && subject.payer().is_some();
         self.may_reset &= work.kernels == 0;
         if let Some((mut listing, payer)) = self.running.take() {
             payer.spend(now, listing.lines().len() + OVERHEAD);
@@ -190,7 +190,7 @@ impl Tape {
             if let Some(payer) = subject.payer() {
                 subject.send(out, payer, &mut listing);
             }
-        } else if is_news && subject.payer().is_some() {
+        } else if is_news {
             if SEEN.contains(subject.variant) {
                 self.wanted = WANTED_RUNS;
             }

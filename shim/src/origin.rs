@@ -25,6 +25,8 @@ pub struct Budget {
     most_frames: usize,
     /// It adds no stack once the process has this many, which leaves room for those of findings.
     most_stacks: usize,
+    /// How many times its cost is charged for a walk that gives a known stack.
+    repeat_price: u64,
 }
 
 /// Frames enough to get past the shim, cudart and a framework's allocator.
@@ -33,13 +35,13 @@ const NEAR: usize = 32;
 pub const FAR: usize = 64;
 
 /// For what frameworks do at every step: stream-ordered allocations, new graphs.
-pub static FREQUENT: Budget = Budget::new(NEAR, 4096);
+pub static FREQUENT: Budget = Budget::new(NEAR, 4096).sparing();
 /// For the blocks of a framework's own allocator, which would use up the others' time and room.
 pub static BLOCKS: Budget = Budget::new(NEAR, 2048);
 /// For other allocations, and frees of memory that a graph names.
 pub static RARE: Budget = Budget::new(NEAR, 4096);
 /// For the starts of captures, and what else a finding about threads may come to need.
-pub static THREADS: Budget = Budget::new(FAR, 6144);
+pub static THREADS: Budget = Budget::new(FAR, 6144).sparing();
 pub static FINDINGS: Budget = Budget::new(FAR, 8192);
 
 struct Stacks {
@@ -53,7 +55,12 @@ static STACKS: Mutex<Stacks> =
 
 impl Budget {
     const fn new(most_frames: usize, most_stacks: usize) -> Self {
-        Self { earned_at: AtomicU64::new(0), most_frames, most_stacks }
+        Self { earned_at: AtomicU64::new(0), most_frames, most_stacks, repeat_price: 1 }
+    }
+
+    /// For calls that a program may make from one place at every step.
+    const fn sparing(self) -> Self {
+        Self { repeat_price: 4, ..self }
     }
 
     pub fn origin(&self, out: &Out) -> Origin {
@@ -73,23 +80,27 @@ impl Budget {
         if session::region().is_none() {
             return StackId::NONE;
         }
-        let stack = intern(os::keeping_errno(|| stack::walk(self.most_frames)), self.most_stacks);
-        let cost = (os::now() - time).min(BURST / 10) * SHARE;
+        let (stack, is_new) =
+            intern(os::keeping_errno(|| stack::walk(self.most_frames)), self.most_stacks);
+        let price = if is_new { 1 } else { self.repeat_price };
+        let cost = ((os::now() - time) * price).min(BURST / 10) * SHARE;
         self.earned_at.store(self.earned_at.load(Relaxed).max(time) + cost, Relaxed);
         stack
     }
 }
 
-fn intern(stack: Stack, most_stacks: usize) -> StackId {
+/// Also says whether the stack is a new one.
+fn intern(stack: Stack, most_stacks: usize) -> (StackId, bool) {
     let Stacks { ids, all } = &mut *lock(&STACKS);
     let hash = ids.hasher().hash_one(&stack);
-    if ids.len() < most_stacks {
+    let known = ids.len();
+    if known < most_stacks {
         ids.entry(hash).or_insert_with(|| {
             all.push((stack, false));
             StackId(all.len() as u32)
         });
     }
-    ids.get(&hash).copied().unwrap_or(StackId::NONE)
+    (ids.get(&hash).copied().unwrap_or(StackId::NONE), ids.len() > known)
 }
 
 /// Sends the stacks that a finding is about to refer to.

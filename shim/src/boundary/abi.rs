@@ -119,6 +119,7 @@ fn signatures_and_layouts_are_those_of_nvidias_headers() {
         return writeln!(std::io::stderr(), "skipped a test, since there is no cuda.h to check by")
             .unwrap();
     };
+    assert!(driver::symbols().iter().any(|symbol| symbol.name == c"cuGraphGetNodes"));
     let of_replay = replay::symbols();
     let symbols = Vec::from_iter(
         table::all().map(|hook| &hook.symbol).chain(driver::symbols()).chain(&of_replay),

@@ -76,6 +76,8 @@ pub(super) use symbol;
 /// Calls a function of the driver; `NOT_SUPPORTED` if it has none of that name.
 macro_rules! call {
     ($name:ident($($argument:expr => $type:ty),*)) => {{
+        // Unless it counts as used, the compiler takes it apart.
+        #[used]
         #[unsafe(link_section = "graphwarden_symbols")]
         static SYMBOL: $crate::boundary::driver::Symbol =
             $crate::boundary::driver::symbol!($name($($type),*));

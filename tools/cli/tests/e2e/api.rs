@@ -109,7 +109,7 @@ fn the_manuals_examples_work() {
     tell(&mut client, "race", 1);
     let socat = MANUAL.lines().find(|line| line.contains("| socat")).unwrap();
     let python = MANUAL.split_once("```python\n").unwrap().1.split_once("```").unwrap().0;
-    assert!(python.lines().count() <= 5);
+    assert!(python.lines().filter(|line| !line.is_empty()).count() <= 5);
     for (program, script) in [("sh", socat), ("python3", python)] {
         let shown = sandbox.command(program, &["-c", script]).ran().ok().stdout;
         assert!(shown.contains("alloc-not-ordered"), "{shown}");

@@ -15,6 +15,7 @@ fn judge(sandbox: &Sandbox, name: &str, options: &[&str]) -> Ran {
 #[test]
 fn each_budget_fails_just_past_its_figure_and_says_why() {
     let sandbox = Sandbox::new();
+    // It makes a graph in each round, and one before them.
     let pile =
         [env!("CARGO_BIN_EXE_graphwarden"), "kernels", "run", "graph-pile", "--rounds", "30"];
     sandbox.watch(&["--record", "pile.gwr"], &pile);
@@ -34,8 +35,8 @@ fn each_budget_fails_just_past_its_figure_and_says_why() {
         (
             "pile.gwr".into(),
             "--max-live-graphs",
-            ["30", "29"],
-            "30 live graphs, over the budget of 29",
+            ["31", "30"],
+            "31 live graphs, over the budget of 30",
         ),
     ] {
         let judge = |budget| {

@@ -1,4 +1,4 @@
-"""A stale pointer, with the GIL released, held, and held by another thread. Comments mark the lines."""
+"""A stale pointer, with the GIL released, held, and held elsewhere. Comments mark the lines."""
 
 import ctypes
 import threading
