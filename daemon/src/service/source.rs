@@ -23,7 +23,7 @@ use super::sink::Sink;
 
 /// The shared pages would count against the daemon's memory too, so it lets go of them after
 /// reading this much.
-const MOST_MAPPED_BYTES: usize = 256 << 10;
+const MOST_MAPPED_BYTES: usize = 64 << 10;
 
 pub struct Source {
     socket: UnixStream,

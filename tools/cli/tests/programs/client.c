@@ -31,7 +31,7 @@ int main(void) {
         if (sscanf(line, "replay %d", &count) == 1) {
             while (count--) replay();
         } else if (!strcmp(line, "busy\n")) {
-            do replay(); while (!poll(&(struct pollfd){.events = POLLIN}, 1, 10));
+            do replay(); while (!poll(&(struct pollfd){.events = POLLIN}, 1, 50));
         } else {
             REQUIRE(!strcmp(line, "race\n"));
             tell(ends_right(begin_race()));
