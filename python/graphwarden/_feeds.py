@@ -11,6 +11,7 @@ from graphwarden import _shim
 
 _CUPY_HOOK = "graphwarden"
 _fed: set[str] = set()
+_sought: set[str] = set()
 
 
 def _retain_private_pools(torch: Any, shim: _shim.Shim) -> None:
@@ -77,12 +78,16 @@ class _Watcher:
     def find_spec(
         cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in _FEEDS:
+        # Another finder may ask all the others too. Imports of one name take turns.
+        if name not in _FEEDS or name in _sought:
             return None
         finders = [it for it in sys.meta_path if it is not cls and hasattr(it, "find_spec")]
-        spec = next(
-            filter(None, (finder.find_spec(name, path, target) for finder in finders)), None
-        )
+        _sought.add(name)
+        try:
+            specs = (finder.find_spec(name, path, target) for finder in finders)
+            spec = next(filter(None, specs), None)
+        finally:
+            _sought.remove(name)
         loader: Any = spec and spec.loader
         if hasattr(loader, "exec_module") and not isinstance(loader, type):
             execute = loader.exec_module

@@ -55,13 +55,14 @@ impl Attachment {
         }
     }
 
-    /// Starts the thread that does the rest. Without it there is just no later daemon.
-    pub fn keep(self) {
+    /// Starts the thread that does the rest. Without it there is just no later daemon. It keeps
+    /// `out`, since a ring that it took later might be full.
+    pub fn keep(self, out: Out) {
         let thread = thread::Builder::new().name("graphwarden".into()).stack_size(STACK_BYTES);
-        let _ = os::with_signals_blocked(|| thread.spawn(move || shielded(|| self.watch())));
+        let _ = os::with_signals_blocked(|| thread.spawn(move || shielded(|| self.watch(out))));
     }
 
-    fn watch(mut self) {
+    fn watch(mut self, mut out: Out) {
         let (mut is_attached, mut pause) = (self.has_attached, PAUSES[0]);
         while session::is_on() && link::has_file() {
             if is_attached {
@@ -73,30 +74,30 @@ impl Attachment {
             sabotage::point("attachment");
             is_attached = link::has_file() && self.connect().is_some();
             if is_attached {
-                self.rejoin();
+                self.rejoin(&mut out);
             }
         }
     }
 
     /// Tells a new daemon what the process said of itself when there was another, or none.
-    fn rejoin(&mut self) {
+    fn rejoin(&mut self, out: &mut Out) {
         origin::forget_sent();
         listings::forget_sent();
         let mut events = introductions::all();
         let gap = Gap { kind: GapKind::REJOINED, reserved: 0 };
         events.extend(self.has_attached.then(|| Event::new(os::now(), gap, b"")));
-        let (mut out, mut events) = (Out::new(), events.iter().map(Frame::of).peekable());
-        let mut send = |out: &mut Out| {
+        let mut events = events.iter().map(Frame::of).peekable();
+        let mut send = || {
             while let Some(frame) = events.next_if(|frame| out.can_spare(8 * frame.words())) {
                 out.push(&frame);
             }
             events.peek().is_none()
         };
         // As much as fits goes first, so that the events that have been waiting find their names.
-        send(&mut out);
+        send();
         self.hand_over();
         for _ in 0..PATIENCE.0 {
-            if send(&mut out) {
+            if send() {
                 break;
             }
             thread::sleep(PATIENCE.1);

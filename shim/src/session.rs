@@ -96,10 +96,13 @@ pub fn part(parting: Parting) {
 }
 
 pub fn start() {
-    static STARTED: Once = Once::new();
-    if STATE.load(Ordering::Acquire) != IDLE {
-        return;
+    if STATE.load(Ordering::Acquire) == IDLE {
+        os::uncancelled(start_once);
     }
+}
+
+fn start_once() {
+    static STARTED: Once = Once::new();
     // Symbol lookups take the loader's lock, so they stay outside the `Once`.
     let process = ProcessStarted {
         pid: std::process::id(),
@@ -151,7 +154,7 @@ fn begin(process: &ProcessStarted, describes_parameters: bool) {
     // A hook may have failed meanwhile.
     let _ = STATE.compare_exchange(IDLE, ON, Ordering::AcqRel, Ordering::Acquire);
     if link::has_file() {
-        attachment.keep();
+        attachment.keep(out);
     }
 }
 

@@ -19,7 +19,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use graphwarden_core::event::{Body, Event};
-use graphwarden_core::finding::Finding;
+use graphwarden_core::finding::{Finding, Severity};
 use graphwarden_core::recording::ProcessKey;
 
 use crate::meter;
@@ -74,6 +74,8 @@ pub struct Analysis {
     /// The sum over `running`.
     bytes: isize,
     is_overcrowded: bool,
+    /// An ended process with an error or a warning.
+    has_forgotten: bool,
 }
 
 impl Analysis {
@@ -142,11 +144,14 @@ impl Analysis {
         self.keep_ended(MOST_ENDED);
     }
 
-    /// Forgets the oldest ended processes beyond `most`, those without findings first.
+    /// Forgets ended processes beyond `most`: those with the least grave findings, the oldest first.
     pub fn keep_ended(&mut self, most: usize) {
         while self.ended.len() > most {
-            let dullest = self.ended.iter().min_by_key(|(_, summary)| !summary.findings.is_empty());
-            let Some((&dullest, _)) = dullest else { return };
+            let gravity = |(&key, summary): (&ProcessKey, &Summary)| {
+                (summary.findings.iter().map(|finding| Reverse(finding.severity)).max(), key)
+            };
+            let Some((gravest, dullest)) = self.ended.iter().map(gravity).min() else { return };
+            self.has_forgotten |= gravest > Some(Reverse(Severity::Note));
             self.ended.remove(&dullest);
         }
     }
@@ -262,6 +267,12 @@ impl Analysis {
         if self.is_overcrowded {
             report
                 .add_gap(format!("There were over {MOST_ENDED} processes, and some are left out."));
+        }
+        if self.has_forgotten {
+            report.add_gap(
+                "Ended processes with errors or warnings have been forgotten, for later ones."
+                    .into(),
+            );
         }
         if report.coverage.dropped > 0 {
             let lost = count(report.coverage.dropped, "event");

@@ -1,6 +1,6 @@
 //! What must hold whatever the events are.
 
-use graphwarden_core::event::{Event, KernelNamed, StackId, StackNamed, Tally, ThreadId};
+use graphwarden_core::event::*;
 use graphwarden_core::hash::KernelId;
 use graphwarden_core::recording::ProcessKey;
 use graphwarden_core::wire::Decoder;
@@ -33,6 +33,22 @@ fn a_process_that_floods_its_tables_costs_no_more_than_the_limit_and_no_other_pr
     assert!((1..=super::MOST_BYTES[0]).contains(&growth), "{growth}");
     assert!(analysis.introduction(ProcessKey(0)).any(|event| event.data == b"kept"));
     assert!(analysis.finish().coverage.gaps.iter().any(|gap| gap.contains("memory limit")));
+}
+
+#[test]
+fn an_error_is_the_last_to_be_forgotten_and_forgetting_a_warning_is_a_gap() {
+    let mut analysis = Analysis::default();
+    let faults: [Body; 3] =
+        [StalePointer::default().into(), PageableCopy::default().into(), Tally::default().into()];
+    for (body, key) in faults.into_iter().zip(0..) {
+        analysis.feed(ProcessKey(key), &Event::new(0, body, b""));
+        analysis.feed(ProcessKey(key), &Event::new(0, ProcessEnded {}, b""));
+    }
+    for (most, is_complete) in [(2, true), (1, false)] {
+        analysis.keep_ended(most);
+        let report = analysis.report(crate::report::Detail::Plain);
+        assert_eq!((report.processes[0].status.errors, report.coverage.complete), (1, is_complete));
+    }
 }
 
 proptest! {

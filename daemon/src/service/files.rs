@@ -32,9 +32,8 @@ impl Files {
         Self { root: root.map(Arc::new), user }
     }
 
-    /// A regular file that the process's user could read too. Gives a path that lasts while the
-    /// file is open.
-    pub fn open(&self, path: &str) -> Option<(File, PathBuf)> {
+    /// A regular file that the process's user could read too.
+    pub fn open(&self, path: &str) -> Option<File> {
         let inside =
             path_of(self.root.as_ref()?).join(path.strip_prefix('/')?.trim_start_matches('/'));
         // Without opening it yet: a pipe would block, and a device may act on being opened.
@@ -42,9 +41,7 @@ impl Files {
         let found = handle.metadata().ok()?;
         let is_trusted = [0, geteuid().as_raw(), found.uid()].contains(&self.user);
         let may_read = found.is_file() && (is_trusted || found.mode() & 0o004 != 0);
-        let file = may_read.then(|| File::open(path_of(&handle)).ok())??;
-        let path = path_of(&file);
-        Some((file, path))
+        may_read.then(|| File::open(path_of(&handle)).ok())?
     }
 }
 

@@ -8,15 +8,16 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
-use addr2line::Loader;
+use addr2line::Context;
 use crossbeam_channel::{Receiver, Sender};
+use gimli::{Dwarf, EndianRcSlice, LittleEndian};
 use graphwarden_core::event::{Body, Event, StackId, StackNamed, ThreadId};
 use graphwarden_core::flight::Remains;
 use graphwarden_core::recording::ProcessKey;
-use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
+use object::{Object, ObjectSection, ObjectSymbol, ReadCache, SymbolKind};
 
 use super::files::Files;
 use super::frames::{self, Frame, file_name};
@@ -25,6 +26,8 @@ use super::unwind;
 /// Of one process, and of all.
 const MOST_WAITING: [usize; 2] = [1024, 8192];
 const MOST_BINARIES: usize = 64;
+/// A file with more debug information gets function names without lines.
+const MOST_DEBUG_BYTES: u64 = 512 << 20;
 const FRAMES_READ: usize = 128;
 /// Files are let go after this long without a question.
 const KEEP_FILES: Duration = Duration::from_secs(2);
@@ -119,15 +122,15 @@ impl Symbols {
 struct Binaries(HashMap<(u64, u64), Option<Binary>>);
 
 struct Binary {
-    debug: Option<Loader>,
+    debug: Option<Context<EndianRcSlice<LittleEndian>>>,
     /// By address. In a stripped file the nearest symbol is mostly another function's, so each
     /// comes with its extent.
     functions: Vec<(Range<u64>, String)>,
 }
 
 impl Binary {
-    fn read(file: &File, path: &Path) -> Option<Self> {
-        let data = ReadCache::new(file);
+    fn read(source: &File) -> Option<Self> {
+        let data = ReadCache::new(source);
         let file = object::File::parse(&data).ok()?;
         let symbols = file
             .symbols()
@@ -140,7 +143,26 @@ impl Binary {
             .filter(|(extent, _)| !extent.is_empty())
             .collect();
         functions.sort_by_key(|(extent, _)| extent.start);
-        Some(Self { debug: Loader::new(path).ok(), functions })
+        let mut room = MOST_DEBUG_BYTES;
+        // Copied, since reading a mapped file that is being replaced raises SIGBUS.
+        let dwarf = Dwarf::load(|id| {
+            let is_needed =
+                !matches!(id, gimli::SectionId::DebugLoc | gimli::SectionId::DebugLocLists);
+            let mut bytes = Rc::default();
+            if let Some(section) = file.section_by_name(id.name()).filter(|_| is_needed) {
+                let range = section.compressed_file_range().map_err(drop)?;
+                room = room
+                    .checked_sub(range.uncompressed_size.max(range.compressed_size))
+                    .ok_or(())?;
+                let cache = ReadCache::new(source);
+                bytes = range.data(&cache).and_then(|data| data.decompress()).map_err(drop)?.into();
+            }
+            Ok::<_, ()>(EndianRcSlice::new(bytes, LittleEndian))
+        });
+        Some(Self {
+            debug: dwarf.ok().and_then(|dwarf| Context::from_dwarf(dwarf).ok()),
+            functions,
+        })
     }
 
     fn symbol_at(&self, address: u64) -> Option<&str> {
@@ -152,12 +174,12 @@ impl Binary {
 
 impl Binaries {
     fn get(&mut self, files: &Files, path: &str) -> Option<&Binary> {
-        let (file, path) = files.open(path)?;
+        let file = files.open(path)?;
         let identity = file.metadata().map(|found| (found.dev(), found.ino())).ok()?;
         if self.0.len() >= MOST_BINARIES && !self.0.contains_key(&identity) {
             self.0.clear();
         }
-        self.0.entry(identity).or_insert_with(|| Binary::read(&file, &path)).as_ref()
+        self.0.entry(identity).or_insert_with(|| Binary::read(&file)).as_ref()
     }
 
     fn answer(&mut self, files: &Files, question: Question) -> Event {
@@ -203,8 +225,8 @@ impl Binaries {
         }
         let binary = self.get(files, path);
         let mut frames = Vec::new();
-        if let Some(mut inlined) =
-            binary.and_then(|binary| binary.debug.as_ref()?.find_frames(address).ok())
+        if let Some(mut inlined) = binary
+            .and_then(|binary| binary.debug.as_ref()?.find_frames(address).skip_all_loads().ok())
         {
             while let Ok(Some(frame)) = inlined.next() {
                 let source = frame.location.and_then(|at| Some((at.file?.into(), at.line?)));

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use addr2line::gimli::{
+use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, Encoding, EndianSlice, EvaluationResult, Format,
     LittleEndian, Location, Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
     Value,
@@ -46,7 +46,7 @@ struct Tables {
 
 impl Tables {
     fn open(files: &Files, path: &str) -> Option<Self> {
-        let data = ReadCache::new(files.open(path)?.0);
+        let data = ReadCache::new(files.open(path)?);
         let file = object::File::parse(&data).ok()?;
         let segments = file.segments().map(|segment| {
             let (offset, bytes) = segment.file_range();

@@ -3,13 +3,13 @@
 //! PyTorch also has Python callbacks for that. But it runs them while an exception is on its way,
 //! which then gets lost, so they would change what the program does.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::dlsym::Library;
-use super::entry::with_thread;
-use super::os;
+use super::entry::{shield, with_thread};
+use super::{imports, os};
 use crate::captures;
 use crate::memory::cached;
 
@@ -58,12 +58,16 @@ fn real() -> Option<Report> {
     const UNKNOWN: usize = 1;
     static REAL: AtomicUsize = AtomicUsize::new(UNKNOWN);
     if REAL.load(Relaxed) == UNKNOWN {
-        // Python keeps the library out of the search order.
-        let find = || match Library::NEXT.address(NAME) {
-            0 => Library::loaded(c"libc10.so").map_or(0, |library| library.address(NAME)),
-            found => found,
+        // Python keeps the library out of the search order, and a wheel may have renamed it.
+        let elsewhere = |file: CString| {
+            Library::in_loaded(&file, NAME).filter(|&it| it != report as *const () as usize)
         };
-        REAL.store(os::keeping_errno(find), Relaxed);
+        let find = || {
+            Some(Library::NEXT.address(NAME))
+                .filter(|&it| it != 0)
+                .or_else(|| imports::paths().into_iter().find_map(elsewhere))
+        };
+        REAL.store(os::keeping_errno(|| shield(find)).flatten().unwrap_or(0), Relaxed);
     }
     // SAFETY: the address is null or that of the symbol, whose name spells this signature.
     unsafe { std::mem::transmute::<usize, Option<Report>>(REAL.load(Relaxed)) }

@@ -119,8 +119,19 @@ impl Library {
         Self::loaded(c"libcuda.so.1")
     }
 
+    /// A symbol of a loaded library or of those that it needs. Only one that has it stays loaded.
+    pub fn in_loaded(file: &CStr, name: &CStr) -> Option<usize> {
+        let library = Self::loaded(file)?;
+        let found = Some(library.address(name)).filter(|&address| address != 0);
+        if found.is_none() {
+            // SAFETY: it gives back the reference that was just taken.
+            unsafe { libc::dlclose(library.0) };
+        }
+        found
+    }
+
     /// A library that the program has loaded. The reference is kept, so it stays loaded.
-    pub fn loaded(name: &CStr) -> Option<Self> {
+    fn loaded(name: &CStr) -> Option<Self> {
         // SAFETY: with RTLD_NOLOAD no code is loaded or run.
         let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
         if handle.is_null() {

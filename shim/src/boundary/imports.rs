@@ -57,6 +57,18 @@ fn each_file(mut visit: impl FnMut(&libc::dl_phdr_info) -> bool) -> Option<()> {
     walked
 }
 
+/// Of the loaded libraries.
+pub fn paths() -> Vec<std::ffi::CString> {
+    let mut paths = Vec::new();
+    each_file(|file| {
+        // SAFETY: the loader gives each file a C string for a name, which is empty for the program.
+        let path = unsafe { CStr::from_ptr(file.dlpi_name) };
+        paths.extend((!path.is_empty()).then(|| path.to_owned()));
+        false
+    });
+    paths
+}
+
 /// The start of glibc's `link_map`.
 #[repr(C)]
 struct Link {

@@ -63,7 +63,23 @@ pub fn user_id() -> u32 {
 pub fn say(line: &str) {
     let line = format!("graphwarden: {line}\n");
     // SAFETY: the pointer and length are those of a live string.
-    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+    uncancelled(|| unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) });
+}
+
+/// A pending `pthread_cancel` would unwind from a system call in `work`, and end the process.
+pub fn uncancelled<T>(work: impl FnOnce() -> T) -> T {
+    unsafe extern "C" {
+        fn pthread_setcancelstate(state: i32, before: &mut i32) -> i32;
+    }
+    const DISABLE: i32 = 1;
+    let mut before = 0;
+    // SAFETY: both states are valid ones.
+    unsafe {
+        pthread_setcancelstate(DISABLE, &mut before);
+        let result = work();
+        pthread_setcancelstate(before, &mut 0);
+        result
+    }
 }
 
 /// Where one thread's `errno` is. It cannot be sent to another.

@@ -49,16 +49,20 @@ pub fn allocated(out: &mut Out, base: u64, bytes: u64, in_capture: bool) -> Opti
         introductions::tell(out, AllocatorFed {}, b"");
     }
     let (origin, certain_end) = (origin::BLOCKS.origin(out), base.checked_add(bytes.max(1))?);
-    let Blocks { live, scratch, .. } = &mut *lock(&BLOCKS);
+    let Blocks { live, scratch, freed_early } = &mut *lock(&BLOCKS);
     // The frees of what it overlaps were not told of.
     while let Some((&other, old)) = live.range_mut(..certain_end).next_back()
         && old.end > base
     {
         if other < base && !old.has_size {
             old.end = base;
-        } else if let Some(old) = live.remove(&other) {
-            old.displaced.iter().for_each(ledger::pardon);
+        } else {
+            remove(live, other);
         }
+    }
+    if in_capture {
+        // The graph may name the address for this block's sake, and never have used the old one.
+        freed_early.retain(|old| old.end() <= base || certain_end <= old.base);
     }
     let next = live.range(base..).next().map_or(u64::MAX, |(&next, _)| next);
     let end = ledger::end_of_memory(base, if bytes == 0 { next } else { certain_end })?;
@@ -77,11 +81,21 @@ pub fn allocated(out: &mut Out, base: u64, bytes: u64, in_capture: bool) -> Opti
     Some(())
 }
 
+fn remove(live: &mut BTreeMap<u64, Block>, base: u64) -> Option<Block> {
+    let block = live.remove(&base)?;
+    // Several blocks may have a part each.
+    let has_owner = |scratch: &Arc<Allocation>| {
+        live.range(..scratch.end())
+            .next_back()
+            .is_some_and(|(_, other)| other.displaced.iter().any(|it| Arc::ptr_eq(it, scratch)))
+    };
+    block.displaced.iter().filter(|scratch| !has_owner(scratch)).for_each(ledger::pardon);
+    Some(block)
+}
+
 /// Gives what the block was, without its free.
 pub fn forget(base: u64) -> Option<(Allocation, bool)> {
-    let Block { end, has_size, origin, in_capture, displaced } =
-        lock(&BLOCKS).live.remove(&base)?;
-    displaced.iter().for_each(ledger::pardon);
+    let Block { end, has_size, origin, in_capture, .. } = remove(&mut lock(&BLOCKS).live, base)?;
     let block = Allocation::new(base, end - base, MemoryKind::CACHED, origin);
     Some((Allocation { has_size, ..block }, in_capture))
 }

@@ -320,13 +320,18 @@ impl<'a> Renaming<'a> {
         }
         // The program has just said that it means whatever is at these addresses now.
         if !self.launch.news.stale.is_empty() {
-            let is_live = |access: &&Access| {
-                self.ledger.blocks.find(access.address).is_some_and(|block| block.is_live())
-            };
-            new.iter()
-                .filter(|access| is_followed(access))
-                .filter(is_live)
-                .for_each(|access| drop(self.launch.news.stale.remove(&access.address)));
+            for &Access { address, .. } in new.iter().filter(|access| is_followed(access)) {
+                let (stale, blocks) = (&mut self.launch.news.stale, &mut self.ledger.blocks);
+                // The driver's memory under a framework's block stays live.
+                let is_unowned = |it: &Stale| {
+                    it.allocation.kind == MemoryKind::CACHED && it.reuse == Reuse::NONE
+                };
+                if blocks.find(address).is_some_and(|block| block.is_live())
+                    && !stale.get(&address).is_some_and(is_unowned)
+                {
+                    stale.remove(&address);
+                }
+            }
         }
     }
 

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass
 
 from checks.frameworks import require
-from harness.lab import PROGRAMS, Check, Lab, nsys, tool
+from harness.lab import PROGRAMS, Check, Lab, tool, traced_into
 from harness.process import Command, Process
 from harness.report import read_report, wrapper
 from harness.verdict import Verdict
@@ -69,18 +69,7 @@ class Scenario:
         trace = lab.scratch / self.name
         other: Command = []
         if self.other == "nsys":
-            other = [
-                nsys(),
-                "profile",
-                "-t",
-                "cuda",
-                "-s",
-                "none",
-                "--cpuctxsw",
-                "none",
-                "-o",
-                trace,
-            ]
+            other = traced_into(trace)
         elif self.other:
             other = [tool(self.other), "--error-exitcode", "1", "--report-api-errors", "no"]
         own = wrapper(lab, self.name)

@@ -10,7 +10,7 @@ from checks.auto_programs import ONE_THREAD, Llama
 from checks.frameworks import require
 from harness import gcc
 from harness.arms import BARE, RUN, Arm
-from harness.lab import PROGRAMS, Check, Lab, nsys, tool
+from harness.lab import PROGRAMS, Check, Lab, tool, traced_into
 from harness.process import Command
 from harness.report import live_report, wrapper
 from harness.spread import with_interval
@@ -72,18 +72,7 @@ class Beside:
 
     def runners(self, lab: Lab) -> dict[str, Runner]:
         def start_all() -> dict[str, Runner]:
-            trace: Command = [
-                nsys(),
-                "profile",
-                "-t",
-                "cuda",
-                "-s",
-                "none",
-                "--cpuctxsw",
-                "none",
-                "-o",
-                lab.scratch / "beside",
-            ]
+            trace = traced_into(lab.scratch / "beside")
             runners = {
                 BARE: self.start(lab, BARE, []),
                 CONTROL: self.start(lab, CONTROL, []),

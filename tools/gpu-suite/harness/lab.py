@@ -114,7 +114,12 @@ def tool(name: str) -> str:
     return path
 
 
-def nsys() -> str:
+def traced_into(file: Path) -> Command:
+    """The words that put a command under Nsight Systems, for its CUDA calls alone."""
+    return [_nsys(), "profile", "-t", "cuda", "-s", "none", "--cpuctxsw", "none", "-o", file]
+
+
+def _nsys() -> str:
     """Nsight Compute carries a copy of Nsight Systems, which can collect but not analyse."""
     carried = Path("/opt/nvidia").glob("nsight-compute/*/host/target-linux-*/nsys")
     return shutil.which("nsys") or next(map(str, sorted(carried)), None) or tool("nsys")

@@ -27,15 +27,21 @@ impl Faults {
             () => Excuse::None,
         };
         let case = [excuse as u32, stale.memory.0.min(7), 0, stale.inferred.min(1)];
-        let kernel = if excuse == Excuse::None { stale.kernel } else { KernelId::NONE };
-        self.merge(Identity { id: FindingId::StalePointer, case, kernel }, 1, || {
+        let (kernel, stack) = if excuse == Excuse::None {
+            (stale.kernel, stale.built.stack)
+        } else {
+            Default::default()
+        };
+        self.merge(Identity { id: FindingId::StalePointer, case, kernel, stack }, 1, || {
             describe(stale, excuse, names)
         });
     }
 
     pub fn pageable(&mut self, copy: &PageableCopy, names: &Names) {
         let (id, graph) = (FindingId::PageableCopyInGraph, copy.exec.0);
-        self.merge(Identity { id, case: [0; 4], kernel: KernelId::NONE }, copy.copies.into(), || Finding {
+        let identity =
+            Identity { id, case: [0; 4], kernel: KernelId::NONE, stack: copy.built.stack };
+        self.merge(identity, copy.copies.into(), || Finding {
             summary: "a copy node rereads ordinary host memory at every replay".into(),
             operations: vec![
                 Operation {

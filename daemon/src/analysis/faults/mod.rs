@@ -8,6 +8,7 @@ mod streams;
 
 use std::collections::BTreeMap;
 
+use graphwarden_core::event::StackId;
 use graphwarden_core::finding::{Evidence, Finding, FindingId};
 use graphwarden_core::hash::KernelId;
 
@@ -15,16 +16,18 @@ use super::names::Names;
 use crate::units::count;
 use leaks::Leaks;
 
-/// Past this many findings, they are no longer told apart by kernel.
+/// Past this many findings, they are no longer told apart by kernel or stack.
 const MOST_FINDINGS: usize = 64;
 
 /// Streams, graphs and addresses come and go, so only these make two faults different findings.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Identity {
     id: FindingId,
     /// A few bits that tell the cases of one id apart.
     case: [u32; 4],
     kernel: KernelId,
+    /// Where the graph was made, for the faults that are a graph's own.
+    stack: StackId,
 }
 
 #[derive(Default)]
@@ -41,7 +44,14 @@ impl Faults {
         describe: impl FnOnce() -> Finding,
     ) {
         if self.merged.len() >= MOST_FINDINGS && !self.merged.contains_key(&identity) {
-            identity.kernel = KernelId::NONE;
+            (identity.kernel, identity.stack) = (KernelId::NONE, StackId::NONE);
+        }
+        // The shim does not walk every stack, and one that it skipped tells nothing apart.
+        if identity.stack == StackId::NONE
+            && let Some((&alike, _)) =
+                self.merged.range(identity..=Identity { stack: StackId::FAULT, ..identity }).next()
+        {
+            identity = alike;
         }
         let finding =
             self.merged.entry(identity).or_insert_with(|| Finding { count: 0, ..describe() });

@@ -21,7 +21,11 @@ impl Faults {
             id == FindingId::UnorderedNodes && pair.outcome == Outcome::AFTER_INSTANTIATION;
         let outcome = if is_unrepaired_hazard { Outcome::REPORTED } else { pair.outcome };
         let case = [1, outcome.0.min(5), 0, pair.inferred.min(1)];
-        self.merge(Identity { id, case, kernel: user }, pair.count, || describe(id, pair, names));
+        self.merge(
+            Identity { id, case, kernel: user, stack: pair.built.stack },
+            pair.count,
+            || describe(id, pair, names),
+        );
     }
 }
 

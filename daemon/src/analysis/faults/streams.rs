@@ -23,7 +23,9 @@ impl Faults {
         };
         let case = [0, pair.verdict.0.min(3), pair.repaired.min(1), pair.inferred.min(1)];
         let kernel = if pair.verdict == Verdict::LIVE { pair.kernel } else { KernelId::NONE };
-        self.merge(Identity { id, case, kernel }, 1, || describe(id, pair, later_thread, names));
+        self.merge(Identity { id, case, kernel, stack: Default::default() }, 1, || {
+            describe(id, pair, later_thread, names)
+        });
     }
 }
 

@@ -1,8 +1,9 @@
 //! Compares a run with an earlier one.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
+use graphwarden_core::finding::Finding;
 use graphwarden_daemon::Report;
 use graphwarden_daemon::analysis::merge::Likeness;
 use graphwarden_daemon::report::{Comparison, LatencyChange, ModeReport};
@@ -23,10 +24,31 @@ fn medians(report: &Report) -> BTreeMap<(&str, &str), ModeReport> {
     medians
 }
 
-/// Frames are not compared, since lines move from one version of a program to the next.
+/// The places of the findings that `others` do not account for. Lines move from one version of a
+/// program to the next, so frames are not compared, but findings that have them are counted.
+fn surplus(
+    findings: &[Finding],
+    others: &[Finding],
+    is_as_bad: impl Fn(&Finding, &Finding) -> bool,
+) -> Vec<usize> {
+    let mut alike = HashMap::<_, Vec<(&Finding, bool)>>::new();
+    others
+        .iter()
+        .for_each(|other| alike.entry(Likeness::of(other)).or_default().push((other, false)));
+    let has_frames = |finding: &Finding| finding.operations.iter().any(|it| !it.frames.is_empty());
+    let is_surplus = |&at: &usize| {
+        let (finding, alike) =
+            (&findings[at], alike.entry(Likeness::of(&findings[at])).or_default());
+        let is_counted = has_frames(finding);
+        let free = alike
+            .iter_mut()
+            .find(|(other, is_taken)| is_as_bad(other, finding) && !(is_counted && *is_taken));
+        free.map(|(other, is_taken)| *is_taken |= is_counted && has_frames(other)).is_none()
+    };
+    (0..findings.len()).filter(is_surplus).collect()
+}
+
 pub fn compare(old: &Report, report: &Report) -> Comparison {
-    let [before, now] =
-        [old, report].map(|it| HashSet::<_>::from_iter(it.findings.iter().map(Likeness::of)));
     let earlier = medians(old);
     let change = |(key @ (variant, mode), steps): ((&str, &str), ModeReport)| {
         let (before_p50_us, p50_us) = (earlier.get(&key)?.p50_us?, steps.p50_us?);
@@ -40,10 +62,10 @@ pub fn compare(old: &Report, report: &Report) -> Comparison {
     };
     let mut latencies = Vec::from_iter(medians(report).into_iter().filter_map(change));
     latencies.sort_by_key(|change| Reverse(change.steps));
-    let is_new = |&at: &usize| !before.contains(&Likeness::of(&report.findings[at]));
+    let gone = surplus(&old.findings, &report.findings, |_, _| true);
     Comparison {
-        new: (0..report.findings.len()).filter(is_new).collect(),
-        gone: old.findings.iter().filter(|it| !now.contains(&Likeness::of(it))).cloned().collect(),
+        new: surplus(&report.findings, &old.findings, |old, new| new.repaired || !old.repaired),
+        gone: gone.into_iter().map(|at| old.findings[at].clone()).collect(),
         totals: old.totals,
         latencies,
     }

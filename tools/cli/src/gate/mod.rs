@@ -101,10 +101,14 @@ impl GateArgs {
 }
 
 impl Gate {
+    pub fn is_asked_for(&self) -> bool {
+        self.limits != Limits::default()
+    }
+
     pub fn apply(&self, report: &mut Report) {
         self.rules.apply(report);
         report.baseline = self.baseline.as_ref().map(|old| baseline::compare(old, report));
-        report.gate = (self.limits != Limits::default()).then(|| {
+        report.gate = self.is_asked_for().then(|| {
             let failures = self.failures(report);
             GateReport { passed: failures.is_empty(), failures }
         });

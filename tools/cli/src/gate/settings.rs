@@ -54,6 +54,10 @@ impl Settings {
                 value => settings.set(setting, value, path.parent().unwrap_or(path)),
             }
         })?;
+        // It was meant to hold a gate, and must not pass for one.
+        if lines.is_empty() {
+            bail!("{} sets nothing", path.display());
+        }
         Ok(settings)
     }
 

@@ -68,6 +68,12 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         }
         None => args.socket.ask(Request::Report { charts })?,
     };
+    let are_given = !args.thresholds.threshold.is_empty() || !settings.thresholds.is_empty();
+    if are_given && report.thresholds != thresholds {
+        bail!(
+            "other thresholds need a recording: a daemon or a JSON report has been judged already"
+        );
+    }
     gate.apply(&mut report);
     match args.format {
         Format::Text => {

@@ -111,6 +111,11 @@ pub fn main(args: Args) -> Result<ExitCode> {
         forwarder.wait(&mut child).map(|status| (Reaped { pid: child.id(), status }, status))
     })?;
     let mut report = outcome.report;
+    if gate.is_asked_for() && report.processes.iter().any(|process| process.status.running) {
+        report.add_gap(
+            "A process outlived the command, and what it did later was not checked.".into(),
+        );
+    }
     gate.apply(&mut report);
     troubles.extend(json.and_then(|json| json.write_json(&report).err()));
     let mut text = view::report::text(&report, false);

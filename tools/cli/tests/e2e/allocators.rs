@@ -20,14 +20,33 @@ fn check(cases: &[&str], expected: &[&str]) {
 #[test]
 fn a_block_that_a_graph_needs_is_stale_once_freed() {
     check(
-        &["dropped", "reused", "dropped_in_capture", "scratch_taken"],
+        &[
+            "dropped",
+            "reused",
+            "dropped_in_capture",
+            "scratch_taken",
+            "scratch_split",
+            "updated_in_vain",
+        ],
         &["error stale-pointer x1"],
     );
 }
 
 #[test]
 fn other_blocks_private_pools_and_idle_scratch_space_are_not() {
-    check(&["neighbour", "retained", "updated", "scratch", "scratch_lent", "later_owner"], &[]);
+    check(
+        &[
+            "neighbour",
+            "retained",
+            "updated",
+            "scratch",
+            "scratch_lent",
+            "later_owner",
+            "recycled_in_capture",
+            "renewed",
+        ],
+        &[],
+    );
 }
 
 #[test]

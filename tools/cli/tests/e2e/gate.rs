@@ -123,6 +123,50 @@ fn against_a_baseline_only_new_findings_fail() {
 }
 
 #[test]
+fn a_known_fault_is_new_in_a_second_place_or_once_it_is_not_repaired() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("race");
+    sandbox.compile("blocks");
+    let judge = |options: &[&str], line: &[&str]| {
+        sandbox
+            .run(&[options, &["--baseline", "old.gwr", "--fail-on", "error"]].concat(), line)
+            .ran()
+    };
+    sandbox.watch(&["--record", "old.gwr"], &["./race"]);
+    judge(&[], &["./race"]).ok();
+    judge(&["--observe"], &["./race"]).exited(FAILED);
+
+    sandbox.watch(&["--record", "old.gwr"], &["./blocks", "dropped", "sized"]);
+    judge(&[], &["./blocks", "dropped_twice", "sized"]).exited(FAILED);
+    sandbox.write("known", "stale-pointer frame legacy");
+    let ran = sandbox
+        .run(
+            &["--suppressions", "known", "--fail-on", "error"],
+            &["./blocks", "dropped_twice", "sized"],
+        )
+        .ran();
+    assert!(ran.exited(FAILED).stderr.contains("1 hit."));
+}
+
+#[test]
+fn a_gate_does_not_pass_on_what_it_could_not_judge() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("client");
+    let outlives = "mkfifo in out; (exec ./client <>in >out & echo $! > pid); read line < out";
+    let ran = sandbox.run(&["--fail-on", "error"], &["sh", "-c", outlives]).ran();
+    sandbox.command("sh", &["-c", "kill $(cat pid)"]).ran().ok();
+    assert!(ran.exited(FAILED).stderr.contains("outlived"));
+
+    sandbox.write("old.json", judge(&sandbox, "llama-storm", &[]).ok().stdout);
+    sandbox
+        .graphwarden(&["report", "old.json", "--threshold", "slow=9"])
+        .ran()
+        .complained(2, &["recording"]);
+    sandbox.write("empty", "# fail-on = error\n");
+    sandbox.run(&["--settings", "empty"], &["true"]).ran().complained(2, &["sets nothing"]);
+}
+
+#[test]
 fn another_run_of_the_same_fault_is_nothing_new() {
     let sandbox = Sandbox::new();
     let storm = |rounds| {

@@ -87,6 +87,11 @@ fn a_thread_with_a_small_stack_is_repaired_and_reported_on() {
 }
 
 #[test]
+fn a_thread_that_is_about_to_be_cancelled_can_start_the_shim() {
+    check("pending_cancel", 1, 1);
+}
+
+#[test]
 fn threads_that_race_at_once_are_each_repaired() {
     assert_eq!(check("threads", 1, 8).totals.kernel_launches, 8);
 }

@@ -56,7 +56,11 @@ fn findings_have_python_lines_whoever_holds_the_gil() {
 #[test]
 fn one_flag_feeds_the_shim_and_without_it_the_report_says_what_it_missed() {
     let sandbox = with_library();
-    sandbox.cc("libc10.so", &["mock_c10"], &["-shared", "-fPIC", "-Wl,-soname,libc10.so"]);
+    sandbox.cc(
+        "libc10-renamed.so",
+        &["mock_c10"],
+        &["-shared", "-fPIC", "-Wl,-soname,libc10-renamed.so"],
+    );
     sandbox
         .write("torch/__init__.py", fs::read(format!("{TESTS}/programs/mock_torch.py")).unwrap());
     for python in pythons(&sandbox) {
@@ -84,8 +88,12 @@ fn one_flag_feeds_the_shim_and_without_it_the_report_says_what_it_missed() {
 #[test]
 fn the_flag_keeps_the_programs_own_start_up_and_survives_a_changed_framework() {
     let sandbox = Sandbox::new();
-    sandbox.write("own/sitecustomize.py", "print('customized')");
     sandbox.write("torch.py", "");
+    // As other tools' import hooks do, it asks every finder but itself.
+    let finder = "import sys\nclass Other:\n  @classmethod\n  def find_spec(cls, *what):\n    \
+        return next(filter(None, (it.find_spec(*what) for it in sys.meta_path if it is not cls)), None)\n\
+        sys.meta_path.insert(0, Other)\nprint('customized')";
+    sandbox.write("own/sitecustomize.py", finder);
     let script = "import sys, graphwarden; print('torch' in sys.modules, graphwarden.is_active()); import torch; graphwarden.name_step('x')";
     for python in pythons(&sandbox) {
         let ran = sandbox

@@ -32,10 +32,23 @@ static CUgraphExec with_scratch(void) {
     return instantiate(end());
 }
 
+static void legacy(void) {
+    CUgraphExec exec = instantiate(captured_copy(1, 3));
+    drop(1);
+    CHECK(cuGraphLaunch(exec, stream));
+}
+
 static CUgraphExec prepare(const char *name) {
 #define IS(wanted) (!strcmp(name, wanted))
     CUgraphExec exec;
     if (IS("dropped_in_capture")) return begin(), copy(0, 2), drop(0), instantiate(end());
+    if (IS("recycled_in_capture")) return begin(), drop(3), allocate(3), copy(0, 3), instantiate(end());
+    if (IS("scratch_split")) {
+        exec = with_scratch();
+        char *first = (char *)block(4), *second = first + BYTES / 2;
+        graphwarden_block_allocated(first, BYTES / 2), graphwarden_block_allocated(second, BYTES / 2);
+        return graphwarden_block_freed(second), exec;
+    }
     if (IS("scratch")) return with_scratch();
     if (IS("scratch_taken")) return exec = with_scratch(), allocate(4), exec;
     if (IS("scratch_lent")) return exec = with_scratch(), allocate(4), drop(4), exec;
@@ -43,12 +56,14 @@ static CUgraphExec prepare(const char *name) {
 
     exec = instantiate(captured_copy(0, 2));
     if (IS("dropped")) return drop(0), exec;
+    if (IS("dropped_twice")) return legacy(), drop(0), exec;
     if (IS("reused")) return drop(0), allocate(0), exec;
     if (IS("neighbour")) return drop(1), exec;
     if (IS("retained")) return graphwarden_block_retained((void *)block(0)), drop(0), exec;
-    REQUIRE(IS("updated"));
+    REQUIRE(IS("updated") || IS("renewed") || IS("updated_in_vain"));
     drop(0);
-    CHECK(cuGraphExecUpdate_v2(exec, captured_copy(1, 2), &(CUgraphExecUpdateResultInfo){0}));
+    if (IS("renewed")) allocate(0);
+    CHECK(cuGraphExecUpdate_v2(exec, captured_copy(IS("updated"), 2), &(CUgraphExecUpdateResultInfo){0}));
     return exec;
 }
 

@@ -3,7 +3,7 @@
 import ctypes
 from types import SimpleNamespace
 
-library, c10 = ctypes.CDLL("./libfor_python.so"), ctypes.CDLL("./libc10.so")
+library, c10 = ctypes.CDLL("./libfor_python.so"), ctypes.CDLL("./libc10-renamed.so")
 library.allocate.restype = library.capture.restype = ctypes.c_void_p
 segments = []
 

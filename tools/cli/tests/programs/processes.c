@@ -153,6 +153,20 @@ static void small_stack(void) {
     REQUIRE(pthread_join(thread, NULL) == 0);
 }
 
+static void *init_when_cancelled(void *status) {
+    pthread_cancel(pthread_self());
+    *(CUresult *)status = cuInit(0);
+    return NULL;
+}
+
+static void pending_cancel(void) {
+    pthread_t thread;
+    CUresult status = -1;
+    REQUIRE(pthread_create(&thread, NULL, init_when_cancelled, &status) == 0);
+    REQUIRE(pthread_join(thread, NULL) == 0 && status == CUDA_SUCCESS);
+    one_race();
+}
+
 static void race_at_thread_end(void *unused) {
     CHECK(cuCtxSetCurrent(context));
     race();
@@ -192,6 +206,7 @@ static const struct {
     CASE(context_destroy),
     CASE(dlerror_and_errno),
     CASE(small_stack),
+    CASE(pending_cancel),
     CASE(threads),
     CASE(in_thread_destructor),
 };

@@ -85,6 +85,23 @@ impl Running {
         });
     }
 
+    pub fn stderr(&self) -> String {
+        text(&self.stderr)
+    }
+
+    /// The resident memory of the process, now and at its highest, in MiB.
+    pub fn memory(&self) -> [f64; 2] {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let kib = |name| status.split_once(name)?.1.split_whitespace().next()?.parse::<f64>().ok();
+        ["VmRSS:", "VmHWM:"].map(|name| kib(name).or(kib("VmRSS:")).unwrap() / 1024.0)
+    }
+
+    /// Asks it to end, as a service manager would.
+    pub fn terminate(self) -> Ran {
+        self.signal(Signal::SIGTERM);
+        self.finish()
+    }
+
     /// Closes its input and waits for its end.
     pub fn finish(mut self) -> Ran {
         drop(self.child.stdin.take());

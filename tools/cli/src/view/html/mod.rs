@@ -59,6 +59,9 @@ pub fn page(report: &Report, pictures: &[Picture]) -> String {
                     h2 { "Graphs" }
                     @for (picture, index) in pictures.iter().take(PICTURES_SHOWN).zip(0..) { (graph::section(picture, index == 0)) }
                 }
+                @if pictures.is_empty() && report.totals.instantiations > 0 {
+                    p.soft { "Graphs are drawn only from a recording. A JSON report has charts only if made with --full." }
+                }
                 @if !report.findings.is_empty() { h2 { "Findings" } }
                 @for (found, number) in report.findings.iter().zip(1..) { (finding(report, found, number)) }
                 p.soft { "graphwarden " (env!("CARGO_PKG_VERSION")) }
