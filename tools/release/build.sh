@@ -6,8 +6,9 @@ cd "$(dirname "$0")/../.."
 
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}/dist
 tools=${GRAPHWARDEN_TOOLCHAIN:-$CARGO_TARGET_DIR/toolchain}
-[[ -x $tools/bin/maturin ]] || micromamba create -q -y -p "$tools" -c conda-forge maturin rust \
-  rust-std-aarch64-unknown-linux-gnu gcc_impl_linux-{64,aarch64} sysroot_linux-{64,aarch64}=2.28
+# Unpinned, the solver can pair the compiler with another version's standard library.
+[[ -x $tools/bin/maturin ]] || micromamba create -q -y -p "$tools" -c conda-forge maturin \
+  rust{,-std-aarch64-unknown-linux-gnu}=1.94.0 gcc_impl_linux-{64,aarch64} sysroot_linux-{64,aarch64}=2.28
 export PATH=$tools/bin:$PATH
 export RUSTFLAGS="--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo --remap-path-prefix=$PWD=."
 version=$(cargo pkgid -p graphwarden | sed 's/.*[#@]//')
