@@ -12,10 +12,13 @@ trap 'rm -rf "$work"' EXIT
 tar xzf dist/graphwarden-*-aarch64-linux.tar.gz -C "$work" --strip-components=1
 printf '#!/bin/sh\nexec "%s" "$@"\n' "$tools/bin/aarch64-conda-linux-gnu-gcc" > "$work/cc"
 chmod +x "$work/cc"
+sysroot=$tools/aarch64-conda-linux-gnu/sysroot
+# Every distribution has this library, but the sysroot holds glibc alone.
+cp "$("$work/cc" -print-file-name=libgcc_s.so.1)" "$sysroot/lib64/"
 
 # An ELF file whose machine field, at byte 18, says aarch64.
 rule=":aarch64:M:18:\\xb7\\x00::$(command -v qemu-aarch64-static):"
 register='mount -t binfmt_misc none /proc/sys/fs/binfmt_misc && printf %s "$0" > /proc/sys/fs/binfmt_misc/register && exec "$@"'
 (($#)) || set -- interception::
-PATH=$work:$PATH GRAPHWARDEN_UNDER_TEST=$work/graphwarden QEMU_LD_PREFIX=$tools/aarch64-conda-linux-gnu/sysroot \
+PATH=$work:$PATH GRAPHWARDEN_UNDER_TEST=$work/graphwarden QEMU_LD_PREFIX=$sysroot \
   unshare --map-root-user --mount sh -c "$register" "$rule" "$tests" "$@"
