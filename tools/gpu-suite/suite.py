@@ -40,7 +40,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Check]]:
     parser.add_argument(
         "--archive-mib", type=float, default=15, metavar="MIB", help="largest results.tar.gz"
     )
-    turns = parser.add_argument_group("the auto-* benchmarks")
+    turns = parser.add_argument_group("the benchmarks of whole programs")
     turns.add_argument(
         "--rounds", type=float, default=1, metavar="FACTOR", help="scale the number of rounds"
     )
@@ -50,10 +50,13 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Check]]:
         action="append",
         default=[],
         metavar="NAME:VAR=VALUE,...",
-        help="a further arm of --auto-graph, with these variables or binary=PATH; can be repeated",
+        help="a further arm, with these variables, binary=PATH or shim=PATH; can be repeated",
     )
     turns.add_argument(
         "--no-run-arm", action="store_true", help="leave out `graphwarden run` without the mode"
+    )
+    turns.add_argument(
+        "--sample", action="store_true", help="keep stack samples of each arm, for shares.py"
     )
     args = parser.parse_args()
     if not args.rounds > 0:
@@ -127,7 +130,7 @@ def main() -> int:
     args, selected = parse_arguments()
     start, archive = time.monotonic(), args.out / "results.tar.gz"
     with tempfile.TemporaryDirectory(prefix="gpu-suite-") as scratch:
-        plan = Plan(args.rounds, not args.no_run_arm, tuple(args.arm))
+        plan = Plan(args.rounds, not args.no_run_arm, tuple(args.arm), args.sample)
         lab = Lab(args.bundle.resolve(), Path(scratch), args.limit, plan)
         try:
             card, free_gib = find_card(lab)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from checks import auto_programs
 from checks.auto_programs import Program
+from harness import samples
 from harness.arms import AUTO, AUTO_GRAPH, BARE, OWN_GRAPHS, RUN, Arm
 from harness.lab import Check, Lab
 from harness.process import Command, Env
@@ -91,7 +92,16 @@ class Comparison:
             kept = arm.name == AUTO
             wrap = wrapper(lab, name, *arm.options, binary=arm.binary, keep_recording=kept)
         env = arm.env if arm in self.references else {**self.env, **arm.env}
-        return Runner(lab.cleanup.enter_context(self.program.start(lab, name, wrap, env)))
+        added = samples.environment(lab) if lab.plan.is_sampled else {}
+        if arm.shim:
+            added["LD_PRELOAD"] = f"{arm.shim}:{added.get('LD_PRELOAD', '')}"
+        settings = [f"{variable}={value}" for variable, value in added.items()]
+        if arm.shim:
+            wrap = [*wrap, "env", *settings]
+        elif settings:
+            wrap = ["env", *settings, *wrap]
+        process = self.program.start(lab, name, wrap, env)
+        return Runner(lab.cleanup.enter_context(process), lab.plan.is_sampled)
 
     def runners(self, lab: Lab) -> dict[str, Runner]:
         def start_all() -> dict[str, Runner]:
@@ -110,6 +120,8 @@ class Comparison:
     def finish(self, lab: Lab, runner: Runner) -> None:
         with runner.process as process:
             try:
+                if runner.is_sampled and runner.pid and not runner.failure:
+                    samples.keep(lab, process.name, runner.pid)
                 if not runner.failure:
                     self.program.finish(lab, process)
             except FailedError as failure:

@@ -2,7 +2,7 @@
 
 import statistics
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from checks import auto_programs
 from checks.auto_graph import Comparison, Rates
@@ -24,7 +24,8 @@ CONTROL = "bare-again"
 @dataclass(frozen=True)
 class WholeProgram(Comparison):
     def arms(self, lab: Lab) -> list[Arm]:
-        return [Arm(BARE), Arm(RUN, ()), Arm(CONTROL)]
+        further = [replace(arm, options=()) for arm in lab.plan.further_arms]
+        return [Arm(BARE), Arm(RUN, ()), Arm(CONTROL), *further]
 
     def note_rates(self, lab: Lab, verdict: Verdict, rates: Rates) -> None:
         bare = rates[BARE]
@@ -33,7 +34,7 @@ class WholeProgram(Comparison):
             f"bare: {median:.1f} {self.program.unit} "
             f"(quartiles {low:.1f}, {high:.1f}; {len(bare)} rounds)"
         )
-        for arm in (RUN, CONTROL):
+        for arm in [arm for arm in rates if arm != BARE]:
             ratios = [ours / theirs for ours, theirs in zip(rates[arm], bare, strict=True)]
             verdict.note(f"{arm}/{BARE}: {with_interval(ratios, 4)}")
         report = live_report(lab, f"{self.name}-{RUN}")

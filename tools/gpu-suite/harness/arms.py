@@ -11,7 +11,7 @@ from harness.process import Env
 BARE, RUN, AUTO, OWN_GRAPHS = "bare", "run", "auto", "own-graphs"
 AUTO_GRAPH = ("--auto-graph",)
 
-SETTING = r"(?:[A-Z_][A-Z0-9_]*|binary)="
+SETTING = r"(?:[A-Z_][A-Z0-9_]*|binary|shim)="
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Arm:
     env: Env = field(default_factory=dict)
     # Where it is not the bundle's graphwarden.
     binary: Path | None = None
+    # Where it is not the one that the binary carries.
+    shim: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Plan:
     rounds_factor: float
     with_run_arm: bool
     further_arms: tuple[Arm, ...]
+    is_sampled: bool
 
     @property
     def arms(self) -> list[Arm]:
@@ -42,12 +45,15 @@ def parse_arm(text: str) -> Arm:
     """Read NAME:VAR=VALUE,... A comma that no setting follows is part of a value."""
     match = re.fullmatch(rf"([\w.-]+):({SETTING}.*)", text)
     if not match:
-        raise ArgumentTypeError(f"{text!r} is not NAME:VAR=VALUE,... or NAME:binary=PATH")
+        raise ArgumentTypeError(
+            f"{text!r} is not NAME:VAR=VALUE,..., where VAR may be binary or shim"
+        )
     name, settings = match.groups()
     if name in (BARE, RUN, AUTO, OWN_GRAPHS):
         raise ArgumentTypeError(f"there is already an arm named {name}")
     env = dict(each.split("=", 1) for each in re.split(f",(?={SETTING})", settings))
-    binary = Path(env.pop("binary")).resolve() if "binary" in env else None
-    if binary and not (binary.is_file() and os.access(binary, os.X_OK)):
-        raise ArgumentTypeError(f"{binary} is not an executable file")
-    return Arm(name, AUTO_GRAPH, env, binary)
+    files = {key: Path(env.pop(key)).resolve() for key in ("binary", "shim") if key in env}
+    for file in files.values():
+        if not (file.is_file() and os.access(file, os.X_OK)):
+            raise ArgumentTypeError(f"{file} is not an executable file")
+    return Arm(name, AUTO_GRAPH, env, files.get("binary"), files.get("shim"))

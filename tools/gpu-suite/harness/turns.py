@@ -6,6 +6,7 @@ line on its stdin, and ends when that closes.
 
 import contextlib
 import os
+import signal
 import time
 from dataclasses import dataclass, field
 
@@ -23,6 +24,7 @@ class Runner:
     """A program that fails takes no more turns, and the others go on."""
 
     process: Process
+    is_sampled: bool = False
     # The first is the warm-up.
     turns: list[Json] = field(default_factory=list)
     failure: FailedError | None = None
@@ -45,10 +47,16 @@ class Runner:
     def take_turn(self, lab: Lab) -> None:
         try:
             timeout = lab.allow(f"a turn of {self.process.name}", TURN_SECONDS)
+            self._toggle_sampler()
             self.process.send_line()
             self.turns.append(self.process.next_json(timeout))
+            self._toggle_sampler()
         except FailedError as failure:
             self._give_up(failure)
+
+    def _toggle_sampler(self) -> None:
+        if self.is_sampled and self.pid:
+            os.kill(self.pid, signal.SIGPROF)
 
     def _give_up(self, failure: FailedError) -> None:
         self.failure = failure
