@@ -46,6 +46,10 @@ def name_offsets(shim: Path, offsets: set[int]) -> dict[int, list[str]]:
     return names
 
 
+def is_telling(name: str) -> bool:
+    return not (name.startswith(PLUMBING) or name.endswith((":", ":run")) or "{" in name)
+
+
 def read(stacks: Path, shim: Path) -> Counter[Stack]:
     """Each sample from the shim's outermost frame on, ending in the library that it was in."""
     samples = []
@@ -68,8 +72,7 @@ def read(stacks: Path, shim: Path) -> Counter[Stack]:
         if below and below[0].startswith("libcuda") and not path[-1].startswith(OWN_CALLS):
             paths["the program", places[-1][0]] += times
         else:
-            path = [name for name in path if not name.startswith(PLUMBING) and name[-1] != ":"]
-            paths["the shim", *(name for name in path if not name.endswith(":run")), *below] += times
+            paths["the shim", *filter(is_telling, path), *below] += times
     return paths
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from turn_taking import take_turns
 
 STEPS = 200
-STEPS_IN_A_TURN = 1500
+STEPS_IN_A_TURN = 150
 BATCH = 32
 WIDTH = 256
 MODULUS = 13

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 from turn_taking import take_turns
 
-STEPS = 120
-BATCHES = 50
+STEPS = 20
+BATCHES = 20
 BATCH = 64
 SIDE = 32
 CLASSES = 10
