@@ -59,6 +59,12 @@ impl ByteHasher {
         self.sum = self.sum.wrapping_add(wide as u64 ^ (wide >> 64) as u64);
     }
 
+    /// Takes in other words of the same sequence.
+    #[inline(always)]
+    pub fn add(&mut self, other: Self) {
+        self.sum = self.sum.wrapping_add(other.sum);
+    }
+
     /// What `word_at` takes for the word with this index.
     #[inline(always)]
     pub fn position(index: usize) -> u64 {

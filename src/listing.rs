@@ -49,6 +49,16 @@ pub fn may_be_address(word: u64) -> bool {
 }
 
 impl Listing {
+    pub const fn new() -> Self {
+        Self { lines: Vec::new() }
+    }
+
+    /// Keeps the room for the next listing, up to that of `most_lines`.
+    pub fn clear(&mut self, most_lines: usize) {
+        self.lines.clear();
+        self.lines.shrink_to(most_lines);
+    }
+
     pub fn begin(&mut self, (kind, kernel): (UseKind, KernelId)) {
         self.add(Line::Operation { kind: kind.0, kernel: kernel.0 });
     }

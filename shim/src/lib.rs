@@ -31,7 +31,33 @@ mod thread;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// A panic stops the shim for good, so poison only meets calls that are on their way out.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+use boundary::latch::{Held, Latch};
+
+trait Lock<'a> {
+    type Guard;
+
+    fn take(&'a self) -> Self::Guard;
+}
+
+impl<'a, T: 'a> Lock<'a> for Mutex<T> {
+    type Guard = MutexGuard<'a, T>;
+
+    /// A panic stops the shim for good, so poison only meets calls that are on their way out.
+    fn take(&'a self) -> Self::Guard {
+        self.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<'a, T: 'a> Lock<'a> for Latch<T> {
+    type Guard = Held<'a, T>;
+
+    #[inline(always)]
+    fn take(&'a self) -> Self::Guard {
+        self.lock()
+    }
+}
+
+#[inline(always)]
+fn lock<'a, L: Lock<'a>>(lock: &'a L) -> L::Guard {
+    lock.take()
 }

@@ -12,11 +12,12 @@ use graphwarden_core::listing::{Line, Listing};
 use graphwarden_core::wire::MAX_TEXT;
 
 use crate::boundary::cuda::{MemsetNode, NodeHandle, Transfer};
+use crate::boundary::latch::Latch;
 use crate::boundary::nodes::{self, NodeParameters};
 use crate::boundary::{driver, os};
 use crate::memory::ledger;
-use crate::session;
 use crate::thread::{Out, Thread};
+use crate::{lock, session};
 
 /// Allowances are paid out this often, in nanoseconds. A trickle would buy single listings, and
 /// it takes two in a row to show a difference.
@@ -29,6 +30,10 @@ const MOST_LINES: usize = 1 << 17;
 const WANTED_RUNS: u8 = 16;
 /// A storm's resets are all alike, and must not use up what other streams' resets need.
 const MOST_WASTED: usize = 1 << 16;
+
+/// The room of the last run's listing, since fresh pages would cost more than writing the lines.
+static SPARE: Latch<Listing> = Latch::new(Listing::new());
+const MOST_SPARE_LINES: usize = 1 << 15;
 
 struct Allowance {
     /// The time at which all that was spent so far will have been earned.
@@ -159,7 +164,7 @@ impl Tape {
             let payer = payers.into_iter().find(|(applies, payer)| *applies && payer.is_open(now));
             self.running = payer
                 .filter(|_| session::region().is_some())
-                .map(|(_, payer)| (Listing::default(), payer));
+                .map(|(_, payer)| (std::mem::take(&mut *lock(&SPARE)), payer));
             self.wanted = self.wanted.saturating_sub(1);
         }
     }
@@ -190,6 +195,8 @@ impl Tape {
             if let Some(payer) = subject.payer() {
                 subject.send(out, payer, &mut listing);
             }
+            listing.clear(MOST_SPARE_LINES);
+            std::mem::swap(&mut *lock(&SPARE), &mut listing);
         } else if is_news {
             if SEEN.contains(subject.variant) {
                 self.wanted = WANTED_RUNS;

@@ -15,9 +15,17 @@ use crate::{lock, sabotage};
 const MOST_VALUES: usize = 1 << 14;
 
 /// One handle can mean a function in each context, or on each device.
-type Key = (FunctionHandle, u32, Option<ContextHandle>, Option<Device>);
+type Scope = (Option<ContextHandle>, Option<Device>);
 
-static VALUES: Mutex<WordMap<Key, i32>> =
+struct Known {
+    scope: Scope,
+    value: i32,
+    /// The handle's `CUfunction` in that context, which is slow to ask for.
+    function: Option<FunctionHandle>,
+}
+
+/// By handle and attribute.
+static VALUES: Mutex<WordMap<(FunctionHandle, u32), Vec<Known>>> =
     Mutex::new(WordMap::with_hasher(BuildHasherDefault::new()));
 
 pub fn set(
@@ -28,19 +36,22 @@ pub fn set(
     real: impl FnOnce() -> Status,
 ) -> Status {
     let Some(api) = super::api().filter(|_| super::is_engaged()) else { return real() };
-    let key = (function, attribute, api.current_context(), device);
-    let is_same = || {
+    let scope = (api.current_context(), device);
+    let recall = || {
         sabotage::point("attribute");
-        lock(&VALUES).get(&key) == Some(&value)
+        let values = lock(&VALUES);
+        let known = values.get(&(function, attribute))?.iter().find(|it| it.scope == scope)?;
+        Some((known.value, known.function))
     };
-    if shield(is_same) != Some(false) {
+    let Some(last) = shield(recall).filter(|last| last.is_none_or(|(last, _)| last != value))
+    else {
         return real();
-    }
+    };
     super::interrupt();
     let status = real();
     if status == Status::SUCCESS {
         shielded(|| {
-            let resolved = api.function_of(function);
+            let resolved = last.and_then(|(_, it)| it).or_else(|| api.function_of(function));
             let handles = [function, resolved.unwrap_or(function)];
             // A kernel has a function in each context, and only the current one's can be asked for.
             let are_all = device.is_none() || (resolved.is_some() && CONTEXTS.all().len() <= 1);
@@ -52,12 +63,14 @@ pub fn set(
                 values.clear();
             }
             // The two calls set one attribute, so neither's last value can be trusted after the other.
-            values.retain(|other, _| {
-                device.is_some() == other.3.is_some()
-                    || other.1 != attribute
-                    || !handles.contains(&other.0)
-            });
-            values.insert(key, value);
+            for handle in handles {
+                values.entry((handle, attribute)).and_modify(|all| {
+                    all.retain(|other| other.scope.1.is_some() == device.is_some())
+                });
+            }
+            let all = values.entry((function, attribute)).or_default();
+            all.retain(|other| other.scope != scope);
+            all.push(Known { scope, value, function: resolved });
         });
     }
     status

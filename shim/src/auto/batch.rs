@@ -5,7 +5,7 @@ use std::sync::Arc;
 use graphwarden_core::hash::{Geometry, KernelId, Op, mix};
 
 use super::functions::{Functions, Licence};
-use crate::boundary::arguments;
+use crate::boundary::arguments::{self, Gathered};
 use crate::boundary::cuda::{Attributes, FunctionHandle, KernelNodeV1};
 use crate::boundary::replay::Packed;
 use crate::objects::kernel::Kernel;
@@ -33,15 +33,28 @@ pub struct Offer<'a> {
     pub op: Op,
 }
 
+impl<'a> Offer<'a> {
+    /// `None` for a launch whose arguments cannot be copied.
+    #[inline(always)]
+    pub fn new(
+        kernel: &'a Arc<Kernel>,
+        launch: &'a KernelNodeV1,
+        gathered: &'a Gathered,
+        attributes: Attributes,
+        op: Op,
+    ) -> Option<Self> {
+        let (block, buffer) = (launch.geometry.block, kernel.buffer(launch)?);
+        let (arguments, words) = (&gathered.words[..kernel.words()], kernel.words() as u32);
+        let shape = Shape { kernel: kernel.id, block, attributes, buffer, words };
+        gathered.is_whole.then_some(Self { shape, launch, arguments, kernel, op })
+    }
+}
+
 #[derive(Clone)]
 struct Held {
-    shape: Shape,
-    function: FunctionHandle,
     licence: Licence,
-    geometry: Geometry,
-    kernel: Arc<Kernel>,
     /// Where its words end.
-    end: usize,
+    end: u32,
 }
 
 #[derive(Clone, Default)]
@@ -58,11 +71,7 @@ const HEADER_WORDS: usize = 3;
 
 impl Batch {
     #[inline]
-    pub fn push(
-        &mut self,
-        Offer { shape, launch, arguments, kernel, op }: &Offer,
-        licence: Licence,
-    ) {
+    pub fn push(&mut self, Offer { shape, launch, arguments, op, .. }: &Offer, licence: Licence) {
         let (function, geometry) = (launch.function, launch.geometry);
         let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
         let [x, y, z] = geometry.grid;
@@ -75,15 +84,7 @@ impl Batch {
         } else {
             self.words.extend_from_slice(arguments);
         }
-        let end = self.words.len();
-        self.launches.push(Held {
-            shape: *shape,
-            function,
-            licence,
-            geometry,
-            kernel: Arc::clone(kernel),
-            end,
-        });
+        self.launches.push(Held { licence, end: self.words.len() as u32 });
         self.prints.push(op.geometry ^ op.arguments ^ function.0);
         self.structure = mix(self.structure, shape.kernel.0 ^ pair(shape.block[0], 0));
     }
@@ -112,32 +113,36 @@ impl Batch {
         self.structure
     }
 
-    pub fn shapes(&self) -> impl Iterator<Item = (Shape, Licence)> {
-        self.launches.iter().map(|held| (held.shape, held.licence))
+    pub fn licences(&self) -> impl Iterator<Item = Licence> {
+        self.launches.iter().map(|held| held.licence)
     }
 
     /// One launch with its `CUfunction`, which a node needs.
-    pub fn node(&self, index: usize, functions: &Functions) -> Option<Packed<'_>> {
+    pub fn node<'a>(&'a self, index: usize, functions: &'a Functions) -> Option<Packed<'a>> {
         Some(Packed {
             function: functions.function(self.launches[index].licence)?,
-            ..self.packed(index)
+            ..self.packed(index, functions)
         })
     }
 
     /// The place of one launch in `words`, which is the same in batches of equal shapes.
     pub fn extent(&self, index: usize) -> std::ops::Range<usize> {
-        index.checked_sub(1).map_or(0, |before| self.launches[before].end)..self.launches[index].end
+        let end = |index: usize| self.launches[index].end as usize;
+        index.checked_sub(1).map_or(0, end)..end(index)
     }
 
-    pub fn packed(&self, index: usize) -> Packed<'_> {
-        let Held { shape, function, geometry, kernel, .. } = &self.launches[index];
+    pub fn packed<'a>(&'a self, index: usize, functions: &'a Functions) -> Packed<'a> {
+        let (shape, kernel) = functions.subject(self.launches[index].licence);
+        let (header, words) = self.words[self.extent(index)].split_at(HEADER_WORDS);
+        let halves = |word: u64| [(word >> 32) as u32, word as u32];
+        let ([x, y], [z, shared_bytes]) = (halves(header[1]), halves(header[2]));
         Packed {
-            function: *function,
-            geometry: *geometry,
+            function: FunctionHandle(header[0]),
+            geometry: Geometry { grid: [x, y, z], block: shape.block, shared_bytes },
             attributes: shape.attributes,
             buffer: shape.buffer,
             layout: kernel.layout(),
-            words: &self.words[self.extent(index)][HEADER_WORDS..],
+            words,
         }
     }
 }

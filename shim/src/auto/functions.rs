@@ -1,11 +1,14 @@
 //! What the driver has accepted and allows of each function, so that only launches which it would
 //! accept are queued.
 
+use std::sync::Arc;
+
 use graphwarden_core::hash::{Geometry, WordMap};
 
-use super::batch::Shape;
+use super::batch::{Offer, Shape};
 use crate::boundary::cuda::FunctionHandle;
 use crate::boundary::replay::{Api, Limits};
+use crate::objects::kernel::Kernel;
 
 const LARGEST_GRID: [u32; 3] = [i32::MAX as u32, u16::MAX as u32, u16::MAX as u32];
 const MOST_ACCEPTED: usize = 1 << 15;
@@ -29,23 +32,21 @@ struct Accepted {
 pub struct Functions {
     licences: WordMap<(FunctionHandle, Shape), Licence>,
     accepted: Vec<Accepted>,
+    /// Beside `accepted`, since queueing a launch has no use for them.
+    subjects: Vec<(Shape, Arc<Kernel>)>,
 }
 
 impl Functions {
     /// The driver has just taken this launch, in the current context.
     #[inline]
-    pub fn accept(
-        &mut self,
-        api: &Api,
-        handle: FunctionHandle,
-        shape: &Shape,
-        shared_bytes: u32,
-    ) -> Licence {
+    pub fn accept(&mut self, api: &Api, Offer { shape, launch, kernel, .. }: &Offer) -> Licence {
+        let (handle, shared_bytes) = (launch.function, launch.geometry.shared_bytes);
         let licence = *self.licences.entry((handle, *shape)).or_insert_with(|| {
             let function = api.function_of(handle);
             let limits = function.and_then(|function| api.limits(function));
             let cluster = limits.map(|limits| limits.cluster);
             self.accepted.push(Accepted { handle, shared_bytes, function, limits, cluster });
+            self.subjects.push((*shape, Arc::clone(kernel)));
             Licence(self.accepted.len() as u32 - 1)
         });
         let most = &mut self.accepted[licence.0 as usize].shared_bytes;
@@ -67,6 +68,10 @@ impl Functions {
     ) -> Option<Licence> {
         let is_it = self.accepted[likely.0 as usize].handle == handle;
         if is_it { Some(likely) } else { self.licences.get(&(handle, *shape)).copied() }
+    }
+
+    pub fn subject(&self, licence: Licence) -> &(Shape, Arc<Kernel>) {
+        &self.subjects[licence.0 as usize]
     }
 
     pub fn function(&self, licence: Licence) -> Option<FunctionHandle> {

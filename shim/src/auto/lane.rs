@@ -8,6 +8,7 @@ use graphwarden_core::order::Timeline;
 use graphwarden_core::payoff::{Judge, Plan, Progress, Run};
 
 use super::batch::{Batch, Offer};
+use super::functions::Licence;
 use super::quiet;
 use super::recurring::{Place, Recurring};
 use super::tally::TALLY;
@@ -110,10 +111,25 @@ impl Lane {
         }
         // The driver also says no for the legacy stream while a blocking stream captures.
         let next = next.filter(|_| !is_first || self.api.is_outside_capture(self.stream.handle));
-        let Some((next, licence)) = next else {
+        let Some(next) = next else {
             self.flush();
             return Answer::Eager;
         };
+        self.queue(offer, next);
+        Answer::Queued
+    }
+
+    /// Queues a launch behind others of its run, or changes nothing.
+    #[inline(always)]
+    pub fn go_on(&mut self, offer: &Offer) -> Option<()> {
+        let from = self.place.filter(|_| self.has_queued() && self.run.launches < LONGEST_RUN)?;
+        let next = self.recurring.follow(self.api, from, offer)?;
+        self.queue(offer, next);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn queue(&mut self, offer: &Offer, (next, licence): (Place, Licence)) {
         self.batch.push(offer, licence);
         self.place = Some(next);
         self.run.launches += 1;
@@ -122,16 +138,12 @@ impl Lane {
         } else if self.recurring.is_end(next) {
             self.flush();
         }
-        Answer::Queued
     }
 
     /// The driver has taken the launch that was offered last.
     pub fn accepted(&mut self, offer: &Offer) {
         self.run.launches += 1;
-        let Offer { launch, shape, .. } = offer;
-        let shared_bytes = launch.geometry.shared_bytes;
-        let licence =
-            self.recurring.functions.accept(self.api, launch.function, shape, shared_bytes);
+        let licence = self.recurring.functions.accept(self.api, offer);
         self.batch.push(offer, licence);
         self.sent = self.batch.len();
         if self.batch.len() >= self.limit {
@@ -187,7 +199,8 @@ impl Lane {
                 return;
             }
             for index in 0..count {
-                let status = api.launch(&self.batch.packed(index), stream);
+                let status =
+                    api.launch(&self.batch.packed(index, &self.recurring.functions), stream);
                 self.refusal = self.refusal.or(status.is_failure().then_some(status));
             }
             TALLY.spilled.fetch_add(count as u64, Relaxed);

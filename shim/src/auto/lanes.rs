@@ -4,9 +4,9 @@
 //! work in the order in which the program gave it, across streams and threads too.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
 use graphwarden_core::event::StreamKind;
@@ -14,6 +14,7 @@ use graphwarden_core::event::StreamKind;
 use super::deadline;
 use super::lane::Lane;
 use crate::boundary::cuda::StreamHandle;
+use crate::boundary::latch::{self, Latch};
 use crate::boundary::{driver, os};
 use crate::lock;
 use crate::objects::stream::Stream;
@@ -25,7 +26,7 @@ const PATIENCE: Duration = Duration::from_millis(50);
 
 #[repr(align(128))]
 pub struct Slot {
-    lane: Mutex<Option<Box<Lane>>>,
+    lane: Latch<Option<Box<Lane>>>,
     /// Changes with every launch, so that a thread can tell whether the last was its own, and the
     /// deadline whether any has come.
     pub ticket: AtomicU64,
@@ -39,7 +40,7 @@ pub struct Slot {
 
 pub static SLOTS: [Slot; COUNT] = [const {
     Slot {
-        lane: Mutex::new(None),
+        lane: Latch::new(None),
         ticket: AtomicU64::new(0),
         resting: AtomicU32::new(0),
         handle: AtomicU64::new(0),
@@ -83,6 +84,11 @@ impl Seat {
             Self::REFUSED => None,
             seat => Some(usize::from(seat) - 1),
         }
+    }
+
+    #[inline(always)]
+    pub fn taken(&self) -> Option<usize> {
+        usize::from(self.0.load(Relaxed)).checked_sub(1).filter(|&index| index < COUNT)
     }
 
     #[cold]
@@ -134,7 +140,7 @@ fn vacate(index: usize) {
 /// Holds a lane. Whatever happens meanwhile, a panic too, `QUEUED` is right afterwards.
 struct Held {
     index: usize,
-    lane: MutexGuard<'static, Option<Box<Lane>>>,
+    lane: latch::Held<'static, Option<Box<Lane>>>,
 }
 
 impl Drop for Held {
@@ -206,7 +212,7 @@ fn is_ordered(index: usize, stream: StreamHandle) -> bool {
 }
 
 pub fn is_free(index: usize) -> bool {
-    !matches!(SLOTS[index].lane.try_lock(), Err(TryLockError::WouldBlock))
+    SLOTS[index].lane.is_free()
 }
 
 fn becomes_free(index: usize) -> bool {

@@ -21,18 +21,16 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use graphwarden_core::event::StreamKind;
-use graphwarden_core::hash::Op;
 use graphwarden_core::settings::{AutoGraph, Repairs};
 
-use crate::boundary::cuda::{Attributes, KernelNodeV1, Status, StreamHandle};
+use crate::boundary::cuda::{Status, StreamHandle};
 use crate::boundary::entry::{Real, shielded};
 use crate::boundary::replay::Api;
 use crate::boundary::{driver, imports, os, table};
-use crate::objects::kernel::Kernel;
 use crate::objects::stream::Stream;
 use crate::session;
 use crate::thread::Out;
-use batch::{Offer, Shape};
+pub use batch::Offer;
 use effects::Effect;
 use lane::{Answer, Lane};
 use lanes::SLOTS;
@@ -173,6 +171,26 @@ pub fn let_pass(stream: &Stream, is_captured: bool) -> Option<Submitting> {
     Some(Submitting::begin()).filter(|_| lanes::QUEUED.load(SeqCst) == 0)
 }
 
+/// The lane of `stream`, if it alone has launches queued and this thread's last call was one of them.
+#[inline(always)]
+pub fn open_lane(stream: &Stream) -> Option<usize> {
+    stream
+        .seat
+        .taken()
+        .filter(|&lane| lanes::QUEUED.load(SeqCst) == 1 << lane && lanes::has_turn(lane))
+}
+
+/// Queues a launch on an [`open_lane`], or changes nothing. The thread need not count as
+/// [`Submitting`], since the launches before this one keep the stream from being quiet.
+#[inline(always)]
+pub fn go_on(index: usize, stream: &Arc<Stream>, offer: &Offer) -> Option<()> {
+    api().filter(|api| api.current_context() == Some(stream.context.handle))?;
+    lanes::visit(index, |lane| {
+        (STOPPED.get().is_none() && lane.is_for(stream) && lanes::has_turn(index)).then_some(())?;
+        lane.go_on(offer).inspect(|()| _ = lanes::take_turn(index))
+    })?
+}
+
 /// A launch that a graph could make, with its stream's lane.
 struct Candidate<'a> {
     lane: usize,
@@ -180,18 +198,10 @@ struct Candidate<'a> {
     offer: Offer<'a>,
 }
 
-/// Every kernel launch comes here while the mode is engaged, and is queued or made. `attributes`
+/// Every other kernel launch comes here while the mode is engaged, and is queued or made. `offer`
 /// is `None` for one that has to be eager. The result is `None` if the driver refused.
 #[inline(never)]
-pub fn launch(
-    real: Real,
-    stream: &Arc<Stream>,
-    kernel: &Arc<Kernel>,
-    launch: &KernelNodeV1,
-    arguments: &[u64],
-    attributes: Option<Attributes>,
-    op: Op,
-) -> Option<()> {
+pub fn launch(real: Real, stream: &Arc<Stream>, offer: Option<Offer>) -> Option<()> {
     let candidate = || {
         let api = api().filter(|_| STOPPED.get().is_none())?;
         let is_current = || api.current_context() == Some(stream.context.handle);
@@ -201,22 +211,8 @@ pub fn launch(
             let can = stream.kind != StreamKind::PER_THREAD && !api.is_green(stream.handle);
             can.then(|| Lane::new(api, Arc::clone(stream), session::auto_graph() == AutoGraph::On))
         })?;
-        if stream.seat.pass_by().is_some() {
-            return None;
-        }
-        let (block, buffer) = (launch.geometry.block, kernel.buffer(launch)?);
-        let shape = Shape {
-            kernel: kernel.id,
-            block,
-            attributes: attributes?,
-            buffer,
-            words: arguments.len() as u32,
-        };
-        is_current().then_some(Candidate {
-            lane,
-            stream,
-            offer: Offer { shape, launch, arguments, kernel, op },
-        })
+        let offer = offer.filter(|_| stream.seat.pass_by().is_none() && is_current())?;
+        Some(Candidate { lane, stream, offer })
     };
     match candidate() {
         Some(candidate) => candidate.submit(real),

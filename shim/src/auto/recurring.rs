@@ -87,7 +87,8 @@ impl Recurring {
             return None;
         }
         let mut at = Place::START;
-        for (shape, licence) in batch.shapes() {
+        for licence in batch.licences() {
+            let shape = self.functions.subject(licence).0;
             let next = *self.children.entry((at, shape)).or_insert_with(|| {
                 self.nodes.push(Node { shape, licence, ..Node::default() });
                 Place(self.nodes.len() as u32 - 1)

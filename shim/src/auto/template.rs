@@ -159,7 +159,7 @@ impl Template {
         let (words, prints, room) = (batch.words().into(), batch.prints().into(), room_for(batch));
         USED.fetch_add(room, Relaxed);
         TALLY.built.fetch_add(1, Relaxed);
-        let clusters = batch.shapes().map(|(_, licence)| functions.cluster(licence)).collect();
+        let clusters = batch.licences().map(|licence| functions.cluster(licence)).collect();
         self.instances.push(Instance { chain, words, prints, clusters, used: now, room });
         true
     }
@@ -175,7 +175,7 @@ impl Instance {
             return Some(());
         }
         let mut patches = 0;
-        for (index, (_, licence)) in batch.shapes().enumerate() {
+        for (index, licence) in batch.licences().enumerate() {
             let extent = batch.extent(index);
             if self.words[extent.clone()] != batch.words()[extent] {
                 (functions.cluster(licence) == self.clusters[index]).then_some(())?;

@@ -72,21 +72,22 @@ pub fn buffer_bytes(
     }
 }
 
-/// A parameter, and where it lies among the gathered words.
+/// A parameter, and where it lies among the gathered words. CUDA allows 32 KiB of them.
 #[derive(Clone, Copy)]
 struct Place {
-    parameter: u32,
-    word: u32,
+    parameter: u16,
+    word: u16,
+    bytes: u32,
     position: u64,
 }
 
-/// A kernel's parameters, sorted by size so that gathering them takes no decisions.
 #[derive(Default)]
 pub struct Layout {
+    /// Those of 8 bytes, of 4 and of other sizes, so that gathering them takes no decisions.
+    places: Vec<Place>,
+    longs_end: u16,
+    ints_end: u16,
     parameters: Vec<Parameter>,
-    ints: Vec<Place>,
-    longs: Vec<Place>,
-    others: Vec<Place>,
     words: usize,
 }
 
@@ -100,18 +101,30 @@ pub struct Gathered {
 
 impl Layout {
     pub fn new(parameters: Vec<Parameter>) -> Self {
-        let mut layout = Self::default();
-        for (&Parameter { bytes, .. }, parameter) in parameters.iter().zip(0..) {
-            let (word, position) = (layout.words as u32, ByteHasher::position(layout.words));
-            match bytes {
-                4 => &mut layout.ints,
-                8 => &mut layout.longs,
-                _ => &mut layout.others,
-            }
-            .push(Place { parameter, word, position });
-            layout.words += bytes.div_ceil(8) as usize;
+        let (mut places, mut words) = (Vec::new(), 0);
+        for (&Parameter { bytes, .. }, parameter) in parameters.iter().zip(0..u16::MAX) {
+            let Ok(word) = u16::try_from(words) else { break };
+            places.push(Place { parameter, word, bytes, position: ByteHasher::position(words) });
+            words += bytes.div_ceil(8) as usize;
         }
-        Self { parameters, ..layout }
+        places.sort_by_key(|place| (place.bytes != 8, place.bytes != 4));
+        let end = |sizes: &[u32]| places.partition_point(|it| sizes.contains(&it.bytes)) as u16;
+        Self { longs_end: end(&[8]), ints_end: end(&[8, 4]), places, parameters, words }
+    }
+
+    #[inline(always)]
+    fn longs(&self) -> &[Place] {
+        &self.places[..self.longs_end.into()]
+    }
+
+    #[inline(always)]
+    fn ints(&self) -> &[Place] {
+        &self.places[self.longs_end.into()..self.ints_end.into()]
+    }
+
+    #[inline(always)]
+    fn others(&self) -> &[Place] {
+        &self.places[self.ints_end.into()..]
     }
 
     pub fn parameters(&self) -> &[Parameter] {
@@ -122,24 +135,22 @@ impl Layout {
         self.words
     }
 
-    /// Copies and hashes the arguments. `consider` gets each whole word of them, with its
-    /// parameter and whether that is a struct.
+    /// Copies and hashes the arguments. `found` gets each whole word of them that is `wanted`, with
+    /// its parameter and whether that is a struct.
     #[inline(always)]
     pub fn gather(
         &self,
-        lists: [&PointerList; 2],
+        [parameters, extra]: [&PointerList; 2],
         into: &mut Gathered,
-        mut consider: impl FnMut(u64, usize, bool),
+        wanted: impl Fn(u64) -> bool + Copy,
+        mut found: impl FnMut(u64, usize, bool),
     ) -> u64 {
-        let [parameters, extra] = lists;
         if into.words.len() < self.words {
             into.words.resize(self.words, 0);
         }
         let (words, mut hasher, mut is_whole) = (&mut into.words[..], ByteHasher::default(), true);
-        if parameters.0.is_null() {
-            let all = [&self.ints, &self.longs, &self.others].into_iter().flatten();
-            is_whole = self.gather_any(all, lists, words, &mut hasher, &mut consider);
-        } else {
+        let buffer = parameters.0.is_null().then(|| extra.buffer().unwrap_or_default());
+        if buffer.is_none() {
             // SAFETY: as in `argument`. Each place's word is below `self.words`.
             let mut copy = |place: &Place, read: unsafe fn(*const u8) -> u64| unsafe {
                 let value = parameters.0.add(place.parameter as usize).read();
@@ -148,14 +159,25 @@ impl Layout {
                 hasher.word_at(place.position, word);
                 word
             };
-            self.ints.iter().for_each(|place| _ = copy(place, read::<u32>));
-            for place in &self.longs {
-                consider(copy(place, read::<u64>), place.parameter as usize, false);
+            self.ints().iter().for_each(|place| _ = copy(place, read::<u32>));
+            for place in self.longs() {
+                let word = copy(place, read::<u64>);
+                if wanted(word) {
+                    found(word, place.parameter as usize, false);
+                }
             }
-            if !self.others.is_empty() {
-                let lists = [parameters, extra];
-                is_whole &=
-                    self.gather_any(self.others.iter(), lists, words, &mut hasher, &mut consider);
+        }
+        for place in if buffer.is_some() { &self.places[..] } else { self.others() } {
+            let (index, bytes) = (place.parameter as usize, place.bytes as usize);
+            let argument = argument(index, &self.parameters[index], parameters, buffer);
+            let room = &mut words[place.word as usize..][..bytes.div_ceil(8)];
+            copy_padded(argument, room);
+            is_whole &= argument.len() == bytes;
+            let (hash, any) = scan(&room.as_bytes()[..bytes], place.position, wanted);
+            hasher.add(hash);
+            if any {
+                let all = room[..bytes / 8].iter().filter(|&&word| wanted(word));
+                all.for_each(|&word| found(word, index, bytes != 8));
             }
         }
         into.is_whole = is_whole;
@@ -164,9 +186,13 @@ impl Layout {
 
     /// What `gather` gives, without the copy. `None` if it would have more to do.
     #[inline(always)]
-    pub fn hash(&self, parameters: &PointerList, wanted: impl Fn(u64) -> bool) -> Option<u64> {
+    pub fn hash(
+        &self,
+        [parameters, extra]: [&PointerList; 2],
+        wanted: impl Fn(u64) -> bool + Copy,
+    ) -> Option<u64> {
         if parameters.0.is_null() {
-            return None;
+            return self.hash_buffer(extra, wanted);
         }
         let mut hasher = ByteHasher::default();
         // SAFETY: as in `argument`.
@@ -174,54 +200,49 @@ impl Layout {
             let value = |place: &Place| {
                 Some(parameters.0.add(place.parameter as usize).read()).filter(|it| !it.is_null())
             };
-            for place in &self.longs {
+            for place in self.longs() {
                 let word = Some(read::<u64>(value(place)?)).filter(|&word| !wanted(word))?;
                 hasher.word_at(place.position, word);
             }
-            for place in &self.ints {
+            for place in self.ints() {
                 hasher.word_at(place.position, read::<u32>(value(place)?));
             }
-            for place in &self.others {
-                let bytes = self.parameters[place.parameter as usize].bytes as usize;
-                let (words, rest) = std::slice::from_raw_parts(value(place)?, bytes).as_chunks();
-                let mut position = place.position;
-                for word in words {
-                    let word = Some(u64::from_ne_bytes(*word)).filter(|&word| !wanted(word))?;
-                    hasher.word_at(position, word);
-                    position = position.wrapping_add(ByteHasher::position(0));
-                }
-                if !rest.is_empty() {
-                    let word = rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
-                    hasher.word_at(position, word);
-                }
+            for place in self.others() {
+                let argument = std::slice::from_raw_parts(value(place)?, place.bytes as usize);
+                let (hash, false) = scan(argument, place.position, wanted) else { return None };
+                hasher.add(hash);
             }
         }
         Some(hasher.finish())
     }
 
-    #[inline(always)]
-    fn gather_any<'a>(
-        &self,
-        places: impl Iterator<Item = &'a Place>,
-        [parameters, extra]: [&PointerList; 2],
-        words: &mut [u64],
-        hasher: &mut ByteHasher,
-        consider: &mut impl FnMut(u64, usize, bool),
-    ) -> bool {
-        let buffer = parameters.0.is_null().then(|| extra.buffer().unwrap_or_default());
-        places.fold(true, |is_whole, place| {
-            let (index, start) = (place.parameter as usize, place.word as usize);
-            let bytes = self.parameters[index].bytes as usize;
-            let argument = argument(index, &self.parameters[index], parameters, buffer);
-            let room = &mut words[start..][..bytes.div_ceil(8)];
-            copy_padded(argument, room);
-            (start..)
-                .zip(&*room)
-                .for_each(|(at, &word)| hasher.word_at(ByteHasher::position(at), word));
-            room[..bytes / 8].iter().for_each(|&word| consider(word, index, bytes != 8));
-            is_whole && argument.len() == bytes
-        })
+    #[inline(never)]
+    fn hash_buffer(&self, extra: &PointerList, wanted: impl Fn(u64) -> bool + Copy) -> Option<u64> {
+        let (buffer, mut hasher) = (extra.buffer().unwrap_or_default(), ByteHasher::default());
+        for place in &self.places {
+            let offset = self.parameters[place.parameter as usize].offset as usize;
+            let argument = buffer.get(offset..)?.get(..place.bytes as usize)?;
+            let (hash, false) = scan(argument, place.position, wanted) else { return None };
+            hasher.add(hash);
+        }
+        Some(hasher.finish())
     }
+}
+
+/// Hashes an argument of any size, and says whether a whole word of it is `wanted`. Inlined, it
+/// would have to share the registers.
+#[inline(never)]
+fn scan(argument: &[u8], mut position: u64, wanted: impl Fn(u64) -> bool) -> (ByteHasher, bool) {
+    let ((words, rest), mut hasher, mut any) = (argument.as_chunks(), ByteHasher::default(), false);
+    for word in words.iter().copied().map(u64::from_le_bytes) {
+        any = any || wanted(word);
+        hasher.word_at(position, word);
+        position = position.wrapping_add(ByteHasher::position(0));
+    }
+    if !rest.is_empty() {
+        hasher.word_at(position, rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)));
+    }
+    (hasher, any)
 }
 
 /// # Safety
@@ -296,16 +317,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_ways_of_hashing_agree_for_every_size() {
-        let bytes = Vec::from_iter((1..=255u8).cycle().take(4096));
-        let sizes = Vec::from_iter((1..=40).chain([8, 4, 1720]));
+    fn every_way_of_passing_and_hashing_agrees_for_every_size() {
+        let buffer = Vec::from_iter((0..512).map(ByteHasher::position));
+        let bytes = buffer.as_bytes();
+        let sizes = (1..=40).chain([8, 4, 1720]).zip((0..).step_by(3));
         let layout =
-            Layout::new(sizes.iter().map(|&bytes| Parameter { offset: 0, bytes }).collect());
-        let pointers = Vec::from_iter((0..sizes.len()).map(|index| bytes[3 * index..].as_ptr()));
-        let (list, mut words) = (PointerList::of(&pointers), Vec::new());
-        let consider = |word, _, _| words.push(word);
-        let whole = layout.gather([&list, &Default::default()], &mut Gathered::default(), consider);
-        assert_eq!(layout.hash(&list, |_| false), Some(whole));
-        assert!(words.iter().all(|&one| layout.hash(&list, |word| word == one).is_none()));
+            Layout::new(sizes.map(|(bytes, offset)| Parameter { offset, bytes }).collect());
+        let starts = layout.parameters().iter().map(|it| bytes[it.offset as usize..].as_ptr());
+        let (pointers, len, none) = (Vec::from_iter(starts), bytes.len(), PointerList::default());
+        let items = PointerList::for_buffer(&buffer, &len);
+        let hashes = [[&PointerList::of(&pointers), &none], [&none, &PointerList::of(&items)]];
+        let hashes = hashes.map(|lists| {
+            let (mut words, mut gathered) = (Vec::new(), Gathered::default());
+            let whole =
+                layout.gather(lists, &mut gathered, |_| true, |word, _, _| words.push(word));
+            assert_eq!(layout.hash(lists, |_| false), Some(whole));
+            assert!(words.iter().all(|&one| layout.hash(lists, |word| word == one).is_none()));
+            (whole, words, gathered.words)
+        });
+        assert_eq!(hashes[0], hashes[1]);
+        assert_eq!(
+            hashes[0].1.len(),
+            layout.parameters().iter().map(|it| it.bytes as usize / 8).sum()
+        );
     }
 }

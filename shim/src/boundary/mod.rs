@@ -17,6 +17,7 @@ pub mod entry;
 pub mod fault;
 mod hooks;
 pub mod imports;
+pub mod latch;
 pub mod libc_hooks;
 pub mod link;
 mod local;

@@ -7,6 +7,7 @@ use graphwarden_core::graph::{Memory, Role};
 use graphwarden_core::listing::Listing;
 
 use super::allocate;
+use crate::auto::Offer;
 use crate::boundary::cuda::{
     Attributes, EventHandle, ExecHandle, KernelNodeV1, LaunchConfig, StreamHandle,
 };
@@ -33,6 +34,16 @@ impl Manner<'_> {
     pub fn events(self) -> impl Iterator<Item = EventHandle> {
         let config = if let Self::Configured(config) = self { Some(config) } else { None };
         config.into_iter().flat_map(LaunchConfig::events)
+    }
+
+    /// `None` if a graph's node would not keep them.
+    #[inline(always)]
+    pub fn attributes(self) -> Option<Attributes> {
+        match self {
+            Self::Plain => Some(Attributes::default()),
+            Self::Cooperative => None,
+            Self::Configured(config) => config.attributes(),
+        }
     }
 }
 
@@ -85,21 +96,9 @@ pub fn kernel(
     let run = || match auto::is_engaged() {
         false => call.real.run(),
         true => {
-            let attributes = match manner {
-                Manner::Plain => Some(Attributes::default()),
-                Manner::Cooperative => None,
-                Manner::Configured(config) => config.attributes(),
-            };
-            let attributes = attributes.filter(|_| can_wait && gathered.is_whole);
-            auto::launch(
-                call.real,
-                stream,
-                kernel,
-                launch,
-                &gathered.words[..kernel.words()],
-                attributes,
-                op,
-            )
+            let attributes = manner.attributes().filter(|_| can_wait);
+            let offer = attributes.and_then(|all| Offer::new(kernel, launch, gathered, all, op));
+            auto::launch(call.real, stream, offer)
         }
     };
     if !can_wait {
@@ -214,7 +213,7 @@ pub fn graph(call: Call, exec: ExecHandle, stream: StreamHandle) -> Option<()> {
     scratch.needs.clear();
     let submit = |out: &mut Out| {
         call.real.run()?;
-        let (now, event) = launched(out, exec, stream, began);
+        let (now, event) = launched(out, exec, stream, Some(began));
         if needs_fence {
             stream.fence(event.position);
         }
@@ -235,9 +234,10 @@ pub fn launched(
     out: &mut Out,
     exec: &Exec,
     stream: &Arc<Stream>,
-    began: u64,
+    began: Option<u64>,
 ) -> (u64, GraphLaunched) {
     let now = os::now();
+    let began = began.unwrap_or(now);
     let launch = &mut *lock(&exec.launch);
     launch.count += 1;
     launch.last_thread = out.id;

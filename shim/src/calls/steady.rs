@@ -4,16 +4,23 @@
 //! costs is the code that it runs through. Here everything is looked at first, and at the least
 //! doubt the call is left, untouched, to [`launch`].
 
+use std::sync::Arc;
+
 use graphwarden_core::graph::Role;
+use graphwarden_core::hash::Op;
 use graphwarden_core::settings::Repairs;
 
 use super::launch::{self, Manner};
+use crate::auto::Offer;
 use crate::boundary::about::About;
+use crate::boundary::arguments::Gathered;
 use crate::boundary::cuda::{ExecHandle, KernelNodeV1, Status, StreamHandle};
 use crate::boundary::entry::Call;
 use crate::boundary::os;
 use crate::memory::index;
-use crate::thread::Thread;
+use crate::objects::kernel::Kernel;
+use crate::objects::stream::Stream;
+use crate::thread::{Out, Thread};
 use crate::{auto, lock, sharing};
 
 /// The driver call, and where its result goes.
@@ -48,6 +55,35 @@ pub struct KernelLaunch<'a> {
     pub manner: Manner<'a>,
 }
 
+impl KernelLaunch<'_> {
+    #[inline(never)]
+    fn queue(
+        self,
+        out: &mut Out,
+        stream: &Arc<Stream>,
+        kernel: &Arc<Kernel>,
+        gathered: &mut Gathered,
+        lane: usize,
+        result: &mut Option<Status>,
+    ) -> Option<()> {
+        let op = kernel.gather(&self.node, gathered, index::filter(true))?;
+        let offer = Offer::new(kernel, &self.node, gathered, self.manner.attributes()?, op)?;
+        let time = stream.launch_time();
+        auto::go_on(lane, stream, &offer)?;
+        *result = Some(Status::SUCCESS);
+        self.count(out, stream, kernel, op, time);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn count(&self, out: &mut Out, stream: &Stream, kernel: &Kernel, op: Op, time: u64) {
+        stream.eager(out, op, time, |listing| {
+            listing.begin(Role::Kernel(op).user());
+            kernel.list(&self.node, listing)
+        });
+    }
+}
+
 impl Launch for KernelLaunch<'_> {
     #[inline(always)]
     fn steady(
@@ -56,7 +92,7 @@ impl Launch for KernelLaunch<'_> {
         about: &About,
         submit: Submit<impl FnOnce() -> Status>,
     ) -> Option<()> {
-        let Thread { out, streams, kernels, captures, flight, transcript, .. } = thread;
+        let Thread { out, streams, kernels, captures, flight, transcript, gathered, .. } = thread;
         let stream = streams.known(self.stream, about.default_stream)?;
         let kernel = kernels.known(self.node.function)?;
         // The thread's own capture is open until the shim sees its end, so the driver is not asked.
@@ -66,8 +102,13 @@ impl Launch for KernelLaunch<'_> {
             return None;
         }
         flight.as_ref()?.identify(kernel.id.0);
-        let _submitting =
-            if auto::is_engaged() { Some(auto::let_pass(stream, is_captured)?) } else { None };
+        let mut _submitting = None;
+        if auto::is_engaged() {
+            if let Some(lane) = auto::open_lane(stream).filter(|_| !is_captured) {
+                return self.queue(out, stream, kernel, gathered, lane, submit.result);
+            }
+            _submitting = Some(auto::let_pass(stream, is_captured)?);
+        }
         // A graph's uses of memory are read from the graph.
         let op = kernel.hash(&self.node, index::filter(!is_captured))?;
         if is_captured {
@@ -78,10 +119,7 @@ impl Launch for KernelLaunch<'_> {
         }
         let time = stream.launch_time();
         submit.run()?;
-        stream.eager(out, op, time, |listing| {
-            listing.begin(Role::Kernel(op).user());
-            kernel.list(&self.node, listing)
-        });
+        self.count(out, stream, kernel, op, time);
         Some(())
     }
 
@@ -113,7 +151,8 @@ impl Launch for GraphLaunch {
         let visit = sharing::enter_alone(samples, out, about)?;
         lock(&exec.launch).is_routine_on(stream).then_some(())?;
         flight.as_ref()?.identify(exec.id.0.into());
-        let began = os::now();
+        // Behind work that has not been waited for, it matters little when the call began.
+        let began = (!stream.has_open_step()).then(os::now);
         if submit.run().is_some() {
             let (now, event) = launch::launched(out, exec, stream, began);
             out.emit_at(now, &event);

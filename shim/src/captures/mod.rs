@@ -10,14 +10,15 @@ pub mod forks;
 pub mod guard;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex};
 
 use graphwarden_core::event::CaptureMode;
 use graphwarden_core::settings::Repairs;
 
 use crate::boundary::about::Nature;
+use crate::boundary::latch::Latch;
 use crate::objects::stream::Stream;
 use crate::repair::gate::Pass;
 use crate::thread::{Out, Thread};
@@ -32,7 +33,7 @@ struct All {
     broken: VecDeque<Arc<Capture>>,
 }
 
-static ALL: Mutex<All> = Mutex::new(All { open: Vec::new(), broken: VecDeque::new() });
+static ALL: Latch<All> = Latch::new(All { open: Vec::new(), broken: VecDeque::new() });
 
 #[repr(align(128))]
 struct Global {

@@ -16,6 +16,7 @@ use super::blocks::Blocks;
 use super::namings::{Idle, Namings};
 use super::own::OwnMemory;
 use super::{Allocation, Usage, Use, User, index};
+use crate::boundary::latch::Held;
 use crate::lock;
 use crate::objects::exec::{Exec, Launch, Stale};
 use crate::objects::stream::Stamp;
@@ -292,7 +293,7 @@ pub fn resolve(nodes: &mut [Node], own: &OwnMemory, built: Option<u64>) {
 pub struct Renaming<'a> {
     exec: &'a Arc<Exec>,
     // In this order, so that they are released in the reverse of how they were taken.
-    launch: MutexGuard<'a, Launch>,
+    launch: Held<'a, Launch>,
     ledger: MutexGuard<'static, Ledger>,
 }
 

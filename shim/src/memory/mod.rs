@@ -7,12 +7,13 @@ pub mod ledger;
 mod namings;
 pub mod own;
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use graphwarden_core::event::{ExecId, Fate, GraphMemory, MemoryKind, Origin, ThreadId, UseKind};
 use graphwarden_core::graph::{Memory, Role};
 use graphwarden_core::hash::KernelId;
 
+use crate::boundary::latch::Latch;
 use crate::lock;
 use crate::objects::stream::{Stamp, Stream};
 
@@ -30,7 +31,7 @@ pub struct Allocation {
     pub owner: (ExecId, u64),
     pub freed: OnceLock<Origin>,
     /// For each stream, the latest use that no executable's own record stands for.
-    uses: Mutex<Vec<Use>>,
+    uses: Latch<Vec<Use>>,
 }
 
 /// The operation that names an allocation.
@@ -72,7 +73,7 @@ impl Allocation {
             born: None,
             owner,
             freed: OnceLock::new(),
-            uses: Mutex::default(),
+            uses: Latch::default(),
         }
     }
 

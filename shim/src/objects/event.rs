@@ -1,10 +1,11 @@
 //! The program's events: each holds the point in the order at which it was last recorded.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::registry::{Cache, Object, Registry, Retired};
 use super::stream::{Mark, Stream};
 use crate::boundary::cuda::EventHandle;
+use crate::boundary::latch::Latch;
 use crate::captures::forks::Point;
 use crate::lock;
 
@@ -13,7 +14,7 @@ pub static EVENTS: Registry<EventHandle, Event> = Registry::new();
 #[derive(Default)]
 pub struct Event {
     retired: Retired,
-    state: Mutex<State>,
+    state: Latch<State>,
 }
 
 #[derive(Default)]

@@ -13,6 +13,7 @@ use super::event::{self, Event};
 use super::registry::{Cache, Object, Registry, Retired};
 use super::stream::{Mark, Stream};
 use crate::boundary::cuda::{ContextHandle, EventHandle, ExecHandle};
+use crate::boundary::latch::Latch;
 use crate::memory::own::OwnMemory;
 use crate::memory::{Allocation, User};
 use crate::repair::Need;
@@ -22,7 +23,7 @@ pub static EXECS: Registry<ExecHandle, Exec> = Registry::new();
 pub struct Exec {
     pub id: ExecId,
     pub context: Option<ContextHandle>,
-    pub launch: Mutex<Launch>,
+    pub launch: Latch<Launch>,
     /// A plain replay does not lock it.
     pub(super) contents: Mutex<Contents>,
     retired: Retired,
@@ -141,7 +142,7 @@ impl Exec {
         Arc::new(Self {
             id,
             context,
-            launch: Mutex::default(),
+            launch: Latch::default(),
             contents: Mutex::default(),
             retired: Retired::default(),
         })

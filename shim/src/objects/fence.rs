@@ -5,20 +5,20 @@
 //! number follows the work in flight, not the live allocations.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 
 use graphwarden_core::order::Timeline;
 
 use super::stream::Stream;
 use crate::boundary::cuda::{EventHandle, Status};
 use crate::boundary::driver;
+use crate::boundary::latch::Latch;
 use crate::lock;
 
 /// A host that never waits shows no progress, so with each this many fences the driver is asked.
 const ASK_EVERY: usize = 128;
 
 #[derive(Default)]
-pub struct Fences(Mutex<Queue>);
+pub struct Fences(Latch<Queue>);
 
 #[derive(Default)]
 struct Queue {

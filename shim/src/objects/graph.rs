@@ -1,12 +1,12 @@
 //! What has to be remembered of a `CUgraph`, because the driver cannot be asked.
 
 use std::hash::BuildHasherDefault;
-use std::sync::Mutex;
 
 use graphwarden_core::event::Origin;
 use graphwarden_core::hash::WordMap;
 
 use crate::boundary::cuda::{GraphHandle, NodeHandle};
+use crate::boundary::latch::Latch;
 use crate::lock;
 
 pub type HandleEdge = (NodeHandle, NodeHandle);
@@ -19,8 +19,8 @@ struct Notes {
     bodies: WordMap<NodeHandle, Vec<GraphHandle>>,
 }
 
-static NOTES: Mutex<WordMap<GraphHandle, Notes>> =
-    Mutex::new(WordMap::with_hasher(BuildHasherDefault::new()));
+static NOTES: Latch<WordMap<GraphHandle, Notes>> =
+    Latch::new(WordMap::with_hasher(BuildHasherDefault::new()));
 
 pub fn set_built(graph: GraphHandle, origin: Origin) {
     let mut all = lock(&NOTES);

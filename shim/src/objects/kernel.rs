@@ -56,24 +56,37 @@ impl Kernel {
         &self,
         launch: &KernelNodeV1,
         gathered: &mut Gathered,
-        wanted: impl Fn(u64) -> bool,
+        wanted: impl Fn(u64) -> bool + Copy,
         writable: &[bool],
         accesses: &mut Vec<Access>,
     ) -> Op {
-        let consider = |address, parameter, inferred| {
-            if wanted(address) {
-                let writes = writable.get(parameter) == Some(&true);
-                accesses.push(Access { address, inferred, writes, ..Access::default() });
-            }
+        let found = |address, parameter, inferred| {
+            let writes = writable.get(parameter) == Some(&true);
+            accesses.push(Access { address, inferred, writes, ..Access::default() });
         };
-        let arguments = self.layout.gather([&launch.parameters, &launch.extra], gathered, consider);
+        let lists = [&launch.parameters, &launch.extra];
+        let arguments = self.layout.gather(lists, gathered, wanted, found);
         Op::kernel(self.id, launch.geometry, arguments)
     }
 
-    /// The same hash. `None` if an argument word is `wanted`, or the arguments do not come as a list.
+    /// The same for a launch with no `wanted` word, and `None` for any other.
     #[inline(always)]
-    pub fn hash(&self, launch: &KernelNodeV1, wanted: impl Fn(u64) -> bool) -> Option<Op> {
-        Some(Op::kernel(self.id, launch.geometry, self.layout.hash(&launch.parameters, wanted)?))
+    pub fn gather(
+        &self,
+        launch: &KernelNodeV1,
+        gathered: &mut Gathered,
+        wanted: impl Fn(u64) -> bool + Copy,
+    ) -> Option<Op> {
+        let (lists, mut any) = ([&launch.parameters, &launch.extra], false);
+        let arguments = self.layout.gather(lists, gathered, wanted, |_, _, _| any = true);
+        (!any).then(|| Op::kernel(self.id, launch.geometry, arguments))
+    }
+
+    /// The same hash, without the copy. `None` if an argument word is `wanted`, or an argument is missing.
+    #[inline(always)]
+    pub fn hash(&self, launch: &KernelNodeV1, wanted: impl Fn(u64) -> bool + Copy) -> Option<Op> {
+        let arguments = self.layout.hash([&launch.parameters, &launch.extra], wanted)?;
+        Some(Op::kernel(self.id, launch.geometry, arguments))
     }
 
     #[cold]

@@ -1,8 +1,8 @@
 //! One stream: its place in the order, and its run of eager launches.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex};
 
 use graphwarden_core::event::{
     EagerRun, Event, Finished, HostCopy, KeyNamed, StreamGone, StreamId, StreamKind, StreamSeen,
@@ -17,6 +17,7 @@ use super::flags::Flags;
 use super::registry::{Object, Retired};
 use crate::auto::{self, Seat};
 use crate::boundary::cuda::StreamHandle;
+use crate::boundary::latch::Latch;
 use crate::boundary::{driver, os};
 use crate::captures::forks::Member;
 use crate::listings::Tape;
@@ -61,7 +62,7 @@ pub struct Stream {
     has_open_step: AtomicBool,
     /// A copy of the open run's length that can be read without the lock.
     run_length: AtomicU32,
-    state: Mutex<State>,
+    state: Latch<State>,
 }
 
 #[derive(Default)]
@@ -135,7 +136,7 @@ impl Stream {
             maybe_capturing: AtomicBool::new(false),
             has_open_step: AtomicBool::new(false),
             run_length: AtomicU32::new(0),
-            state: Mutex::default(),
+            state: Latch::default(),
         }
     }
 

@@ -5,11 +5,13 @@
 
 use std::hash::BuildHasherDefault;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering::SeqCst;
 
 use graphwarden_core::event::{StackId, ThreadId};
 use graphwarden_core::hash::WordMap;
 
 use super::Visitor;
+use super::slots::VISITORS;
 use crate::boundary::table::CallNumber;
 use crate::thread::Out;
 use crate::{lock, origin};
@@ -37,11 +39,17 @@ impl Samples {
 
     #[inline(always)]
     pub fn take(&mut self, out: &Out, call: CallNumber) {
-        let taken = &mut self.calls[usize::from(call.0) % CallNumber::LIMIT];
-        if !*taken {
-            *taken = true;
-            keep(out, call);
+        if !self.has(call) {
+            self.keep(out, call);
         }
+    }
+
+    #[cold]
+    fn keep(&mut self, out: &Out, call: CallNumber) {
+        VISITORS.fetch_add((!self.calls.contains(&true)).into(), SeqCst);
+        self.calls[usize::from(call.0) % CallNumber::LIMIT] = true;
+        let stack = origin::THREADS.origin(out).stack;
+        lock(&STACKS).entry(out.id).or_default().push((call, stack));
     }
 
     pub fn is_first_overlap(&mut self, holder: Visitor, me: Visitor) -> bool {
@@ -54,14 +62,9 @@ impl Samples {
     pub fn forget(&self, thread: ThreadId) {
         if self.calls.contains(&true) {
             lock(&STACKS).remove(&thread);
+            VISITORS.fetch_sub(1, SeqCst);
         }
     }
-}
-
-#[cold]
-fn keep(out: &Out, call: CallNumber) {
-    let stack = origin::THREADS.origin(out).stack;
-    lock(&STACKS).entry(out.id).or_default().push((call, stack));
 }
 
 pub fn of(visitor: Visitor) -> StackId {

@@ -2,8 +2,8 @@
 //!
 //! Objects share slots. One that finds its slot in use by another goes unwatched for that call.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use graphwarden_core::event::ThreadId;
 use graphwarden_core::hash::mix;
@@ -29,6 +29,9 @@ struct Slot {
 static TABLE: [Slot; SLOTS] =
     [const { Slot { holder: AtomicU64::new(0), overlapped: AtomicU64::new(0) } }; SLOTS];
 
+/// The living threads that have made a call on a graph. One counts itself before its first claim.
+pub static VISITORS: AtomicU32 = AtomicU32::new(0);
+
 pub struct Claim {
     slot: &'static Slot,
     word: u64,
@@ -48,6 +51,11 @@ fn locate(object: Object, visitor: Visitor) -> (&'static Slot, u64) {
 #[inline(always)]
 pub fn claim(object: Object, visitor: Visitor) -> Result<Claim, Option<Visitor>> {
     let (slot, word) = locate(object, visitor);
+    // A locked instruction would wait for the driver's stores.
+    if VISITORS.load(Relaxed) <= 1 && slot.holder.load(Relaxed) == 0 {
+        slot.holder.store(word, Relaxed);
+        return Ok(Claim { slot, word });
+    }
     match slot.holder.compare_exchange(0, word, Acquire, Relaxed) {
         Ok(_) => Ok(Claim { slot, word }),
         Err(held) => Err((held & TAG == word & TAG).then_some(Visitor {
