@@ -129,12 +129,7 @@ class Comparison:
 
     def run(self, lab: Lab, verdict: Verdict) -> None:
         runners = self.runners(lab)
-        take_rounds(
-            lab,
-            list(runners.values()),
-            self.seconds * lab.plan.rounds_factor,
-            self.program.can_be_pinned,
-        )
+        take_rounds(lab, list(runners.values()), self.seconds * lab.plan.rounds_factor)
         # An arm that fails only as it ends still has its figures.
         rates = {
             arm: [self.program.rate(turn) for turn in runner.turns[1:]]

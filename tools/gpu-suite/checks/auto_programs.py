@@ -12,6 +12,7 @@ from harness.process import Command, Env, Json, Process
 from harness.turns import TURN_SECONDS
 from harness.verdict import FailedError
 
+# llama.cpp's workers would inherit the core that it is pinned to, and stall each other.
 ONE_THREAD = ("--threads", "1")
 
 
@@ -20,10 +21,6 @@ class Program(ABC):
     # An estimate of one process's GPU memory.
     gib: float
     unit: str
-
-    @property
-    def can_be_pinned(self) -> bool:
-        return True
 
     @abstractmethod
     def prepare(self, lab: Lab) -> None:
@@ -47,11 +44,7 @@ def start_wrapped(lab: Lab, name: str, wrap: Command, command: Command, env: Env
 @dataclass(frozen=True)
 class Llama(Program):
     options: tuple[str, ...] = ()
-
-    @property
-    def can_be_pinned(self) -> bool:
-        """Its workers would inherit the one core, and stall each other."""
-        return self.options[-2:] == ONE_THREAD
+    server_options: tuple[str, ...] = ()
 
     def prepare(self, lab: Lab) -> None:
         llama_server.models(lab)
@@ -60,7 +53,8 @@ class Llama(Program):
     def start(self, lab: Lab, name: str, wrap: Command, env: Env) -> Process:
         # The context passes 256 tokens in each turn, where llama.cpp's kernels change.
         options = ("--turns", "--quiet", "-n", "48", *self.options)
-        return llama_server.start(lab, name, wrap, options, env)
+        server = ("--", *ONE_THREAD, *self.server_options)
+        return llama_server.start(lab, name, wrap, (*options, *server), env)
 
     def rate(self, turn: Json) -> float:
         return float(turn["tok_s"])
@@ -108,7 +102,7 @@ class RandomLaunches(Program):
 
 
 STORM = Llama(3.5, "tokens/s")
-STRICT = Llama(3.5, "tokens/s", ("--", "--spec-draft-n-max", "1"))
+STRICT = Llama(3.5, "tokens/s", server_options=("--spec-draft-n-max", "1"))
 PLAIN_DECODING = Llama(2.5, "tokens/s", ("--no-spec",))
 TRANSFORMERS = Python(
     2, "tokens/s", "transformers_decode.py", ("torch", "transformers"), env={"HF_HUB_OFFLINE": "1"}

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from checks import auto_programs
 from checks.auto_graph import Comparison, Rates
-from checks.auto_programs import ONE_THREAD, Llama
 from checks.frameworks import require
 from harness import gcc
 from harness.arms import BARE, RUN, Arm
@@ -97,7 +96,7 @@ class Beside:
     def run(self, lab: Lab, verdict: Verdict) -> None:
         verdict.measurement = True
         runners = self.runners(lab)
-        take_rounds(lab, list(runners.values()), 1.5 * lab.plan.rounds_factor, pinned=True)
+        take_rounds(lab, list(runners.values()), 1.5 * lab.plan.rounds_factor)
         for runner in runners.values():
             runner.process.end()
         bare = runners.pop(BARE).turns[1:]
@@ -115,9 +114,7 @@ class Beside:
 
 CHECKS: list[Check] = [
     Beside(),
-    WholeProgram(
-        "cost-llama-healthy", Llama(2.5, "tokens/s", ("--no-spec", "--", *ONE_THREAD)), seconds=4
-    ),
-    WholeProgram("cost-llama-storm", Llama(3.5, "tokens/s", ("--", *ONE_THREAD)), seconds=7),
+    WholeProgram("cost-llama-healthy", auto_programs.PLAIN_DECODING, seconds=4),
+    WholeProgram("cost-llama-storm", auto_programs.STORM, seconds=7),
     WholeProgram("cost-mlx", auto_programs.MLX, seconds=3),
 ]

@@ -64,11 +64,11 @@ class Runner:
         self.process.end()
 
 
-def take_rounds(lab: Lab, runners: list[Runner], seconds_each: float, pinned: bool) -> None:
+def take_rounds(lab: Lab, runners: list[Runner], seconds_each: float) -> None:
     """A round to warm up, then timed ones until the runners have had `seconds_each` on average.
 
-    Cores differ in speed, and a process tends to stay on one. With `pinned`, all use the same one
-    in a round, and the next in the next.
+    Cores differ in speed, and a process tends to stay on one. So all are pinned to the same one in
+    a round, and to the next in the next.
     """
     cores = sorted(os.sched_getaffinity(0))
 
@@ -80,7 +80,7 @@ def take_rounds(lab: Lab, runners: list[Runner], seconds_each: float, pinned: bo
         order, lengths = working(), []
         first = number % len(order)
         for runner in order[first:] + order[:first]:
-            if pinned and number:
+            if number:
                 runner.pin(cores[number % len(cores)])
             start = time.monotonic()
             runner.take_turn(lab)
