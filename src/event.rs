@@ -4,6 +4,7 @@
 //! mean "not known". Times are nanoseconds of the monotonic clock.
 
 mod codes;
+mod gaps;
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
@@ -11,6 +12,7 @@ use crate::hash::{KernelId, Work};
 use crate::settings::Repairs;
 use crate::status::Status;
 pub use codes::*;
+pub use gaps::GapKind;
 
 /// The fixed-size part of one kind of event.
 pub trait Payload: IntoBytes + Immutable + Into<Body> {

@@ -10,6 +10,7 @@ pub const SOCKET: &str = "GRAPHWARDEN_SOCKET";
 pub const OBSERVE: &str = "GRAPHWARDEN_OBSERVE";
 pub const REPAIR: &str = "GRAPHWARDEN_REPAIR";
 pub const AUTO_GRAPH: &str = "GRAPHWARDEN_AUTO_GRAPH";
+pub const ARGUMENT_VALUES: &str = "GRAPHWARDEN_ARGUMENT_VALUES";
 
 /// The line with which a shim hands the daemon its rings.
 pub const ATTACH_REQUEST: &[u8] = b"{\"request\":\"attach\"}\n";

@@ -16,6 +16,7 @@ macro_rules! codes {
         }
     )*};
 }
+pub(super) use codes;
 
 codes! {
     /// The kernel's id of a thread.
@@ -109,22 +110,5 @@ codes! {
     ObjectKind {
         NONE = 0, GRAPH = 1, EXEC = 2, NODE = 3, EVENT = 4, FUNCTION = 5, CONTEXT = 6, MODULE = 7,
         ADDRESS = 8,
-    }
-    /// Why the shim sees less than everything.
-    GapKind {
-        /// The driver handed out an unknown version of the entry point named in the text.
-        UNKNOWN_ENTRY_POINT = 0,
-        /// The driver cannot describe kernel parameters.
-        NO_PARAMETER_INFO = 1,
-        /// The shim failed and passes calls through.
-        STOPPED = 2,
-        /// A graph, or some of its nodes, could not be read.
-        UNREADABLE_GRAPH = 3,
-        /// The process's earlier events went to another daemon.
-        REJOINED = 4,
-        /// They are in an earlier file. Written by the collector.
-        CONTINUED = 5,
-        /// The rings kept holding what no shim writes. Written by the collector.
-        GARBLED = 6,
     }
 }

@@ -136,6 +136,7 @@ impl Process {
             }
             GapKind::STOPPED => "The shim failed and stopped; later calls were neither seen nor repaired.".into(),
             GapKind::UNREADABLE_GRAPH => "The driver would not describe part of a graph, which was not checked.".into(),
+            GapKind::UNKNOWN_NODE => format!("A graph has a node of type {text}, which graphwarden does not know and did not check."),
             GapKind::REJOINED => "A process was attached to another daemon before, which got its earlier events.".into(),
             GapKind::CONTINUED => "This recording continues an earlier file, which has the earlier events.".into(),
             GapKind::GARBLED => "A process wrote over its shared memory, and was no longer followed.".into(),

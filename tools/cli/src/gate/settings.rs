@@ -10,7 +10,7 @@ use graphwarden_daemon::thresholds::{self, Thresholds};
 use super::{FailOn, Limits, share};
 use crate::typed::{self, name};
 
-const NAMES: [&str; 10] = [
+const NAMES: [&str; 11] = [
     "fail-on",
     "max-resets",
     "min-replay-share",
@@ -21,6 +21,7 @@ const NAMES: [&str; 10] = [
     "repair",
     "auto-graph",
     "allocators",
+    "argument-values",
 ];
 
 #[derive(Default)]
@@ -35,6 +36,7 @@ pub struct Settings {
     pub repair: Option<Repairs>,
     pub auto_graph: Option<AutoGraph>,
     pub allocators: Option<bool>,
+    pub argument_values: Option<bool>,
 }
 
 impl Settings {
@@ -79,6 +81,7 @@ impl Settings {
             "baseline" => self.baseline = Some(folder.join(value)),
             "observe" => self.observe = on_or_off()?,
             "allocators" => self.allocators = on_or_off()?,
+            "argument-values" => self.argument_values = on_or_off()?,
             "auto-graph" => {
                 let nearest = || name("mode of auto-graph", value, ["on", "off", "always"]);
                 self.auto_graph = Some(value.parse().or_else(|_| anyhow::Ok(nearest()?.parse()?))?);

@@ -44,6 +44,9 @@ pub struct Args {
     /// Also follow PyTorch's and CuPy's own allocators, to find stale pointers inside them
     #[arg(long)]
     allocators: bool,
+    /// Let the report and the recording hold the values of kernel arguments
+    #[arg(long)]
+    argument_values: bool,
     /// Also write the report as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -88,6 +91,9 @@ pub fn main(args: Args) -> Result<ExitCode> {
     }
     if args.allocators || file.allocators == Some(true) {
         command.env(PYTHON_PATH, embedded::prepended(PYTHON_PATH, &embedded::python_folder()?));
+    }
+    if let Some(wanted) = args.argument_values.then_some(true).or(file.argument_values) {
+        command.env(settings::ARGUMENT_VALUES, if wanted { "1" } else { "0" });
     }
     let listening = supervise::prepare(&mut command, repairs)?;
     let mut forwarder = Forwarder::new().context("cannot catch signals")?;

@@ -1,0 +1,25 @@
+//! The codes for what a report does not cover.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+super::codes::codes! {
+    /// Why the shim sees less than everything.
+    GapKind {
+        /// The driver handed out an unknown version of the entry point named in the text.
+        UNKNOWN_ENTRY_POINT = 0,
+        /// The driver cannot describe kernel parameters.
+        NO_PARAMETER_INFO = 1,
+        /// The shim failed and passes calls through.
+        STOPPED = 2,
+        /// A graph, or some of its nodes, could not be read.
+        UNREADABLE_GRAPH = 3,
+        /// The process's earlier events went to another daemon.
+        REJOINED = 4,
+        /// They are in an earlier file. Written by the collector.
+        CONTINUED = 5,
+        /// The rings kept holding what no shim writes. Written by the collector.
+        GARBLED = 6,
+        /// A graph has a node of a type that the shim does not know. The text is its number.
+        UNKNOWN_NODE = 7,
+    }
+}

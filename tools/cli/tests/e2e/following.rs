@@ -1,0 +1,1 @@
+//! Processes that use CUDA and cannot be followed.

@@ -1,0 +1,1 @@
+//! A driver behind a loader, as on WSL2.

@@ -1,0 +1,1 @@
+//! What reports and recordings keep of kernel arguments.

@@ -1,0 +1,1 @@
+//! Signals and exit statuses pass through `run` unchanged.
