@@ -31,7 +31,7 @@ impl Sim {
         for device in (0..SETTINGS.devices).map(Device) {
             let id = self.new_id();
             let primary = self.contexts.insert(ContextState::inactive(id, device));
-            let pool = self.memory.add_pool(device);
+            let pool = self.memory.add_pool(device, None);
             self.devices.push(DeviceState {
                 primary,
                 retains: 0,

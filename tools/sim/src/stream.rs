@@ -134,7 +134,12 @@ impl Sim {
         self.submit_after(stream, work, None)
     }
 
-    pub fn submit_after(&mut self, stream: Stream, work: Work, also: Option<OpId>) -> Res<OpId> {
+    pub fn submit_after(
+        &mut self,
+        stream: Stream,
+        work: Work,
+        also: impl IntoIterator<Item = OpId>,
+    ) -> Res<OpId> {
         let predecessors = self.predecessors(stream)?;
         let op = self.hold(work);
         for earlier in predecessors.into_iter().chain(also) {

@@ -231,6 +231,16 @@ impl PoolProps {
     }
 }
 
+/// The start of `CUmemPoolProps`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct PoolCreateProps {
+    pub common: PoolProps,
+    security_attributes: usize,
+    /// Zero for no limit.
+    pub max_size: usize,
+}
+
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct AllocParams {

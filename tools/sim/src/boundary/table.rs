@@ -150,7 +150,7 @@ before_init {
     cuDeviceGetDefaultMemPool @ 11020 (out: Ptr<Pool>, device: Device) => out.write(sim.device(device)?.default_pool);
     cuDeviceGetMemPool @ 11020 (out: Ptr<Pool>, device: Device) => out.write(sim.device(device)?.pool);
     cuDeviceSetMemPool @ 11020 (device: Device, pool: Pool) => sim.set_device_pool(device, pool);
-    cuMemPoolCreate @ 11020 (out: Ptr<Pool>, props: Ptr<PoolProps>) => out.receive(|| sim.pool_create(props.read()?));
+    cuMemPoolCreate @ 11020 (out: Ptr<Pool>, props: Ptr<PoolCreateProps>) => out.receive(|| sim.pool_create(props.read()?));
     cuMemPoolDestroy @ 11020 (pool: Pool) => sim.pool_destroy(pool);
     cuMemPoolGetAttribute @ 11020 (pool: Pool, attribute: u32, out: Ptr<u64>) => sim.memory.pool_attribute(pool, attribute, out);
     cuMemPoolSetAttribute @ 11020 (pool: Pool, attribute: u32, value: Ptr<u64>) => sim.memory.set_pool_attribute(pool, attribute, value);
@@ -329,7 +329,8 @@ before_init {
     cuGraphExecEventWaitNodeSetEvent @ 11010 (exec: Exec, node: Node, event: Event) => sim.set_exec_node(exec, node, NodeSpec::Wait(event));
     cuGraphExecNodeSetParams @ 12020 (exec: Exec, node: Node, params: Ptr<NodeParams>) => sim.set_exec_node(exec, node, NodeSpec::read(params)?);
 
-    // No real driver has this. It stands for an entry point that is newer than the shim.
+    // No real driver has these. They stand for an entry point and a node type that are newer than the shim.
+    cuSimulatedAddNode @ 2000 (out: Ptr<Node>, graph: Graph, nodes: Ptr<Node>, count: usize) => sim.add_node(out, graph, Dependencies::plain(nodes, count), NodeSpec::Unknown);
     cuSimulatedPeek @ 2000 (out: Ptr<u32>, address: Address) => out.receive(|| sim.peek(address));
 }
 }

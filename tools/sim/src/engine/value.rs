@@ -12,7 +12,7 @@ pub struct Word {
 
 impl Word {
     pub fn write(self, value: u64, space: &mut Space) {
-        space.write(self.address, &value.to_le_bytes()[..self.size]);
+        space.store(self.address, self.size, value);
     }
 
     pub fn read(self, space: &Space) -> Option<u64> {

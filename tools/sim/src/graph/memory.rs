@@ -7,7 +7,7 @@ use super::{Edge, NodeKind};
 use crate::device::Device;
 use crate::engine::{OpId, Schedule};
 use crate::handle::{Graph, Node};
-use crate::memory::{ALIGNMENT, Address};
+use crate::memory::{Address, Arena};
 use crate::state::Sim;
 use crate::status::{Error, Res, require};
 
@@ -110,7 +110,7 @@ impl Sim {
         {
             Some(lease) => lease.clone(),
             None => {
-                let address = self.memory.space.carve(size, ALIGNMENT)?;
+                let address = self.memory.space.new_block(Arena::Graphs, size)?;
                 let lease =
                     Lease(Arc::new(Range { address, size, device, free: Mutex::default() }));
                 self.memory.leases.insert(address, lease.clone());

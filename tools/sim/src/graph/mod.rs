@@ -39,6 +39,8 @@ pub enum NodeKind {
     Allocate(GraphAllocation),
     Free(GraphAllocation),
     Conditional(conditional::Conditional),
+    /// Of a type that `cuda.h` does not have. It does no work.
+    Unknown,
 }
 
 impl NodeKind {
@@ -56,6 +58,7 @@ impl NodeKind {
             NodeKind::Allocate(_) => 10,
             NodeKind::Free(_) => 11,
             NodeKind::Conditional(_) => 13,
+            NodeKind::Unknown => 1000,
         }
     }
 

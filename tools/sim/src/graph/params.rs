@@ -31,6 +31,7 @@ pub enum NodeSpec {
     Free(Address),
     /// Kept as a pointer, because the bodies are written back.
     Conditional(Ptr<ConditionalParams>),
+    Unknown,
 }
 
 impl NodeSpec {
@@ -121,6 +122,7 @@ impl Sim {
                 self.refuse_if_unique(child).map(|()| NodeKind::Child(child))?
             }
             NodeSpec::Empty => NodeKind::Empty,
+            NodeSpec::Unknown => NodeKind::Unknown,
             NodeSpec::Allocate(_) | NodeSpec::Free(_) | NodeSpec::Conditional(_) => {
                 return Err(Error::NotSupported);
             }

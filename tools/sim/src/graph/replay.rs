@@ -83,7 +83,8 @@ impl Plan {
             }
             NodeKind::Record(event) => self.records.push((step, *event)),
             NodeKind::Wait(event) => self.waits.push((step, *event)),
-            NodeKind::Child(_) | NodeKind::Conditional(_) | NodeKind::Empty => {}
+            NodeKind::Child(_) | NodeKind::Conditional(_) | NodeKind::Empty | NodeKind::Unknown => {
+            }
         }
         self.steps.push(work);
         step

@@ -10,9 +10,8 @@ mod virtual_memory;
 
 use std::collections::BTreeMap;
 
-pub use heap::ALIGNMENT;
-use heap::{Block, Heap};
-pub use space::{Address, Space};
+use heap::{ALIGNMENT, Block, Heap};
+pub use space::{Address, Arena, Space};
 pub use transfer::{Mode, Transfer};
 pub use virtual_memory::GRANULARITY;
 
@@ -122,14 +121,14 @@ impl Sim {
         self.refuse_if_unsafe_for_capture()?;
         self.check_room(device, size)?;
         let memory = &mut self.memory;
-        let heap = match kind.place() {
-            Place::Device => &mut memory.device_heap,
-            _ => &mut memory.host_heap,
+        let (heap, arena) = match kind.place() {
+            Place::Device => (&mut memory.device_heap, Arena::Plain),
+            _ => (&mut memory.host_heap, Arena::Host),
         };
         let schedule = &self.engine.schedule;
         let reused =
             heap.take(size, |block| block.freed_by.is_none_or(|(_, op)| !schedule.is_pending(op)));
-        let address = reused.map_or_else(|| memory.space.carve(size, ALIGNMENT), Ok)?;
+        let address = reused.map_or_else(|| memory.space.new_block(arena, size), Ok)?;
         self.track(address, size, kind, device, Some(context))?;
         Ok(address)
     }

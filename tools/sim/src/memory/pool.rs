@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use super::heap::{ALIGNMENT, Block, Heap};
-use super::{Address, Kind, Memory};
+use super::{Address, Arena, Kind, Memory};
 use crate::boundary::Ptr;
-use crate::boundary::layout::PoolProps;
+use crate::boundary::layout::PoolCreateProps;
 use crate::device::Device;
-use crate::engine::Work;
+use crate::engine::{OpId, Work};
 use crate::graph::NodeKind;
 use crate::handle::{Pool, Stream};
 use crate::state::Sim;
@@ -26,7 +26,10 @@ const USED_HIGH: u32 = 8;
 pub struct PoolState {
     device: Device,
     heap: Heap,
-    /// The three reuse policies, which are kept for queries and change nothing.
+    max_size: Option<usize>,
+    /// With a `max_size`, the blocks whose frees may not have run yet, oldest first.
+    being_freed: Vec<(Address, usize, OpId)>,
+    /// The three reuse policies. Only the last changes anything, and only at the `max_size`.
     policies: [i32; 3],
     release_threshold: u64,
     reserved: u64,
@@ -37,8 +40,8 @@ pub struct PoolState {
 }
 
 impl Memory {
-    pub fn add_pool(&mut self, device: Device) -> Pool {
-        self.pools.insert(PoolState { device, policies: [1; 3], ..PoolState::default() })
+    pub fn add_pool(&mut self, device: Device, max_size: Option<usize>) -> Pool {
+        self.pools.insert(PoolState { device, max_size, policies: [1; 3], ..PoolState::default() })
     }
 
     fn pool(&mut self, pool: Pool) -> Res<&mut PoolState> {
@@ -55,6 +58,9 @@ impl Memory {
         let state = self.pools.get_mut(pool)?;
         state.used -= size as u64;
         state.heap.give(size, block);
+        if let (Some(_), Some((_, op))) = (state.max_size, block.freed_by) {
+            state.being_freed.push((block.address, size, op));
+        }
         self.forget_pool_if_over(pool)
     }
 
@@ -96,10 +102,10 @@ impl Memory {
 }
 
 impl Sim {
-    pub fn pool_create(&mut self, props: PoolProps) -> Res<Pool> {
-        let device = props.device()?;
+    pub fn pool_create(&mut self, props: PoolCreateProps) -> Res<Pool> {
+        let device = props.common.device()?;
         self.device(device)?;
-        Ok(self.memory.add_pool(device))
+        Ok(self.memory.add_pool(device, Some(props.max_size).filter(|size| *size > 0)))
     }
 
     pub fn pool_destroy(&mut self, pool: Pool) -> Res {
@@ -141,10 +147,40 @@ impl Sim {
         }
         self.refuse_if_unsafe_for_capture()?;
         self.check_room(device, size)?;
+        self.make_room_in_pool(pool, size, stream)?;
         let address = self.take_from_pool(pool, size, stream)?;
         self.track(address, size, Kind::Pooled(pool), device, None)?;
         self.submit(stream, Work::Scramble(address, size))?;
         Ok(address)
+    }
+
+    /// Holds a pool to its `max_size`. A block counts until its free has run or precedes `stream`,
+    /// so the stream is made to wait for other streams' frees if the pool's policy allows that.
+    fn make_room_in_pool(&mut self, pool: Pool, size: usize, stream: Stream) -> Res {
+        let Some(max_size) = self.memory.pools.get(pool)?.max_size else {
+            return Ok(());
+        };
+        let predecessors = self.predecessors(stream)?;
+        let (state, schedule) = (self.memory.pools.get_mut(pool)?, &self.engine.schedule);
+        let mut spare =
+            max_size.checked_sub(state.used as usize + size).ok_or(Error::OutOfMemory)?;
+        state.being_freed.retain(|(.., op)| schedule.is_pending(*op));
+        let (mut awaited, mut dead_ends) = (Vec::new(), HashSet::new());
+        for &(_, bytes, op) in state.being_freed.iter().rev() {
+            if !schedule.precedes(op, &predecessors, &mut dead_ends) {
+                match spare.checked_sub(bytes) {
+                    Some(left) => spare = left,
+                    None => awaited.push(op),
+                }
+            }
+        }
+        if awaited.is_empty() {
+            return Ok(());
+        }
+        if state.policies[ALLOW_INTERNAL_DEPENDENCIES as usize - 1] == 0 {
+            return Err(Error::OutOfMemory);
+        }
+        self.submit_after(stream, Work::Nothing, awaited).map(drop)
     }
 
     /// Prefers a block freed on this stream, then one whose free precedes the stream's next work.
@@ -162,9 +198,10 @@ impl Sim {
             Some(address) => address,
             None => {
                 state.reserved += size.next_multiple_of(ALIGNMENT) as u64;
-                self.memory.space.carve(size, ALIGNMENT)?
+                self.memory.space.new_block(Arena::Pools, size)?
             }
         };
+        state.being_freed.retain(|(freed, ..)| *freed != address);
         state.used += size as u64;
         state.used_high = state.used_high.max(state.used);
         Ok(address)

@@ -8,10 +8,14 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
+use super::{ALIGNMENT, GRANULARITY};
 use crate::status::{Error, Res};
 
 const CHUNK_BYTES: usize = 256 << 20;
+/// How much of a chunk an arena takes at a time.
+const SLAB_BYTES: usize = 32 << 20;
 /// A multiple of every page size in use.
 const PAGE_BYTES: usize = 64 << 10;
 /// Scrambling more would commit memory that the program may never touch.
@@ -35,18 +39,46 @@ impl Address {
     }
 }
 
+/// Each kind of memory has address ranges of its own, as on a GPU. Two blocks of one kind then
+/// adjoin, whatever else was allocated between them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Arena {
+    Plain,
+    Host,
+    Pools,
+    Graphs,
+}
+
 #[derive(Default)]
 pub struct Space {
     /// The start and end of each mapping.
     chunks: BTreeMap<Address, Address>,
     /// What has not been handed out of the latest one.
     unused: (Address, Address),
+    /// What has not been handed out of each arena's latest slab.
+    arenas: BTreeMap<Arena, (Address, Address)>,
     /// Backs virtual memory, so that two mappings of one handle share their bytes.
     physical: Option<File>,
     physical_bytes: u64,
 }
 
 impl Space {
+    /// Hands out a block that has never been used, right after the arena's last if that has room.
+    pub fn new_block(&mut self, arena: Arena, size: usize) -> Res<Address> {
+        let size = size.next_multiple_of(ALIGNMENT);
+        let (mut next, mut end) = self.arenas.get(&arena).copied().unwrap_or_default();
+        if next.offset(size) > end {
+            let length = size.next_multiple_of(SLAB_BYTES);
+            let slab = self.carve(length, GRANULARITY)?;
+            if slab != end {
+                next = slab;
+            }
+            end = slab.offset(length);
+        }
+        self.arenas.insert(arena, (next.offset(size), end));
+        Ok(next)
+    }
+
     /// Hands out a range that has never been used. `align` is a power of two.
     pub fn carve(&mut self, size: usize, align: usize) -> Res<Address> {
         let needed = size.checked_add(align).ok_or(Error::OutOfMemory)?;
@@ -114,6 +146,22 @@ impl Space {
     pub fn write(&mut self, address: Address, bytes: &[u8]) {
         if let Some(target) = self.bytes_mut(address, bytes.len()) {
             target.copy_from_slice(bytes);
+        }
+    }
+
+    /// Writes 4 or 8 bytes in one store. `memcpy` may store them twice, which would undo what
+    /// the host wrote on seeing the first.
+    pub fn store(&mut self, address: Address, size: usize, value: u64) {
+        if !address.0.is_multiple_of(size as u64) || !self.is_mapped(address, size) {
+            return self.write(address, &value.to_le_bytes()[..size]);
+        }
+        let pointer = address.pointer();
+        // SAFETY: the word is mapped and aligned.
+        unsafe {
+            match size {
+                4 => AtomicU32::from_ptr(pointer.cast()).store(value as u32, Ordering::Release),
+                _ => AtomicU64::from_ptr(pointer.cast()).store(value, Ordering::Release),
+            }
         }
     }
 

@@ -217,3 +217,16 @@ fn an_update_pairs_nodes_by_their_place_and_not_their_age() {
         }
     });
 }
+
+#[test]
+fn a_node_of_an_unknown_type_orders_its_neighbours() {
+    with_gpu(|gpu| {
+        let graph = make!(cuGraphCreate(0));
+        let first = gpu.copy_node(graph, &[gpu.spin_node(graph, &[])], gpu.one, gpu.out);
+        let unknown = make!(cuSimulatedAddNode(graph, &raw const first, 1));
+        gpu.copy_node(graph, &[unknown], gpu.two, gpu.out);
+        assert_eq!(ask!(cuGraphNodeGetType(unknown)), 1000);
+        run_once(make!(cuGraphClone(graph)), gpu.a);
+        assert_eq!(read(gpu.out), 2);
+    });
+}

@@ -12,5 +12,7 @@ mod memory;
 mod nesting;
 mod objects;
 mod ordering;
+mod pools;
 mod progress;
 mod resolver;
+mod value_waits;

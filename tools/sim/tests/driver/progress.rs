@@ -8,12 +8,6 @@ use crate::support::*;
 const NOT_READY: u32 = 600;
 const GIVE_UP: Duration = Duration::from_secs(60);
 
-fn mapped_cell() -> Word {
-    let cell = make!(cuMemHostAlloc(4, 2));
-    ok!(cuMemsetD32_v2(cell, 0, 1));
-    cell
-}
-
 #[test]
 fn only_repeated_polls_run_work() {
     with_gpu(|gpu| {

@@ -87,6 +87,11 @@ pub fn peek<T: Copy>(address: Word) -> T {
     unsafe { (address as *const T).read_volatile() }
 }
 
+pub fn poke(address: Word, value: u32) {
+    // SAFETY: tests pass only addresses of host memory that they own.
+    unsafe { (address as *mut u32).write_volatile(value) }
+}
+
 pub fn text(address: Word) -> String {
     let bytes = (address..).map(peek::<u8>).take_while(|byte| *byte != 0);
     String::from_utf8(bytes.collect()).unwrap()
@@ -137,6 +142,10 @@ impl Gpu {
         ok!(cuInit(0));
         let context = make!(cuDevicePrimaryCtxRetain(0));
         ok!(cuCtxSetCurrent(context));
+        Gpu::in_current(context)
+    }
+
+    fn in_current(context: Word) -> Gpu {
         Gpu {
             context,
             module: make!(cuModuleLoadData(PTX.as_ptr())),
@@ -146,6 +155,11 @@ impl Gpu {
             two: upload(&[2u32]),
             out: upload(&[0u32]),
         }
+    }
+
+    /// The same in a new context on that device, which becomes the current one.
+    pub fn in_new_context() -> Gpu {
+        Gpu::in_current(make!(cuCtxCreate_v2(0, 0)))
     }
 
     pub fn function(&self, name: &CStr) -> Word {
@@ -209,6 +223,25 @@ pub fn pointers(args: &[u64]) -> Vec<*const u64> {
     args.iter().map(std::ptr::from_ref).collect()
 }
 
+/// A word of portable, mapped, pinned memory that holds 0.
+pub fn mapped_cell() -> Word {
+    let cell = make!(cuMemHostAlloc(4, 3));
+    poke(cell, 0);
+    cell
+}
+
+/// Keeps `stream` from going on until the host stores 1 in the cell that this gives.
+pub fn hold(stream: Word) -> Word {
+    let cell = mapped_cell();
+    ok!(cuStreamWaitValue32_v2(stream, cell, 1, 0));
+    cell
+}
+
+/// Whether `stream` finishes when it is given every chance to.
+pub fn finishes(stream: Word) -> bool {
+    (0..40).any(|_| call!(cuStreamQuery(stream)) == 0)
+}
+
 pub fn upload<T>(values: &[T]) -> Word {
     let address = make!(cuMemAlloc_v2(size_of_val(values)));
     ok!(cuMemcpyHtoD_v2(address, values.as_ptr(), size_of_val(values)));
@@ -267,7 +300,11 @@ pub const ON_DEVICE: [u64; 11] = [1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0];
 
 /// Gives an allocation node and its address.
 pub fn alloc_node(graph: Word, after: &[Word]) -> (Word, Word) {
-    let mut params = [ON_DEVICE.as_slice(), &[0, 0, 4, 0]].concat();
+    sized_alloc_node(graph, after, 4)
+}
+
+pub fn sized_alloc_node(graph: Word, after: &[Word], size: u64) -> (Word, Word) {
+    let mut params = [ON_DEVICE.as_slice(), &[0, 0, size, 0]].concat();
     let node =
         make!(cuGraphAddMemAllocNode(graph, after.as_ptr(), after.len(), params.as_mut_ptr()));
     (node, params[14])
