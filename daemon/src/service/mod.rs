@@ -9,6 +9,8 @@ mod fate;
 mod files;
 mod frames;
 mod http;
+#[allow(unsafe_code)]
+mod mapping;
 mod metrics;
 pub mod recorder;
 pub mod rings;

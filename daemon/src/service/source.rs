@@ -17,8 +17,8 @@ use nix::sys::socket::{UnixCredentials, getsockopt, sockopt::PeerCredentials};
 use super::Reaped;
 use super::fate::{self, Fate, Witness};
 use super::files::Files;
+use super::mapping::Mapping;
 use super::rings::Rings;
-use super::shared::Mapping;
 use super::sink::Sink;
 
 /// The shared pages would count against the daemon's memory too, so it lets go of them after
