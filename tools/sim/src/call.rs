@@ -37,7 +37,7 @@ pub fn lock() -> Guard {
 
 pub fn init(flags: u32) -> Res {
     require(flags == 0)?;
-    if FORKED.load(Ordering::Relaxed) {
+    if is_forked_child() {
         return Err(Error::NotInitialized);
     }
     if SETTINGS.devices == 0 {
@@ -51,6 +51,10 @@ pub fn init(flags: u32) -> Res {
         INITIALIZED.store(true, Ordering::Release);
     }
     Ok(())
+}
+
+pub fn is_forked_child() -> bool {
+    FORKED.load(Ordering::Relaxed)
 }
 
 /// A forked child has neither our threads nor a usable lock. CUDA does not work there either.

@@ -319,7 +319,8 @@ impl Sim {
     }
 
     pub fn refuse_if_context_captures(&mut self, context: Context) -> Res {
-        self.invalidate(Error::CaptureUnsupported, |_, capture| capture.context == context)
+        let contexts = self.with_green_contexts(context)?;
+        self.invalidate(Error::CaptureUnsupported, |_, capture| contexts.contains(&capture.context))
     }
 
     pub fn refuse_if_capturing(&mut self, stream: Stream) -> Res {

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::call::Call;
 use crate::device::Device;
-use crate::engine::OpId;
-use crate::handle::{Context, Stream, non_null, null};
+use crate::engine::{OpId, Work};
+use crate::green::GreenState;
+use crate::handle::{Context, Event, Stream, non_null, null};
 use crate::state::{Id, Sim, ThreadIndex};
 use crate::status::{Error, Res};
 
@@ -28,7 +29,12 @@ pub struct ContextState {
     pub legacy_stream: Option<Stream>,
     pub thread_streams: BTreeMap<ThreadIndex, Stream>,
     pub tails: BTreeMap<Id, Tail>,
+    /// The latest wait of the whole context, which all its later work comes after.
+    pub barrier: Option<OpId>,
     pub limits: BTreeMap<u32, usize>,
+    pub green: Option<GreenState>,
+    /// A primary context's green contexts. Destroyed ones stay, since their work may be pending.
+    pub green_contexts: Vec<Context>,
 }
 
 impl ContextState {
@@ -42,6 +48,69 @@ impl Sim {
         let context = *self.thread().contexts.last().ok_or(Error::InvalidContext)?;
         let active = self.contexts.get(context).is_ok_and(|state| state.active);
         active.then_some(context).ok_or(Error::ContextIsDestroyed)
+    }
+
+    /// The context that owns what is created in `context`: for a green one, its primary context.
+    pub fn owner(&self, context: Context) -> Context {
+        let green = self.contexts.get(context).ok().and_then(|state| state.green);
+        green.map_or(context, |green| green.primary)
+    }
+
+    pub fn current_owner(&mut self) -> Res<Context> {
+        self.current_context().map(|context| self.owner(context))
+    }
+
+    /// `context` and its green contexts.
+    pub fn with_green_contexts(&self, context: Context) -> Res<Vec<Context>> {
+        Ok([&[context], self.contexts.get(context)?.green_contexts.as_slice()].concat())
+    }
+
+    /// The latest operation of each stream of `context` and of its green contexts.
+    pub fn context_tails(&self, context: Context) -> Res<Vec<OpId>> {
+        let mut ops = Vec::new();
+        for context in self.with_green_contexts(context)? {
+            ops.extend(self.contexts.get(context)?.tails.values().map(|tail| tail.op));
+        }
+        Ok(ops)
+    }
+
+    /// The waits of whole contexts that new work in `context` comes after.
+    pub fn barriers(&self, context: Context) -> impl Iterator<Item = OpId> {
+        let primary = Some(self.owner(context)).filter(|owner| *owner != context);
+        primary
+            .into_iter()
+            .chain([context])
+            .filter_map(|context| self.contexts.get(context).ok()?.barrier)
+    }
+
+    /// Makes all later work in `context` and its green contexts come after `op`.
+    pub fn add_barrier(&mut self, context: Context, op: OpId) -> Res {
+        let earlier = self.contexts.get(context)?.barrier;
+        let barrier = self.schedule_after(Work::Nothing, earlier.into_iter().chain([op]));
+        self.contexts.get_mut(context)?.barrier = Some(barrier);
+        Ok(())
+    }
+
+    pub fn context_record_event(&mut self, context: Context, event: Event) -> Res {
+        let context = self.context_or_current(context)?;
+        if self.events.get(event)?.context != self.owner(context) {
+            return Err(Error::InvalidHandle);
+        }
+        self.refuse_if_context_captures(context)?;
+        let mut earlier = self.context_tails(context)?;
+        earlier.extend(self.barriers(context));
+        let op = self.mark_event(event, |sim, work| Ok(sim.schedule_after(work, earlier)))?;
+        // The record is on no stream, but a wait for the context must cover it.
+        let state = self.contexts.get_mut(context)?;
+        state.tails.insert(state.id, Tail { op, blocking: false });
+        Ok(())
+    }
+
+    pub fn context_wait_event(&mut self, context: Context, event: Event) -> Res {
+        let context = self.context_or_current(context)?;
+        self.refuse_if_event_captured(event, Error::CaptureUnsupported)?;
+        self.refuse_if_context_captures(context)?;
+        self.event_op(event)?.map_or(Ok(()), |op| self.add_barrier(context, op))
     }
 
     /// Fails the call `name` if the current context has faulted, unless a program needs that call
@@ -58,7 +127,8 @@ impl Sim {
             "cuCtxSetCurrent",
             "cuThreadExchangeStreamCaptureMode",
         ];
-        let faulted = self.context(null()).is_ok_and(|state| state.faulted);
+        let context = self.current_owner().and_then(|context| self.contexts.get(context));
+        let faulted = context.is_ok_and(|state| state.faulted);
         if faulted && !SPARED.iter().any(|prefix| name.starts_with(prefix)) {
             return Err(Error::IllegalAddress);
         }
@@ -133,15 +203,14 @@ impl Call {
     }
 
     pub fn drain_context(&mut self, context: Context) -> Res {
-        let tails = self.contexts.get(context)?.tails.values();
-        let ops: Vec<OpId> = tails.map(|tail| tail.op).collect();
+        let ops = self.context_tails(context)?;
         self.wait(&ops);
         Ok(())
     }
 
     pub fn context_destroy(&mut self, context: Context) -> Res {
         let device = self.contexts.get(non_null(context).ok_or(Error::InvalidValue)?)?.device;
-        if self.device(device)?.primary == context {
+        if self.owner(context) == self.device(device)?.primary {
             return Err(Error::InvalidContext);
         }
         self.empty_context(context)?;
@@ -169,8 +238,13 @@ impl Call {
 
     fn empty_context(&mut self, context: Context) -> Res {
         self.drain_context(context)?;
-        self.abandon_captures(context);
-        self.streams.remove_where(|stream| stream.context == context);
+        for context in self.with_green_contexts(context)? {
+            self.abandon_captures(context);
+            self.streams.remove_where(|stream| stream.context == context);
+        }
+        for green in std::mem::take(&mut self.contexts.get_mut(context)?.green_contexts) {
+            self.contexts.remove(green)?;
+        }
         self.events.remove_where(|event| event.context == context);
         self.modules.remove_where(|module| module.context == Some(context));
         self.functions.remove_where(|function| function.context == Some(context));

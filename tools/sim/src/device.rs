@@ -9,6 +9,7 @@ use crate::status::{Error, Res, require};
 
 const NAME: &[u8] = b"graphwarden simulated GPU";
 pub const MEMORY_BYTES: usize = 16 << 30;
+pub const MULTIPROCESSORS: u32 = 132;
 pub const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 pub const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 pub const MAX_THREADS_PER_BLOCK: u32 = 1024;
@@ -74,22 +75,22 @@ impl Sim {
             11 => i32::MAX,       // pitch
             13 | 36 => 1_980_000, // core and memory clocks
             14 => 512,            // texture alignment
-            16 => 132,            // multiprocessors
-            33 => device.0 + 1,   // PCI bus
-            37 => 5120,           // memory bus width
-            38 => 50 << 20,       // L2 cache
-            39 => 2048,           // threads per multiprocessor
-            40 => 3,              // copy engines
-            75 => 9,              // compute capability, major
-            81 => 233_472,        // shared memory per multiprocessor
+            16 => MULTIPROCESSORS as i32,
+            33 => device.0 + 1, // PCI bus
+            37 => 5120,         // memory bus width
+            38 => 50 << 20,     // L2 cache
+            39 => 2048,         // threads per multiprocessor
+            40 => 3,            // copy engines
+            75 => 9,            // compute capability, major
+            81 => 233_472,      // shared memory per multiprocessor
             97 => MAX_SHARED_BYTES as i32,
             106 => 32, // blocks per multiprocessor
             // Copy overlap, mapped memory, concurrent kernels, unified addresses, priorities.
             15 | 19 | 31 | 41 | 78 => 1,
             // Managed memory, registered memory, cooperative launches.
             83 | 89 | 91 | 95 | 99 => 1,
-            // Virtual memory, pools, 64-bit and NOR value waits.
-            102 | 115 | 122 | 123 => 1,
+            // Virtual memory, pools, 64-bit and NOR value waits, interprocess events.
+            102 | 115 | 122 | 123 | 125 => 1,
             0 | 160.. => return Err(Error::InvalidValue),
             _ => 0,
         })

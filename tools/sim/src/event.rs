@@ -7,10 +7,12 @@ use crate::cost;
 use crate::engine::{OpId, Stamp, Work};
 use crate::graph::NodeKind;
 use crate::handle::{Context, Event, Node, Stream};
+use crate::ipc::SharedEvent;
 use crate::state::{Id, Sim};
 use crate::status::{Error, Res, require};
 
-const DISABLE_TIMING: u32 = 2;
+pub const DISABLE_TIMING: u32 = 2;
+const INTERPROCESS: u32 = 4;
 const ALL_CREATE_FLAGS: u32 = 7;
 /// In a capture, makes a record or a wait a node rather than an edge.
 const EXTERNAL: u32 = 1;
@@ -25,27 +27,24 @@ enum Mark {
 pub struct EventState {
     pub context: Context,
     timed: bool,
+    pub exportable: bool,
+    /// Set once the event has been exported, or if it was opened from a handle.
+    pub shared: Option<SharedEvent>,
     mark: Mark,
     /// Queries since the latest record.
     polls: u32,
 }
 
-impl EventState {
-    pub fn op(&self) -> Option<OpId> {
-        match self.mark {
-            Mark::Submitted(op, _) => Some(op),
-            _ => None,
-        }
-    }
-}
-
 impl Sim {
     pub fn event_create(&mut self, flags: u32) -> Res<Event> {
-        let context = self.current_context()?;
+        let context = self.current_owner()?;
         require(flags & !ALL_CREATE_FLAGS == 0)?;
+        require(flags & (INTERPROCESS | DISABLE_TIMING) != INTERPROCESS)?;
         Ok(self.events.insert(EventState {
             context,
             timed: flags & DISABLE_TIMING == 0,
+            exportable: flags & INTERPROCESS != 0,
+            shared: None,
             mark: Mark::Unrecorded,
             polls: 0,
         }))
@@ -54,8 +53,9 @@ impl Sim {
     pub fn event_record(&mut self, event: Event, stream: Stream, flags: u32) -> Res {
         require(flags & !EXTERNAL == 0)?;
         let stream = self.stream_for_work(stream)?;
+        let context = self.owner(self.streams.get(stream)?.context);
         let (state, target) = (self.events.get_mut(event)?, self.streams.get(stream)?);
-        if state.context != target.context {
+        if state.context != context {
             return Err(Error::InvalidHandle);
         }
         match (&target.capture, flags) {
@@ -79,16 +79,44 @@ impl Sim {
         event: Event,
         place: impl FnOnce(&mut Sim, Work) -> Res<OpId>,
     ) -> Res<OpId> {
-        let stamp = self.events.get(event)?.timed.then(Stamp::new);
-        let op = place(self, stamp.clone().map_or(Work::Nothing, Work::Stamp))?;
+        let state = self.events.get_mut(event)?;
+        let stamp = state.timed.then(Stamp::new);
+        let work = match &mut state.shared {
+            Some(shared) => shared.record(&mut self.memory.space),
+            None => stamp.clone().map_or(Work::Nothing, Work::Stamp),
+        };
+        let op = place(self, work)?;
         let state = self.events.get_mut(event)?;
         (state.mark, state.polls) = (Mark::Submitted(op, stamp), 0);
         Ok(op)
     }
 
+    /// The operation that stands for the event's latest record, in whichever process.
+    pub fn event_op(&mut self, event: Event) -> Res<Option<OpId>> {
+        self.follow_other_processes(event)?;
+        Ok(match self.events.get(event)?.mark {
+            Mark::Submitted(op, _) => Some(op),
+            _ => None,
+        })
+    }
+
+    fn follow_other_processes(&mut self, event: Event) -> Res {
+        let (state, space) = (self.events.get_mut(event)?, &self.memory.space);
+        if let Some(wait) = state.shared.as_mut().and_then(|shared| shared.new_record(space)) {
+            let mark = match wait.is_satisfied(space) {
+                true => Mark::Unrecorded,
+                false => Mark::Submitted(self.schedule_after(Work::WaitValue(wait), None), None),
+            };
+            let state = self.events.get_mut(event)?;
+            (state.mark, state.polls) = (mark, 0);
+        }
+        Ok(())
+    }
+
     pub fn stream_wait_event(&mut self, stream: Stream, event: Event, flags: u32) -> Res {
         require(flags & !EXTERNAL == 0)?;
         let stream = self.stream_for_work(stream)?;
+        self.follow_other_processes(event)?;
         match (self.events.get(event)?.mark.clone(), self.is_capturing(stream)) {
             (_, true) if flags == EXTERNAL => {
                 self.capture_node(stream, NodeKind::Wait(event), false)
@@ -103,14 +131,20 @@ impl Sim {
         }
     }
 
-    /// What the host has to wait for, if captures let it ask.
-    fn awaited_event(&mut self, event: Event) -> Res<Option<OpId>> {
+    /// Invalidates the capture that `event` was last recorded in, if any, and then fails with `error`.
+    pub fn refuse_if_event_captured(&mut self, event: Event, error: Error) -> Res {
         if let Mark::Captured(capture, _) = self.events.get(event)?.mark {
             self.captures.get_mut(&capture).ok_or(Error::InvalidValue)?.invalidated = true;
-            return Err(Error::CapturedEvent);
+            return Err(error);
         }
+        Ok(())
+    }
+
+    /// What the host has to wait for, if captures let it ask.
+    fn awaited_event(&mut self, event: Event) -> Res<Option<OpId>> {
+        self.refuse_if_event_captured(event, Error::CapturedEvent)?;
         self.refuse_if_unsafe_for_capture()?;
-        Ok(self.events.get(event)?.op())
+        self.event_op(event)
     }
 
     pub fn event_query(&mut self, event: Event) -> Res {

@@ -50,6 +50,8 @@ handles! {
     Node = 10, InvalidValue;
     Exec = 11, InvalidValue;
     Condition = 12, InvalidValue;
+    ResourceDescriptor = 13, InvalidValue;
+    LogListener = 14, InvalidValue;
 }
 
 pub fn null<H: Handle>() -> H {
@@ -100,6 +102,10 @@ impl<H: Handle, T> Table<H, T> {
         let value = self.slots[index].take().ok_or(H::INVALID)?;
         self.vacant.push(index);
         Ok(value)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.slots.iter().flatten()
     }
 
     pub fn remove_where(&mut self, doomed: impl Fn(&T) -> bool) {

@@ -108,7 +108,7 @@ impl Sim {
         require(within(geometry.grid, MAX_GRID) && within(geometry.block, MAX_BLOCK))?;
         require(geometry.block.iter().product::<u32>() <= MAX_THREADS_PER_BLOCK)?;
         require(geometry.shared_bytes <= state.attribute(MAX_DYNAMIC_SHARED_BYTES) as u32)?;
-        let context = state.context.unwrap_or(context);
+        let context = state.context.unwrap_or(self.owner(context));
         Ok(Launch {
             function,
             code: state.code.clone(),
@@ -138,7 +138,7 @@ impl Sim {
         options: Options,
     ) -> Res {
         let stream = self.stream_for_work(stream)?;
-        let context = self.streams.get(stream)?.context;
+        let context = self.owner(self.streams.get(stream)?.context);
         let launch = self.prepare_launch(function, context, geometry, args, options)?;
         if launch.context != context {
             return Err(Error::InvalidHandle);

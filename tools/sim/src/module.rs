@@ -45,7 +45,7 @@ pub fn read_file(path: Ptr<u8>) -> Res<Vec<u8>> {
 
 impl Sim {
     pub fn module_load(&mut self, image: &[u8]) -> Res<Module> {
-        let context = self.current_context()?;
+        let context = self.current_owner()?;
         self.load(image, Some(context))
     }
 

@@ -9,8 +9,10 @@ use crate::engine::Engine;
 use crate::event::EventState;
 use crate::graph::{ConditionState, ExecState, GraphState, NodeState};
 use crate::handle::{
-    Condition, Context, Event, Exec, Function, Graph, Kernel, Library, Module, Node, Stream, Table,
+    Condition, Context, Event, Exec, Function, Graph, Kernel, Library, Module, Node,
+    ResourceDescriptor, Stream, Table,
 };
+use crate::ipc::Ipc;
 use crate::memory::Memory;
 use crate::module::{FunctionState, KernelState, ModuleState};
 use crate::stream::StreamState;
@@ -53,6 +55,8 @@ pub struct Sim {
     pub threads: Vec<ThreadState>,
     pub devices: Vec<DeviceState>,
     pub contexts: Table<Context, ContextState>,
+    /// The number of multiprocessors in each.
+    pub resource_descriptors: Table<ResourceDescriptor, u32>,
     pub modules: Table<Module, ModuleState>,
     pub functions: Table<Function, FunctionState>,
     pub libraries: Table<Library, Module>,
@@ -65,6 +69,7 @@ pub struct Sim {
     pub conditions: Table<Condition, ConditionState>,
     pub execs: Table<Exec, ExecState>,
     pub memory: Memory,
+    pub ipc: Ipc,
     pub engine: Engine,
     last_id: u64,
 }

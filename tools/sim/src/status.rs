@@ -30,6 +30,7 @@ errors! {
     InvalidDevice = 101, c"CUDA_ERROR_INVALID_DEVICE", c"no device has this ordinal";
     InvalidImage = 200, c"CUDA_ERROR_INVALID_IMAGE", c"the image is not device code";
     InvalidContext = 201, c"CUDA_ERROR_INVALID_CONTEXT", c"invalid or missing context";
+    MapFailed = 205, c"CUDA_ERROR_MAP_FAILED", c"the memory could not be mapped";
     NoBinaryForGpu = 209, c"CUDA_ERROR_NO_BINARY_FOR_GPU", c"the image has no code for this device";
     InvalidPtx = 218, c"CUDA_ERROR_INVALID_PTX", c"the PTX is malformed";
     FileNotFound = 301, c"CUDA_ERROR_FILE_NOT_FOUND", c"file not found";
@@ -57,6 +58,8 @@ errors! {
     CaptureWrongThread = 908, c"CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD", c"the capture began on another thread";
     UpdateFailure = 910, c"CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE", c"the graph differs in a way that an update cannot apply";
     InvalidClusterSize = 912, c"CUDA_ERROR_INVALID_CLUSTER_SIZE", c"the cluster size does not suit the launch";
+    InvalidResourceType = 914, c"CUDA_ERROR_INVALID_RESOURCE_TYPE", c"the resource is of another type";
+    InvalidResourceConfiguration = 915, c"CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION", c"the resource cannot be split in this way";
     Unknown = 999, c"CUDA_ERROR_UNKNOWN", c"unknown error";
 }
 

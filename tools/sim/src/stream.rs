@@ -11,7 +11,7 @@ use crate::memory::{Address, Place};
 use crate::state::{Id, Sim};
 use crate::status::{Error, Res, require};
 
-const NON_BLOCKING: u32 = 1;
+pub const NON_BLOCKING: u32 = 1;
 const LEGACY_HANDLE: usize = 1;
 const PER_THREAD_HANDLE: usize = 2;
 pub const GREATEST_PRIORITY: i32 = -5;
@@ -30,6 +30,7 @@ pub struct StreamState {
     pub kind: StreamKind,
     pub priority: i32,
     pub capture: Option<Member>,
+    pub from_green_stream_create: bool,
     tail: Option<OpId>,
     /// Queries since the latest submission.
     polls: u32,
@@ -44,6 +45,10 @@ impl StreamState {
 impl Sim {
     pub fn stream_create(&mut self, flags: u32, priority: i32) -> Res<Stream> {
         let context = self.current_context()?;
+        self.stream_create_in(context, flags, priority)
+    }
+
+    pub fn stream_create_in(&mut self, context: Context, flags: u32, priority: i32) -> Res<Stream> {
         let kind = match flags {
             0 => StreamKind::Blocking,
             NON_BLOCKING => StreamKind::NonBlocking,
@@ -60,6 +65,7 @@ impl Sim {
             kind,
             priority,
             capture: None,
+            from_green_stream_create: false,
             tail: None,
             polls: 0,
         })
@@ -80,10 +86,14 @@ impl Sim {
             0 => self.caller.per_thread_stream,
             LEGACY_HANDLE => false,
             PER_THREAD_HANDLE => true,
-            _ => return self.streams.check(stream).map(|()| stream),
+            // A stream outlives its green context, but can only be destroyed then.
+            _ => return self.context_or_current(self.streams.get(stream)?.context).map(|_| stream),
         };
         let (context, thread) = (self.current_context()?, self.caller.thread);
         let state = self.contexts.get(context)?;
+        if per_thread && state.green.is_some() {
+            return Err(Error::InvalidHandle);
+        }
         let (known, kind) = if per_thread {
             (state.thread_streams.get(&thread).copied(), StreamKind::Blocking)
         } else {
@@ -116,6 +126,13 @@ impl Sim {
 
     /// The operations that the next one on `stream` comes after.
     pub fn predecessors(&self, stream: Stream) -> Res<Vec<OpId>> {
+        let mut ops = self.stream_tails(stream)?;
+        ops.extend(self.barriers(self.streams.get(stream)?.context));
+        Ok(ops)
+    }
+
+    /// The latest operation of `stream`, and of each stream that it is implicitly ordered with.
+    fn stream_tails(&self, stream: Stream) -> Res<Vec<OpId>> {
         let state = self.streams.get(stream)?;
         let context = self.contexts.get(state.context)?;
         let mut ops = Vec::from_iter(state.tail);
@@ -141,13 +158,17 @@ impl Sim {
         also: impl IntoIterator<Item = OpId>,
     ) -> Res<OpId> {
         let predecessors = self.predecessors(stream)?;
-        let op = self.hold(work);
-        for earlier in predecessors.into_iter().chain(also) {
-            self.engine.schedule.order(earlier, op);
-        }
-        self.engine.schedule.release(op);
+        let op = self.schedule_after(work, predecessors.into_iter().chain(also));
         self.set_tail(stream, op)?;
         Ok(op)
+    }
+
+    /// Adds an operation that is on no stream.
+    pub fn schedule_after(&mut self, work: Work, earlier: impl IntoIterator<Item = OpId>) -> OpId {
+        let op = self.hold(work);
+        earlier.into_iter().for_each(|earlier| self.engine.schedule.order(earlier, op));
+        self.engine.schedule.release(op);
+        op
     }
 
     /// Adds an operation of the current call that does not start until it is released.
@@ -171,7 +192,7 @@ impl Sim {
         let state = self.streams.get(stream)?;
         // A blocking stream waits for the legacy stream only once it is given something to do.
         let ops = match state.kind {
-            StreamKind::Legacy => self.predecessors(stream)?,
+            StreamKind::Legacy => self.stream_tails(stream)?,
             _ => Vec::from_iter(state.tail),
         };
         Ok((stream, ops))

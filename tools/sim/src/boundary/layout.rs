@@ -1,14 +1,16 @@
 //! The driver API's structures, laid out as in `cuda.h`.
 
 use super::Ptr;
-use crate::device::Device;
+use crate::device::{Device, MULTIPROCESSORS};
 use crate::handle::{Condition, Context, Function, Kernel, Node, Stream, null};
 use crate::memory::Address;
+use crate::state::Id;
 use crate::status::{Error, Res, require};
 
 /// The program vouches for its callbacks, so they are called like safe functions.
 pub type HostFn = extern "C" fn(data: usize);
 pub type StreamCallback = extern "C" fn(stream: Stream, status: u32, data: usize);
+pub type LogCallback = extern "C" fn(data: usize, level: u32, message: Ptr<u8>, length: usize);
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -99,7 +101,8 @@ pub struct Side {
     pub host: Address,
     pub device: Address,
     array: usize,
-    reserved: usize,
+    /// Reserved, except in a `CUDA_MEMCPY3D_PEER`.
+    pub context: Context,
     pub pitch: usize,
     pub height: usize,
 }
@@ -117,6 +120,14 @@ pub struct Memcpy3d {
 impl Memcpy3d {
     pub fn linear(to: Side, from: Side, width: usize) -> Self {
         Self { from, to, width, height: 1, depth: 1 }
+    }
+
+    pub fn between(self, to: Context, from: Context) -> Self {
+        Self {
+            to: Side { context: to, ..self.to },
+            from: Side { context: from, ..self.from },
+            ..self
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -320,7 +331,54 @@ pub struct UpdateInfo {
     pub from_node: Node,
 }
 
+/// A `CUdevResource`. Only multiprocessors are simulated.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Resource {
+    resource_type: u32,
+    padding: [u32; 23],
+    count: u32,
+    rest: [u32; 11],
+}
+
+impl Resource {
+    const MULTIPROCESSORS: u32 = 1;
+
+    /// An empty resource has no type.
+    pub fn new(count: u32) -> Self {
+        let resource_type = if count > 0 { Self::MULTIPROCESSORS } else { 0 };
+        Self { resource_type, padding: [0; 23], count, rest: [0; 11] }
+    }
+
+    pub fn check_type(resource_type: u32) -> Res {
+        (resource_type == Self::MULTIPROCESSORS).then_some(()).ok_or(Error::InvalidResourceType)
+    }
+
+    pub fn multiprocessors(&self) -> Res<u32> {
+        Self::check_type(self.resource_type)?;
+        require((1..=MULTIPROCESSORS).contains(&self.count)).map(|()| self.count)
+    }
+}
+
+/// A `CUipcEventHandle` or a `CUipcMemHandle`, whose 64 bytes are the driver's to lay out.
+#[repr(C)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct IpcHandle {
+    /// Tells the two types from each other, and from other bytes.
+    pub tag: [u8; 8],
+    /// The exporting process, and its descriptor of the file that holds what it has exported.
+    pub process: u32,
+    pub descriptor: i32,
+    /// The memory's place in that process, which is also its offset in the file.
+    pub address: Address,
+    pub size: usize,
+    /// Differs between allocations that had the same address.
+    pub id: Id,
+    pub unused: [u64; 3],
+}
+
 const _: () = {
+    assert!(size_of::<Resource>() == 144 && size_of::<IpcHandle>() == 64);
     assert!(size_of::<LaunchConfig>() == 56 && size_of::<LaunchAttribute>() == 72);
     assert!(size_of::<KernelParamsV1>() == 56 && size_of::<KernelParams>() == 72);
     assert!(size_of::<Memcpy2d>() == 128 && size_of::<Memcpy3d>() == 200);

@@ -11,6 +11,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use pointer::Ptr;
 
+use crate::log;
 use crate::settings::SETTINGS;
 use crate::status::{Error, Res};
 
@@ -26,7 +27,7 @@ fn enter(name: &str, since: i32, body: impl FnOnce() -> Res) -> u32 {
         if since > SETTINGS.driver_version {
             return Err(Error::NotSupported);
         }
-        body()
+        body().inspect_err(|error| log::failure(name, *error))
     }));
     match result {
         Ok(Ok(())) => 0,

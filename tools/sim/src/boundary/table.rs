@@ -16,6 +16,7 @@ use crate::settings::SETTINGS;
 use crate::state::Id;
 use crate::status::{Error, require};
 use crate::stream::GREATEST_PRIORITY;
+use crate::{green, log};
 
 const HOST: MemoryType = MemoryType::HOST;
 const DEVICE: MemoryType = MemoryType::DEVICE;
@@ -33,6 +34,11 @@ before_init {
     cuGetExportTable @ 3000 () => Err(Error::NotSupported);
     cuGetProcAddress @ 11030 (name: Ptr<u8>, out: Ptr<usize>, version: i32, flags: u64) => resolver::resolve_v1(name, out, version, flags);
     cuGetProcAddress_v2 @ 12000 (name: Ptr<u8>, out: Ptr<usize>, version: i32, flags: u64, status: Ptr<u32>) => resolver::resolve(name, out, version, flags, status);
+    cuLogsRegisterCallback @ 12090 (callback: Option<LogCallback>, data: usize, out: Ptr<LogListener>) => log::register(callback, data, out);
+    cuLogsUnregisterCallback @ 12090 (listener: LogListener) => log::unregister(listener);
+    cuLogsCurrent @ 12090 (out: Ptr<u32>, flags: u32) => log::current(out, flags);
+    cuLogsDumpToFile @ 12090 (iterator: Ptr<u32>, path: Ptr<u8>, flags: u32) => log::dump_to_file(iterator, path, flags);
+    cuLogsDumpToMemory @ 12090 (iterator: Ptr<u32>, buffer: Ptr<u8>, size: Ptr<usize>, flags: u32) => log::dump_to_memory(iterator, buffer, size, flags);
 }
 |sim| {
     // Devices
@@ -82,6 +88,21 @@ before_init {
     cuCtxDisablePeerAccess @ 4000 (peer: Context) => sim.contexts.check(peer);
     cuCtxSynchronize @ 2000 () => sim.context_synchronize(null());
     cuCtxSynchronize_v2 @ 13000 (context: Context) => sim.context_synchronize(context);
+    cuCtxRecordEvent @ 12050 (context: Context, event: Event) => sim.context_record_event(context, event);
+    cuCtxWaitEvent @ 12050 (context: Context, event: Event) => sim.context_wait_event(context, event);
+
+    // Green contexts
+    cuDeviceGetDevResource @ 12040 (device: Device, out: Ptr<Resource>, resource_type: u32) => out.write(sim.device_resource(device, resource_type)?);
+    cuCtxGetDevResource @ 12040 (context: Context, out: Ptr<Resource>, resource_type: u32) => out.write(sim.context_resource(context, resource_type)?);
+    cuGreenCtxGetDevResource @ 12040 (green: Context, out: Ptr<Resource>, resource_type: u32) => { let context = sim.green_context(green)?; out.write(sim.context_resource(context, resource_type)?) };
+    cuDevSmResourceSplitByCount @ 12040 (groups: Ptr<Resource>, count: Ptr<u32>, input: Ptr<Resource>, remainder: Ptr<Resource>, _flags: u32, min_count: u32) => sim.device(Device(0)).and_then(|_| green::split(groups, count, input.read()?, remainder, min_count));
+    cuDevResourceGenerateDesc @ 12040 (out: Ptr<ResourceDescriptor>, resources: Ptr<Resource>, count: u32) => out.receive(|| sim.describe_resources(&resources.read_all(count as usize)?));
+    cuGreenCtxCreate @ 12040 (out: Ptr<Context>, descriptor: ResourceDescriptor, device: Device, flags: u32) => out.receive(|| sim.green_create(descriptor, device, flags));
+    cuGreenCtxDestroy @ 12040 (green: Context) => sim.green_destroy(green);
+    cuCtxFromGreenCtx @ 12040 (out: Ptr<Context>, green: Context) => out.write(sim.green_context(green)?);
+    cuGreenCtxStreamCreate @ 12050 (out: Ptr<Stream>, green: Context, flags: u32, priority: i32) => out.receive(|| sim.green_stream_create(green, flags, priority));
+    cuGreenCtxRecordEvent @ 12040 (green: Context, event: Event) => sim.green_context(green).and_then(|context| sim.context_record_event(context, event));
+    cuGreenCtxWaitEvent @ 12040 (green: Context, event: Event) => sim.green_context(green).and_then(|context| sim.context_wait_event(context, event));
 
     // Modules and libraries
     cuModuleLoad @ 2000 (out: Ptr<Module>, path: Ptr<u8>) => out.receive(|| sim.module_load(&read_file(path)?));
@@ -157,12 +178,21 @@ before_init {
     cuMemPoolSetAccess @ 11020 (pool: Pool) => sim.memory.check_pool(pool);
     cuMemPoolTrimTo @ 11020 (pool: Pool) => sim.memory.check_pool(pool);
 
+    // Sharing between processes
+    cuIpcGetEventHandle @ 4010 (out: Ptr<IpcHandle>, event: Event) => out.receive(|| sim.export_event(event));
+    cuIpcOpenEventHandle @ 4010 (out: Ptr<Event>, handle: IpcHandle) => out.receive(|| sim.open_event(handle));
+    cuIpcGetMemHandle @ 4010 (out: Ptr<IpcHandle>, address: Address) => out.receive(|| sim.export_memory(address));
+    cuIpcOpenMemHandle @ 4010 (out: Ptr<Address>, handle: IpcHandle, flags: u32) => out.receive(|| sim.open_memory(handle, flags));
+    cuIpcOpenMemHandle_v2 @ 11000 (out: Ptr<Address>, handle: IpcHandle, flags: u32) => out.receive(|| sim.open_memory(handle, flags));
+    cuIpcCloseMemHandle @ 4010 (address: Address) => sim.close_memory(address);
+
     // Copies
     cuMemcpy / cuMemcpy_ptds @ 4000 (to: Address, from: Address, size: usize) => sim.copy(Memcpy3d::linear(UNIFIED.at(to), UNIFIED.at(from), size), Synchronous);
     cuMemcpyHtoD_v2 / cuMemcpyHtoD_v2_ptds @ 3020 (to: Address, from: Address, size: usize) => sim.copy(Memcpy3d::linear(DEVICE.at(to), HOST.at(from), size), Synchronous);
     cuMemcpyDtoH_v2 / cuMemcpyDtoH_v2_ptds @ 3020 (to: Address, from: Address, size: usize) => sim.copy(Memcpy3d::linear(HOST.at(to), DEVICE.at(from), size), Synchronous);
     cuMemcpyDtoD_v2 / cuMemcpyDtoD_v2_ptds @ 3020 (to: Address, from: Address, size: usize) => sim.copy(Memcpy3d::linear(DEVICE.at(to), DEVICE.at(from), size), Synchronous);
-    cuMemcpyPeer / cuMemcpyPeer_ptds @ 4000 (to: Address, _to_context: Context, from: Address, _from_context: Context, size: usize) => sim.copy(Memcpy3d::linear(DEVICE.at(to), DEVICE.at(from), size), Synchronous);
+    cuMemcpyPeer / cuMemcpyPeer_ptds @ 4000 (to: Address, to_context: Context, from: Address, from_context: Context, size: usize) => sim.copy_between_contexts(Memcpy3d::linear(DEVICE.at(to), DEVICE.at(from), size).between(to_context, from_context));
+    cuMemcpy3DPeer / cuMemcpy3DPeer_ptds @ 4000 (copy: Ptr<Memcpy3d>) => sim.copy_between_contexts(copy.read()?);
     cuMemcpy2D_v2 / cuMemcpy2D_v2_ptds @ 3020 (copy: Ptr<Memcpy2d>) => sim.copy(copy.read()?.into(), Synchronous);
     cuMemcpy2DUnaligned_v2 / cuMemcpy2DUnaligned_v2_ptds @ 3020 (copy: Ptr<Memcpy2d>) => sim.copy(copy.read()?.into(), Synchronous);
     cuMemcpy3D_v2 / cuMemcpy3D_v2_ptds @ 3020 (copy: Ptr<Memcpy3d>) => sim.copy(copy.read()?, Synchronous);
@@ -173,6 +203,7 @@ before_init {
     cuMemcpyPeerAsync / cuMemcpyPeerAsync_ptsz @ 4000 (to: Address, _to_context: Context, from: Address, _from_context: Context, size: usize, stream: Stream) => sim.copy(Memcpy3d::linear(DEVICE.at(to), DEVICE.at(from), size), Async(stream));
     cuMemcpy2DAsync_v2 / cuMemcpy2DAsync_v2_ptsz @ 3020 (copy: Ptr<Memcpy2d>, stream: Stream) => sim.copy(copy.read()?.into(), Async(stream));
     cuMemcpy3DAsync_v2 / cuMemcpy3DAsync_v2_ptsz @ 3020 (copy: Ptr<Memcpy3d>, stream: Stream) => sim.copy(copy.read()?, Async(stream));
+    cuMemcpy3DPeerAsync / cuMemcpy3DPeerAsync_ptsz @ 4000 (copy: Ptr<Memcpy3d>, stream: Stream) => sim.copy(copy.read()?, Async(stream));
 
     // Memsets
     cuMemsetD8_v2 / cuMemsetD8_v2_ptds @ 3020 (to: Address, value: u8, count: usize) => sim.memset(Memset::linear(to, value, count), Synchronous);
@@ -196,9 +227,9 @@ before_init {
     cuStreamGetFlags / cuStreamGetFlags_ptsz @ 5050 (stream: Stream, out: Ptr<u32>) => out.write(sim.stream(stream)?.flags());
     cuStreamGetPriority / cuStreamGetPriority_ptsz @ 5050 (stream: Stream, out: Ptr<i32>) => out.write(sim.stream(stream)?.priority);
     cuStreamGetId / cuStreamGetId_ptsz @ 12000 (stream: Stream, out: Ptr<Id>) => out.write(sim.stream(stream)?.id);
-    cuStreamGetCtx / cuStreamGetCtx_ptsz @ 9020 (stream: Stream, out: Ptr<Context>) => out.write(sim.stream(stream)?.context);
-    cuStreamGetCtx_v2 / cuStreamGetCtx_v2_ptsz @ 12050 (stream: Stream, out: Ptr<Context>, green: Ptr<usize>) => { green.write_if_given(0); out.write(sim.stream(stream)?.context) };
-    cuStreamGetGreenCtx @ 12040 (stream: Stream, out: Ptr<usize>) => sim.stream(stream).and_then(|_| out.write(0));
+    cuStreamGetCtx / cuStreamGetCtx_ptsz @ 9020 (stream: Stream, out: Ptr<Context>) => out.write(sim.stream_context(stream)?);
+    cuStreamGetCtx_v2 / cuStreamGetCtx_v2_ptsz @ 12050 (stream: Stream, out: Ptr<Context>, green_out: Ptr<Context>) => sim.stream_contexts(stream).and_then(|(context, green)| { green_out.write_if_given(green); out.write(context) });
+    cuStreamGetGreenCtx @ 12040 (stream: Stream, out: Ptr<Context>) => out.write(sim.stream_contexts(stream)?.1);
     cuStreamGetDevice / cuStreamGetDevice_ptsz @ 12080 (stream: Stream, out: Ptr<Device>) => { let context = sim.stream(stream)?.context; out.write(sim.context(context)?.device) };
     cuStreamQuery / cuStreamQuery_ptsz @ 2000 (stream: Stream) => sim.stream_query(stream);
     cuStreamSynchronize / cuStreamSynchronize_ptsz @ 2000 (stream: Stream) => sim.stream_synchronize(stream);

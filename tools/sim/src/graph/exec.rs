@@ -8,7 +8,7 @@ use super::replay::Plan;
 use crate::boundary::Ptr;
 use crate::boundary::layout::{EdgeData, InstantiateParams};
 use crate::cost;
-use crate::engine::OpId;
+use crate::engine::{OpId, Work};
 use crate::handle::{Exec, Graph, Node, Stream, null};
 use crate::state::{Id, Sim};
 use crate::status::{Error, Res, require};
@@ -79,8 +79,9 @@ pub struct ExecState {
     pub(super) memory: Ledger,
     /// Made at the first launch after a change. Launches in flight keep the one they had.
     pub(super) plan: Option<Arc<Plan>>,
-    pub(super) latest_launch: Option<OpId>,
-    _instance: Arc<()>,
+    /// Its launches and uploads run one after another, on whatever streams.
+    pub(super) latest_use: Option<OpId>,
+    pub(super) instance: Arc<()>,
 }
 
 impl Sim {
@@ -135,8 +136,8 @@ impl Sim {
             snapshot,
             memory: state.memory.clone(),
             plan: None,
-            latest_launch: None,
-            _instance: instance,
+            latest_use: None,
+            instance,
         }))
     }
 
@@ -163,10 +164,12 @@ impl Sim {
         const ERROR: u32 = 1;
         const INVALID_STRUCTURE: u32 = 2;
         let given = params.read()?;
-        if given.flags & UPLOAD != 0 {
-            self.resolve_stream(given.upload_stream)?;
-        }
+        let uploads = given.flags & UPLOAD != 0;
+        let stream = uploads.then(|| self.stream_for_upload(given.upload_stream)).transpose()?;
         let exec = self.instantiate(graph, given.flags);
+        if let (Ok(exec), Some(stream)) = (exec, stream) {
+            self.upload(exec, stream)?;
+        }
         let result = match exec {
             Ok(_) => SUCCESS,
             Err(_) if self.graphs.check(graph).is_ok() && self.snapshot(graph).is_err() => {
@@ -185,9 +188,16 @@ impl Sim {
     }
 
     pub fn upload(&mut self, exec: Exec, stream: Stream) -> Res {
-        self.execs.check(exec)?;
+        let earlier = self.execs.get(exec)?.latest_use;
+        let stream = self.stream_for_upload(stream)?;
+        let op = self.submit_after(stream, Work::Nothing, earlier)?;
+        self.execs.get_mut(exec)?.latest_use = Some(op);
+        Ok(())
+    }
+
+    fn stream_for_upload(&mut self, stream: Stream) -> Res<Stream> {
         let stream = self.stream_for_work(stream)?;
-        self.refuse_if_capturing(stream)
+        self.refuse_if_capturing(stream).map(|()| stream)
     }
 
     /// The executable's copy of `node`, which must still exist.

@@ -90,7 +90,7 @@ pub struct GraphState {
     /// A child graph or a conditional body belongs to its node.
     embedded: bool,
     memory: memory::Ledger,
-    /// Alive while an executable made from this graph is.
+    /// Alive while an executable made from this graph is, or one that took over its memory nodes.
     instance: Weak<()>,
     editors: sharing::Editors,
 }

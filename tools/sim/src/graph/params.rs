@@ -132,7 +132,8 @@ impl Sim {
     fn check_kernel(&mut self, params: KernelParams, options: Options) -> Res<Launch> {
         let KernelParamsV1 { function, geometry, args } = params.common;
         let (function, context) = match non_null(function) {
-            Some(function) => (function, null()),
+            // Unlike a launch, a node does not take a `CUkernel` in place of a function.
+            Some(function) => self.functions.check(function).map(|()| (function, null()))?,
             None => (Function::from_bits(params.kernel.bits()), params.context),
         };
         let context = match self.functions.get(function).map(|state| state.context) {

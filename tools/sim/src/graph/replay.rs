@@ -134,7 +134,7 @@ impl Sim {
         self.refuse_if_capturing(stream)?;
         let state = self.execs.get_mut(exec)?;
         let plan = state.plan.get_or_insert_with(|| Arc::new(Plan::new(&state.snapshot))).clone();
-        let previous = state.latest_launch;
+        let previous = state.latest_use;
         require(
             plan.records
                 .iter()
@@ -147,7 +147,7 @@ impl Sim {
         let end = self.hold(Work::Nothing);
         let mut replay = Replay { plan: plan.clone(), end, records: Vec::new(), waits: Vec::new() };
         for &(step, event) in &plan.waits {
-            replay.waits.extend(self.events.get(event)?.op().map(|op| (step, op)));
+            replay.waits.extend(self.event_op(event)?.map(|op| (step, op)));
         }
         for &(step, event) in &plan.records {
             replay.records.push((step, self.mark_event(event, |sim, work| Ok(sim.hold(work)))?));
@@ -161,7 +161,7 @@ impl Sim {
         self.engine.schedule.order(start, end);
         self.engine.schedule.release(end);
         plan.leases.iter().for_each(|lease| lease.busy_until(end));
-        self.execs.get_mut(exec)?.latest_launch = Some(end);
+        self.execs.get_mut(exec)?.latest_use = Some(end);
         self.cost += cost::GRAPH_LAUNCH;
         self.set_tail(stream, end)
     }

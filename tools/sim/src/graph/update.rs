@@ -1,5 +1,7 @@
 //! Updating an executable graph, and the changes that the driver refuses.
 
+use std::sync::Arc;
+
 use super::NodeKind;
 use super::exec::{Frozen, Snapshot};
 use crate::boundary::layout::UpdateInfo;
@@ -124,13 +126,24 @@ impl Sim {
             report(refusal(Reason::InvalidArgument, null()));
             return Err(Error::InvalidValue);
         };
+        // An update from a graph with memory nodes counts as that graph's one instantiation.
+        let source = self.graphs.get_mut(graph)?;
+        let owner = source.instance.upgrade().filter(|_| !source.memory.is_empty());
+        if owner.is_some_and(|owner| !Arc::ptr_eq(&owner, &state.instance)) {
+            report(UpdateInfo::default());
+            return Err(Error::NotSupported);
+        }
         self.cost += new.node_count() * cost::UPDATE_NODE;
         if let Err(info) = check(&state.snapshot, &new) {
             report(info);
             return Err(Error::UpdateFailure);
         }
         apply(&mut state.snapshot, new);
-        state.memory = self.graphs.get(graph)?.memory.clone();
+        state.memory = source.memory.clone();
+        if !source.memory.is_empty() {
+            state.instance = Arc::new(());
+            source.instance = Arc::downgrade(&state.instance);
+        }
         state.plan = None;
         report(UpdateInfo::default());
         Ok(())

@@ -11,7 +11,7 @@ mod virtual_memory;
 use std::collections::BTreeMap;
 
 use heap::{ALIGNMENT, Block, Heap};
-pub use space::{Address, Arena, Space};
+pub use space::{Address, Arena, PAGE_BYTES, Space};
 pub use transfer::{Mode, Transfer};
 pub use virtual_memory::GRANULARITY;
 
@@ -38,6 +38,8 @@ pub enum Kind {
     /// Left allocated by a graph launch.
     Graph(Lease),
     Mapped(Physical),
+    /// Another process's, opened with `cuIpcOpenMemHandle`.
+    Imported,
 }
 
 impl Kind {
@@ -67,8 +69,8 @@ pub enum Place {
 #[derive(Clone)]
 pub struct Allocation {
     pub kind: Kind,
-    id: Id,
-    size: usize,
+    pub id: Id,
+    pub size: usize,
     device: Device,
     /// Pooled, graph and virtual memory belongs to no context.
     context: Option<Context>,
@@ -87,7 +89,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    fn containing(&self, address: Address) -> Option<(Address, &Allocation)> {
+    pub fn containing(&self, address: Address) -> Option<(Address, &Allocation)> {
         let (base, allocation) = self.allocations.range(..=address).next_back()?;
         (address < base.offset(allocation.size)).then_some((*base, allocation))
     }
@@ -116,7 +118,7 @@ impl Memory {
 
 impl Sim {
     pub fn allocate(&mut self, size: usize, kind: Kind) -> Res<Address> {
-        let context = self.current_context()?;
+        let context = self.current_owner()?;
         let device = self.contexts.get(context)?.device;
         self.refuse_if_unsafe_for_capture()?;
         self.check_room(device, size)?;
@@ -178,13 +180,16 @@ impl Sim {
             Kind::Managed | Kind::Pinned { .. } => self.memory.host_heap.give(size, block),
             Kind::Pooled(pool) => self.memory.return_to_pool(pool, size, block)?,
             Kind::Registered { .. } | Kind::Graph(_) | Kind::Mapped(_) => {}
+            Kind::Imported => self.memory.space.close_import(address, size)?,
         }
         Ok(())
     }
 
     fn release_now(&mut self, address: Address) -> Res {
         let allocation = self.allocation(address)?;
-        self.memory.space.scramble(address, allocation.size);
+        if !matches!(allocation.kind, Kind::Imported) {
+            self.memory.space.scramble(address, allocation.size);
+        }
         self.release(address, None)
     }
 
@@ -203,7 +208,7 @@ impl Sim {
     }
 
     pub fn host_register(&mut self, address: Address, size: usize, flags: u32) -> Res {
-        let context = self.current_context()?;
+        let context = self.current_owner()?;
         let device = self.contexts.get(context)?.device;
         self.refuse_if_unsafe_for_capture()?;
         let space = &self.memory.space;
@@ -224,6 +229,10 @@ impl Sim {
 
 impl Call {
     pub fn free(&mut self, address: Address) -> Res {
+        // A real driver crashes here if there is no current context.
+        if let Ok(Allocation { kind: Kind::Pooled(_), .. }) = self.allocation(address) {
+            self.current_context()?;
+        }
         self.free_if(address, |kind| {
             matches!(kind, Kind::Plain | Kind::Managed | Kind::Pooled(_) | Kind::Graph(_))
         })
@@ -243,7 +252,7 @@ impl Call {
     }
 
     /// Waits for the owning context first. Stream-ordered memory has none, and goes at once.
-    fn free_if(&mut self, address: Address, accepts: impl Fn(&Kind) -> bool) -> Res {
+    pub fn free_if(&mut self, address: Address, accepts: impl Fn(&Kind) -> bool) -> Res {
         if address.0 == 0 {
             return Ok(());
         }

@@ -8,7 +8,7 @@ use crate::call::Call;
 use crate::cost;
 use crate::engine::Work;
 use crate::graph::NodeKind;
-use crate::handle::{Stream, null};
+use crate::handle::{Context, Stream, null};
 use crate::status::{Error, Res, require};
 
 #[derive(Clone, Copy)]
@@ -162,6 +162,29 @@ impl Call {
             Work::Copy(transfer)
         };
         self.submit_transfer(stream, work, waits)
+    }
+
+    /// `cuMemcpyPeer` comes after all earlier work, and before all later work, in the current
+    /// context and the two that it names. The host does not wait for it.
+    pub fn copy_between_contexts(&mut self, description: Memcpy3d) -> Res {
+        let stream = self.stream_for_work(null())?;
+        let named = [description.from.context, description.to.context, null()];
+        let contexts = named.map(|context| self.context_or_current(context));
+        let contexts: Vec<Context> = contexts.into_iter().collect::<Res<_>>()?;
+        if description.is_empty() {
+            return Ok(());
+        }
+        self.memory.check_copy(description)?;
+        self.refuse_if_capturing(stream)?;
+        let mut earlier = Vec::new();
+        for &context in &contexts {
+            earlier.extend(self.context_tails(context)?);
+            earlier.extend(self.barriers(context));
+        }
+        self.submit_after(stream, Work::Nothing, earlier)?;
+        self.copy(description, Mode::Synchronous)?;
+        let copied = self.submit(stream, Work::Nothing)?;
+        contexts.into_iter().try_for_each(|context| self.add_barrier(context, copied))
     }
 
     pub fn memset(&mut self, memset: Memset, mode: Mode) -> Res {

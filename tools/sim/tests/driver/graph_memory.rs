@@ -52,3 +52,17 @@ fn auto_free_allows_a_relaunch_and_the_last_allocation_outlives_its_graph() {
         assert_eq!(call!(cuMemFree_v2(address)), 1);
     });
 }
+
+#[test]
+fn an_update_counts_as_the_one_instantiation_of_a_graph_with_memory_nodes() {
+    with_gpu(|gpu| {
+        let [first, second] = [(); 2].map(|()| producer(gpu).0);
+        let [exec, rival] = [first, second].map(instantiate);
+        let update = || call!(cuGraphExecUpdate_v2(exec, second, [NULL; 3].as_mut_ptr()));
+        assert_eq!(update(), 801);
+        ok!(cuGraphExecDestroy(rival));
+        assert_eq!([update(), update()], [0, 0]);
+        let instantiate = |graph| call!(cuGraphInstantiateWithFlags([NULL].as_mut_ptr(), graph, 0));
+        assert_eq!([first, second].map(instantiate), [0, 801]);
+    });
+}

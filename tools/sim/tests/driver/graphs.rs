@@ -230,3 +230,25 @@ fn a_node_of_an_unknown_type_orders_its_neighbours() {
         assert_eq!(read(gpu.out), 2);
     });
 }
+
+#[test]
+fn an_executable_s_launches_and_uploads_run_one_after_another() {
+    with_gpu(|gpu| {
+        let graph = capture(gpu.a, || gpu.spin(gpu.a));
+        let (exec, cell) = (instantiate(graph), hold(gpu.a));
+        ok!(cuGraphLaunch(exec, gpu.a));
+        ok!(cuGraphUpload(exec, gpu.b));
+        assert_waits_for(gpu.b, cell);
+
+        let cell = hold(gpu.a);
+        ok!(cuGraphUpload(exec, gpu.a));
+        ok!(cuGraphLaunch(exec, gpu.b));
+        assert_waits_for(gpu.b, cell);
+
+        const UPLOAD: u64 = 2;
+        let cell = hold(gpu.a);
+        let exec = make!(cuGraphInstantiateWithParams(graph, [UPLOAD, gpu.a, 0, 0].as_mut_ptr()));
+        ok!(cuGraphUpload(exec, gpu.b));
+        assert_waits_for(gpu.b, cell);
+    });
+}

@@ -135,10 +135,25 @@ fn nothing_launches_once_its_module_or_context_has_gone() {
         assert_eq!(call!(cuGraphLaunch(exec, gpu.a)), 400);
 
         let library = make!(cuLibraryLoadData(KERNELS.as_ptr(), NULL, NULL, 0, NULL, NULL, 0));
-        let exec =
-            instantiate(folds.graph(make!(cuLibraryGetKernel(library, c"gw_fold".as_ptr()))).0);
+        let kernel = make!(cuLibraryGetKernel(library, c"gw_fold".as_ptr()));
+        let exec = instantiate(folds.graph(make!(cuKernelGetFunction(kernel))).0);
         ok!(cuDevicePrimaryCtxReset_v2(0));
         make!(cuDevicePrimaryCtxRetain(0));
         assert_eq!(call!(cuGraphLaunch(exec, NULL)), 400);
+    });
+}
+
+#[test]
+fn a_node_takes_a_kernel_handle_only_in_the_field_for_it() {
+    with_gpu(|_| {
+        let (folds, graph) = (Folds::new(), make!(cuGraphCreate(0)));
+        let library = make!(cuLibraryLoadData(KERNELS.as_ptr(), NULL, NULL, 0, NULL, NULL, 0));
+        let kernel = make!(cuLibraryGetKernel(library, c"gw_fold".as_ptr()));
+        let add = |[function, kernel]: [Word; 2]| {
+            let ([a, b, c, d], args) = (geometry(1, 0), pointers(&folds.args));
+            let params = [function, a, b, c, d, args.as_ptr() as u64, 0, kernel, 0];
+            call!(cuGraphAddKernelNode_v2([NULL].as_mut_ptr(), graph, NULL, 0, params.as_ptr()))
+        };
+        assert_eq!([[kernel, NULL], [NULL, kernel]].map(add), [400, 0]);
     });
 }

@@ -4,10 +4,14 @@
 mod support;
 
 mod capture;
+mod context_order;
 mod faults;
 mod graph_memory;
 mod graphs;
+mod green;
+mod ipc;
 mod launches;
+mod log;
 mod memory;
 mod nesting;
 mod objects;

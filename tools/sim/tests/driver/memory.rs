@@ -138,3 +138,17 @@ fn the_routed_matvec_uses_each_token_s_experts() {
         }
     });
 }
+
+#[test]
+fn a_small_blocking_copy_from_pageable_or_managed_memory_waits_for_earlier_work() {
+    with_gpu(|gpu| {
+        let pageable = 7u32;
+        for source in [&raw const pageable as Word, make!(cuMemAllocManaged(4, 1))] {
+            let cell = mapped_cell();
+            gpu.spin(NULL);
+            gpu.copy(NULL, gpu.one, cell);
+            ok!(cuMemcpy(gpu.out, source, 4));
+            assert_eq!(peek::<u32>(cell), 1);
+        }
+    });
+}

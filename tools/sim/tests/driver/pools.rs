@@ -73,8 +73,18 @@ fn a_full_pool_makes_a_stream_wait_for_another_s_free_if_it_may() {
         assert_eq!(try_allocate(32 * MIB, pool, gpu.b), OUT_OF_MEMORY);
         allow(1);
         assert_eq!(make!(cuMemAllocFromPoolAsync(32 * MIB, pool, gpu.b)), block);
-        assert!(!finishes(gpu.b));
-        poke(cell, 1);
-        assert!(finishes(gpu.b));
+        assert_waits_for(gpu.b, cell);
+    });
+}
+
+#[test]
+fn a_blocking_free_of_a_pool_s_block_needs_a_context_and_waits_for_nothing() {
+    with_gpu(|gpu| {
+        let block = make!(cuMemAllocAsync(MIB, gpu.a));
+        ok!(cuStreamSynchronize(gpu.a));
+        hold(gpu.a);
+        assert_eq!(std::thread::spawn(move || call!(cuMemFree_v2(block))).join().unwrap(), 201);
+        ok!(cuMemFree_v2(block));
+        assert_eq!(make!(cuMemAllocAsync(MIB, gpu.b)), block);
     });
 }

@@ -97,6 +97,13 @@ pub fn text(address: Word) -> String {
     String::from_utf8(bytes.collect()).unwrap()
 }
 
+/// The command that runs the calling test alone.
+pub fn this_test() -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([std::thread::current().name().unwrap(), "--exact", "--nocapture"]);
+    command
+}
+
 /// Runs the calling test again in a process of its own, where `body` gets a fresh driver with
 /// these settings. Gives that process's output, or nothing when it is that process.
 pub fn isolated(settings: &[(&str, &str)], body: impl FnOnce()) -> Option<String> {
@@ -105,9 +112,8 @@ pub fn isolated(settings: &[(&str, &str)], body: impl FnOnce()) -> Option<String
         body();
         return None;
     }
-    let thread = std::thread::current();
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args([thread.name().unwrap(), "--exact", "--nocapture"]).env(MARKER, "1");
+    let mut command = this_test();
+    command.env(MARKER, "1");
     for name in ["SEED", "SHUFFLE", "DEVICES", "DRIVER_VERSION", "COSTS"] {
         command.env_remove(format!("GRAPHWARDEN_SIM_{name}"));
     }
@@ -240,6 +246,14 @@ pub fn hold(stream: Word) -> Word {
 /// Whether `stream` finishes when it is given every chance to.
 pub fn finishes(stream: Word) -> bool {
     (0..40).any(|_| call!(cuStreamQuery(stream)) == 0)
+}
+
+/// Asserts that `stream` can finish once the host has released `cell`, and no sooner.
+#[track_caller]
+pub fn assert_waits_for(stream: Word, cell: Word) {
+    assert!(!finishes(stream), "it did not wait");
+    poke(cell, 1);
+    assert!(finishes(stream), "it still waits");
 }
 
 pub fn upload<T>(values: &[T]) -> Word {

@@ -49,9 +49,7 @@ fn a_waiting_kernel_holds_up_only_what_is_ordered_after_it() {
         assert!(finishes(gpu.b));
         let other = Gpu::in_new_context();
         ok!(cuStreamWaitEvent(other.a, event, 0));
-        assert!(!finishes(other.a));
         assert_eq!(call!(cuEventRecord(event, other.b)), 400, "it belongs to the first context");
-        poke(cell, 1);
-        assert!(finishes(other.a));
+        assert_waits_for(other.a, cell);
     });
 }

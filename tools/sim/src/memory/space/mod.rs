@@ -4,6 +4,8 @@
 //! a hole. The program's own memory is checked before each use. Like a device, this module
 //! trusts the program that the host addresses it names are its to have overwritten.
 
+mod export;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd};
@@ -17,7 +19,7 @@ const CHUNK_BYTES: usize = 256 << 20;
 /// How much of a chunk an arena takes at a time.
 const SLAB_BYTES: usize = 32 << 20;
 /// A multiple of every page size in use.
-const PAGE_BYTES: usize = 64 << 10;
+pub const PAGE_BYTES: usize = 64 << 10;
 /// Scrambling more would commit memory that the program may never touch.
 const SCRAMBLE_LIMIT: usize = 64 << 10;
 /// As a float this is finite and huge, so that tolerance checks catch it. A NaN can slip through.
@@ -60,6 +62,7 @@ pub struct Space {
     /// Backs virtual memory, so that two mappings of one handle share their bytes.
     physical: Option<File>,
     physical_bytes: u64,
+    exports: export::Exports,
 }
 
 impl Space {
@@ -165,6 +168,14 @@ impl Space {
         }
     }
 
+    /// Adds one to an 8-byte counter that other processes may share, and gives the sum.
+    pub fn increment(&mut self, address: Address) -> u64 {
+        assert!(address.0.is_multiple_of(8) && self.owns(address, 8));
+        // SAFETY: the word is mapped and aligned.
+        let counter = unsafe { AtomicU64::from_ptr(address.pointer().cast()) };
+        counter.fetch_add(1, Ordering::AcqRel) + 1
+    }
+
     pub fn fill<const N: usize>(&mut self, address: Address, count: usize, element: [u8; N]) {
         if let Some(target) = self.bytes_mut(address, count.saturating_mul(N)) {
             target.as_chunks_mut().0.fill(element);
@@ -196,11 +207,7 @@ impl Space {
     /// Returns the offset of `size` new bytes of physical memory.
     pub fn create_physical(&mut self, size: usize) -> Res<u64> {
         if self.physical.is_none() {
-            // SAFETY: the name is a C string, and nothing else owns a new descriptor.
-            self.physical = unsafe {
-                let fd = libc::memfd_create(c"graphwarden-sim".as_ptr(), libc::MFD_CLOEXEC);
-                (fd >= 0).then(|| File::from_raw_fd(fd))
-            };
+            self.physical = memory_file();
         }
         let file = self.physical.as_ref().ok_or(Error::OperatingSystem)?;
         let offset = self.physical_bytes;
@@ -219,9 +226,13 @@ impl Space {
 
     /// Puts the physical memory at `offset` behind a range, or fresh zeroes if there is none.
     pub fn remap(&mut self, address: Address, size: usize, offset: Option<u64>) -> Res {
-        let (flags, fd, offset) = match (offset, &self.physical) {
-            (Some(offset), Some(file)) => (libc::MAP_SHARED, file.as_raw_fd(), offset as i64),
-            _ => (ANONYMOUS, -1, 0),
+        self.map_file(address, size, self.physical.as_ref().zip(offset))
+    }
+
+    fn map_file(&self, address: Address, size: usize, source: Option<(&File, u64)>) -> Res {
+        let (flags, fd, offset) = match source {
+            Some((file, offset)) => (libc::MAP_SHARED, file.as_raw_fd(), offset as i64),
+            None => (ANONYMOUS, -1, 0),
         };
         if !self.owns(address, size) {
             return Err(Error::InvalidValue);
@@ -232,5 +243,13 @@ impl Space {
             libc::mmap(address.pointer().cast(), size, access, flags | libc::MAP_FIXED, fd, offset)
         };
         (mapped != libc::MAP_FAILED).then_some(()).ok_or(Error::OutOfMemory)
+    }
+}
+
+fn memory_file() -> Option<File> {
+    // SAFETY: the name is a C string, and nothing else owns a new descriptor.
+    unsafe {
+        let fd = libc::memfd_create(c"graphwarden-sim".as_ptr(), libc::MFD_CLOEXEC);
+        (fd >= 0).then(|| File::from_raw_fd(fd))
     }
 }
