@@ -37,6 +37,17 @@ impl Real<'_> {
         self.status().ok()
     }
 
+    /// Makes the call again for as long as it runs out of memory and `reclaim` frees some.
+    pub fn run_reclaiming(self, mut reclaim: impl FnMut() -> bool) -> Option<()> {
+        loop {
+            let status = (self.forward)();
+            self.result.set(Some(status));
+            if status != Status::OUT_OF_MEMORY || !reclaim() {
+                return status.ok();
+            }
+        }
+    }
+
     /// Makes the call with other arguments.
     pub fn replace(self, call: impl FnOnce() -> Status) -> Option<()> {
         let status = call();
