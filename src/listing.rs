@@ -4,6 +4,8 @@
 //! It travels in the `postcard` encoding, which is part of the recording format: the order of
 //! fields and cases never changes.
 
+use std::hash::BuildHasher;
+
 use serde::{Deserialize, Serialize};
 
 use crate::event::UseKind;
@@ -31,7 +33,7 @@ pub enum Line {
         bytes: u8,
         value: u64,
     },
-    /// The next argument, a struct. Its bytes stay in the process.
+    /// The next argument, whose bytes stay in the process. A struct's always do.
     Digest {
         bytes: u32,
         digest: u32,
@@ -40,6 +42,11 @@ pub enum Line {
     Address {
         offset: u32,
         value: u64,
+    },
+    /// The same, where the address stays in the process.
+    AddressDigest {
+        offset: u32,
+        digest: u32,
     },
 }
 
@@ -90,6 +97,33 @@ impl Listing {
         });
     }
 
+    /// Replaces the arguments with digests under a secret key, which tell only whether two values are
+    /// equal. A digest without one gives a small value back to whoever tries them all.
+    pub fn redact(&mut self, key: &impl BuildHasher, keep_values: bool) {
+        // Each argument of each kernel has digests of its own, so that a known value betrays no other.
+        let mut place = (0, 0, 0);
+        for line in &mut self.lines {
+            match *line {
+                Line::Operation { kind, kernel } => place = (kind, kernel, 0),
+                Line::Value { .. } | Line::Digest { .. } => place.2 += 1,
+                _ => {}
+            }
+            let keyed = |offset: u32, word: u64| key.hash_one((place, offset, word)) as u32;
+            *line = match *line {
+                Line::Digest { bytes, digest } => {
+                    Line::Digest { bytes, digest: keyed(0, digest.into()) }
+                }
+                Line::Value { bytes, value } if !keep_values => {
+                    Line::Digest { bytes: bytes.into(), digest: keyed(0, value) }
+                }
+                Line::Address { offset, value } if !keep_values => {
+                    Line::AddressDigest { offset, digest: keyed(offset, value) }
+                }
+                other => other,
+            };
+        }
+    }
+
     pub fn lines(&self) -> &[Line] {
         &self.lines
     }
@@ -105,6 +139,8 @@ impl Listing {
 
 #[cfg(test)]
 mod tests {
+    use std::hash::RandomState;
+
     use super::*;
 
     #[test]
@@ -126,6 +162,27 @@ mod tests {
         assert_eq!(listing.to_bytes(), bytes);
         assert_eq!(Listing::from_bytes(&bytes), Some(listing));
         assert_eq!(Listing::from_bytes(&bytes[..20]), None);
+    }
+
+    #[test]
+    fn a_digest_is_equal_only_for_one_value_in_one_place_under_one_key() {
+        let digests = |key: &RandomState, kernel, value: u32| {
+            let mut listing = Listing::default();
+            listing.begin((UseKind::KERNEL, KernelId(kernel)));
+            (0..2).for_each(|_| listing.add_argument(&value.to_le_bytes()));
+            listing.redact(key, false);
+            match *listing.lines() {
+                [_, Line::Digest { bytes: 4, digest: first }, Line::Digest { digest, .. }] => {
+                    [first, digest]
+                }
+                _ => panic!("{listing:?}"),
+            }
+        };
+        let (key, other_key) = (RandomState::new(), RandomState::new());
+        let known = digests(&key, 1, 7);
+        assert_eq!(known, digests(&key, 1, 7));
+        let others = [digests(&key, 1, 8), digests(&key, 3, 7), digests(&other_key, 1, 7)];
+        assert!(known[0] != known[1] && others.iter().all(|other| other[0] != known[0]));
     }
 
     #[test]

@@ -3,6 +3,8 @@
 //! A listing costs far more than a hash, and some programs have a new hash at every step. So each
 //! is sent once, within allowances, and never at the cost of other events.
 
+pub mod privacy;
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use graphwarden_core::event::Listed;
@@ -119,6 +121,7 @@ impl<'a> Subject<'a> {
         if listing.lines().len() < MOST_LINES && ledger::try_sift(listing).is_none() {
             return;
         }
+        privacy::redact(listing);
         let bytes = listing.to_bytes();
         payer.spend(self.now, bytes.len() + size_of::<Listed>());
         if listing.lines().len() < MOST_LINES && out.can_spare(bytes.len()) {

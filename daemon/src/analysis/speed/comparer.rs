@@ -13,10 +13,21 @@ pub struct Verdict {
     pub level: Level,
     /// `None` if nothing differs, or the work was not listed.
     pub first: Option<Difference>,
+    /// Whether both sides are split into graphs and eager runs at the same places. If not, their
+    /// hashes of arguments tell nothing, since each piece's is keyed by itself.
+    pub is_split_alike: bool,
     /// The number of launches before and after.
     pub launches: [u32; 2],
     /// The driver's reason for refusing an update.
     pub refusal: u32,
+}
+
+/// What the listings show.
+#[derive(Clone, Copy, Default)]
+struct Listed {
+    first: Option<Difference>,
+    /// Whether all of both sides was listed.
+    is_whole: bool,
 }
 
 #[derive(Default)]
@@ -24,7 +35,7 @@ pub struct Comparer {
     pub listings: Listings,
     /// A storm makes the same comparison at every turn. With each answer goes the number of
     /// listings that had arrived, since one more may give a better one.
-    remembered: WordMap<u64, (Option<Difference>, u64)>,
+    remembered: WordMap<u64, (Listed, u64)>,
 }
 
 fn joined(pieces: &[Work]) -> Work {
@@ -56,14 +67,22 @@ impl Comparer {
             let skipped = joined(&old[..alike]).ops as usize;
             let [(old, all_old), (new, all_new)] =
                 [old, new].map(|side| gather(listings, &side[alike..], wanted));
-            let comparison = Comparison { old, new, whole: all_old && all_new };
+            let is_whole = all_old && all_new;
+            let comparison = Comparison { old, new, whole: is_whole };
             let first =
                 if wanted.arguments { comparison.of_arguments() } else { comparison.of_variants() };
-            first.map(|first| Difference { index: first.index + skipped, ..first })
+            let first = first.map(|first| Difference { index: first.index + skipped, ..first });
+            Listed { first, is_whole }
         };
         let pair = mix(identity(&before), identity(&after).rotate_left(1));
-        let first = (coarse != Level::Nothing).then(|| self.recall(pair, compare)).flatten();
-        verdict(coarse, first, [before.kernels, after.kernels], 0)
+        let Listed { first, is_whole } = match coarse {
+            Level::Nothing => Listed::default(),
+            _ => self.recall(pair, compare),
+        };
+        let is_split_alike =
+            !wanted.arguments || old.iter().map(|one| one.ops).eq(new.iter().map(|one| one.ops));
+        let coarse = if is_whole && !is_split_alike { Level::Nothing } else { coarse };
+        Verdict { is_split_alike, ..verdict(coarse, first, [before.kernels, after.kernels], 0) }
     }
 
     /// Each side is a graph's work and outline.
@@ -72,10 +91,11 @@ impl Comparer {
             let [(old, all_old), (new, all_new)] = [old, new].map(|(work, outline)| {
                 gather(listings, &[work], Wanted { arguments: false, outline: Some(outline) })
             });
-            Comparison { old, new, whole: all_old && all_new }.of_refused_update()
+            let is_whole = all_old && all_new;
+            Listed { first: Comparison { old, new, whole: is_whole }.of_refused_update(), is_whole }
         };
         let identity = |(work, outline): (Work, u64)| mix(work.variant().0, outline);
-        let first = self.recall(mix(identity(old), identity(new).rotate_left(2)), compare);
+        let first = self.recall(mix(identity(old), identity(new).rotate_left(2)), compare).first;
         let coarse = match level(&old.0, &new.0) {
             Level::Kernels => Level::Kernels,
             _ if old.1 != new.1 => Level::Edges,
@@ -84,14 +104,10 @@ impl Comparer {
         verdict(coarse, first, [old.0.kernels, new.0.kernels], refusal)
     }
 
-    fn recall(
-        &mut self,
-        pair: u64,
-        compare: impl FnOnce(&mut Listings) -> Option<Difference>,
-    ) -> Option<Difference> {
+    fn recall(&mut self, pair: u64, compare: impl FnOnce(&mut Listings) -> Listed) -> Listed {
         let arrived = self.listings.arrived;
         match self.remembered.get(&pair) {
-            Some(&(answer, then)) if answer.is_some() || then == arrived => answer,
+            Some(&(answer, then)) if answer.first.is_some() || then == arrived => answer,
             _ => {
                 if self.remembered.len() >= MOST_REMEMBERED {
                     self.remembered.clear();
@@ -105,7 +121,8 @@ impl Comparer {
 }
 
 fn verdict(coarse: Level, first: Option<Difference>, launches: [u32; 2], refusal: u32) -> Verdict {
-    Verdict { level: first.map_or(coarse, |first| first.detail.level()), first, launches, refusal }
+    let level = first.map_or(coarse, |first| first.detail.level());
+    Verdict { level, first, is_split_alike: true, launches, refusal }
 }
 
 /// The operations of the pieces up to the first that has no listing, and whether that is all.

@@ -46,15 +46,39 @@ pub enum Detail {
     Replaces(Name),
     Added,
     Removed,
-    Edge { distance: u32, from: Option<Name>, added: bool },
+    Edge {
+        distance: u32,
+        from: Option<Name>,
+        added: bool,
+    },
     EdgeOrder,
     Grid([[u32; 3]; 2]),
     Block([[u32; 3]; 2]),
     SharedBytes([u32; 2]),
     Bytes([u64; 2]),
-    Value { argument: usize, bytes: u8, values: [u64; 2] },
-    Address { argument: usize, offset: u32, values: [u64; 2] },
-    Struct { argument: usize, bytes: u32 },
+    Value {
+        argument: usize,
+        bytes: u8,
+        values: [u64; 2],
+    },
+    Address {
+        argument: usize,
+        offset: u32,
+        values: [u64; 2],
+    },
+    /// The same two, where the values stayed in the process.
+    HiddenValue {
+        argument: usize,
+        bytes: u32,
+    },
+    HiddenAddress {
+        argument: usize,
+        offset: u32,
+    },
+    Struct {
+        argument: usize,
+        bytes: u32,
+    },
 }
 
 impl Detail {
@@ -65,7 +89,11 @@ impl Detail {
             Self::Grid(_) | Self::Block(_) | Self::SharedBytes(_) | Self::Bytes(_) => {
                 Level::Geometry
             }
-            Self::Value { .. } | Self::Address { .. } | Self::Struct { .. } => Level::Arguments,
+            Self::Value { .. }
+            | Self::Address { .. }
+            | Self::HiddenValue { .. }
+            | Self::HiddenAddress { .. }
+            | Self::Struct { .. } => Level::Arguments,
         }
     }
 }
@@ -141,7 +169,13 @@ impl Comparison {
             }
         }
         let is_plain = |detail: &Detail| {
-            matches!(detail, Detail::Value { bytes: 2 | 4 | 8, .. } | Detail::Address { .. })
+            matches!(
+                detail,
+                Detail::Value { bytes: 2 | 4 | 8, .. }
+                    | Detail::HiddenValue { bytes: 2 | 4 | 8, .. }
+                    | Detail::Address { .. }
+                    | Detail::HiddenAddress { .. }
+            )
         };
         self.first(|_, old, new| arguments(old, new).into_iter().find(is_plain))
             .or_else(|| self.first(|_, old, new| arguments(old, new).into_iter().next()))
@@ -169,7 +203,9 @@ fn geometry(old: &Operation, new: &Operation) -> Option<Detail> {
 /// Every argument that differs.
 fn arguments(old: &Operation, new: &Operation) -> Vec<Detail> {
     fn split(operation: &Operation) -> impl Iterator<Item = &[Line]> {
-        let all = operation.lines.chunk_by(|_, next| matches!(next, Line::Address { .. }));
+        let all = operation
+            .lines
+            .chunk_by(|_, next| matches!(next, Line::Address { .. } | Line::AddressDigest { .. }));
         all.filter(|lines| matches!(lines[0], Line::Value { .. } | Line::Digest { .. }))
     }
     let differs = |(argument, (old, new)): (usize, (&[Line], &[Line]))| match (old[0], new[0]) {
@@ -185,9 +221,18 @@ fn arguments(old: &Operation, new: &Operation) -> Vec<Detail> {
                 {
                     Some(Detail::Address { argument, offset, values: [old, value] })
                 }
+                (
+                    &Line::AddressDigest { offset: at, digest: old },
+                    &Line::AddressDigest { offset, digest },
+                ) if at == offset && old != digest => {
+                    Some(Detail::HiddenAddress { argument, offset })
+                }
                 _ => None,
             });
-            moved.or(Some(Detail::Struct { argument, bytes }))
+            moved.or(Some(match bytes {
+                ..=8 => Detail::HiddenValue { argument, bytes },
+                _ => Detail::Struct { argument, bytes },
+            }))
         }
         _ => None,
     };

@@ -10,17 +10,20 @@ use crate::analysis::names::Names;
 use crate::units::count;
 
 pub const NOT_LISTED: &str = "(not listed)";
+const HOW_TO_SHOW: &str = "(run --argument-values shows the values)";
 
 pub fn sentence(verdict: &Verdict, names: &Names) -> String {
     let mut text = match (verdict.first, verdict.level) {
         (Some(first), _) => detailed(&first, names),
         (None, Level::Nothing) => {
-            "nothing changed: the same kernels, geometry and arguments".into()
+            "the same kernels, geometry and arguments; launch attributes, such as the cluster size, \
+             and copies to or from the host are not compared".into()
         }
         (None, Level::Kernels) => format!("the kernels or their order changed {NOT_LISTED}"),
         (None, Level::Edges) => format!("the edges changed {NOT_LISTED}"),
         (None, Level::Geometry) => format!("a grid, block or size changed {NOT_LISTED}"),
-        (None, Level::Arguments) => format!("only arguments changed {NOT_LISTED}"),
+        (None, Level::Arguments) if verdict.is_split_alike => format!("arguments changed {NOT_LISTED}"),
+        (None, Level::Arguments) => format!("arguments may have changed {NOT_LISTED}"),
     };
     let [before, after] = verdict.launches;
     if before != after {
@@ -87,6 +90,15 @@ fn detailed(&Difference { index, name, detail }: &Difference, names: &Names) -> 
             &format!("the address at byte {offset} of {}", argument(index)),
             values.map(|value| format!("{value:#x}")),
         ),
+        Detail::HiddenValue { argument: index, .. } => {
+            format!("{} of {it} changed {HOW_TO_SHOW}", argument(index))
+        }
+        Detail::HiddenAddress { argument: index, offset } => {
+            format!(
+                "the address at byte {offset} of {} of {it} changed {HOW_TO_SHOW}",
+                argument(index)
+            )
+        }
         Detail::Struct { argument: index, bytes } => format!(
             "{} of {it}, a struct of {}, changed in a value or in its padding",
             argument(index),

@@ -9,7 +9,7 @@ use crate::support::Sandbox;
 
 /// What `changes.c` is told to change, and the level, kernel and words that the report must give.
 const CASES: [(&str, Level, &str, &str); 12] = [
-    ("nothing", Level::Nothing, "", "nothing changed"),
+    ("nothing", Level::Nothing, "", "the same kernels, geometry and arguments; launch attributes"),
     ("kernel", Level::Kernels, "gw_copy_s", "operation 3 took the place of kernel gw_copy"),
     ("more", Level::Kernels, "gw_spin", "operation 6 is new; 5 launches instead of 4"),
     ("fewer", Level::Kernels, "gw_copy", "operation 5 is gone; 3 launches instead of 4"),
@@ -34,7 +34,7 @@ fn assert_named(how: &str, event: ChangeEvent, cases: &[(&str, Level, &str, &str
     let sandbox = Sandbox::new();
     sandbox.compile("changes");
     let changes = cases.iter().map(|&(what, level, kernel, words)| {
-        let watched = sandbox.watch(&[], &["./changes", how, what]);
+        let watched = sandbox.watch(&["--argument-values"], &["./changes", how, what]);
         let all = watched.report.processes[0].keys.iter().flat_map(|key| &key.changes);
         let [change] = Vec::from_iter(all)[..] else { panic!("{what}: {:#?}", watched.report) };
         let found = (change.event, change.count, change.level, change.kernel.as_deref());
@@ -65,10 +65,21 @@ fn a_refused_update_names_what_differs_and_the_drivers_reason() {
 }
 
 #[test]
+fn a_step_that_is_split_otherwise_is_compared_by_its_listings() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("changes");
+    for (what, level) in [("nothing", Level::Nothing), ("count", Level::Arguments)] {
+        let report = sandbox.watch(&[], &["./changes", "pieces", what]).report;
+        let all = report.processes[0].keys.iter().flat_map(|key| &key.changes);
+        assert_eq!(Vec::from_iter(all.map(|change| change.level)), [level], "{report:#?}");
+    }
+}
+
+#[test]
 fn a_recording_holds_no_value_from_inside_a_struct() {
     let sandbox = Sandbox::new();
     sandbox.compile("changes");
-    sandbox.watch(&["--record", "run.gwr"], &["./changes", "reset", "struct"]);
+    sandbox.watch(&["--argument-values", "--record", "run.gwr"], &["./changes", "reset", "struct"]);
     let mut lines = Vec::new();
     let file = std::fs::File::open(sandbox.path("run.gwr")).unwrap();
     let collect = |_, event: graphwarden_core::event::Event| {

@@ -1,6 +1,6 @@
 // Does some work as a graph, and then again with one thing changed.
 //
-//     changes reset|recapture|update WHAT
+//     changes reset|recapture|pieces|update WHAT
 #include "nodes.h"
 
 enum { SECRET = 0x5ec2e7aa };
@@ -8,8 +8,18 @@ enum { SECRET = 0x5ec2e7aa };
 static CUstream stream;
 static CUdeviceptr first, second;
 static const char *what = "";
+static bool is_in_pieces;
 
 static bool changed(const char *part) { return !strcmp(what, part); }
+
+// Goes on with the capture in a second graph.
+static void cut(void) {
+    if (!is_in_pieces) return;
+    CUgraph graph;
+    CHECK(cuStreamEndCapture(stream, &graph));
+    CHECK(cuGraphLaunch(instantiate(graph), stream));
+    CHECK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+}
 
 // Five operations. The third is the one that changes, unless the change needs another kind.
 static void submit(void) {
@@ -23,6 +33,7 @@ static void submit(void) {
 
     launch(&COPY_KERNEL(source, first), stream);
     CHECK(cuMemsetD32Async(second, 0, changed("size") ? 1 : WORDS, stream));
+    cut();
     launch(&third, stream);
     CHECK(cuLaunchKernel(takes_struct, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){all}, NULL));
     if (!changed("fewer")) launch(&COPY_KERNEL(first, second), stream);
@@ -57,10 +68,11 @@ int main(int argc, char **argv) {
     run(exec), run(exec);
 
     what = argv[2];
+    is_in_pieces = !strcmp(argv[1], "pieces");
     if (!strcmp(argv[1], "reset")) {
         submit();
         CHECK(cuStreamSynchronize(stream));
-    } else if (!strcmp(argv[1], "recapture")) {
+    } else if (is_in_pieces || !strcmp(argv[1], "recapture")) {
         run(instantiate(capture()));
     } else {
         REQUIRE(cuGraphExecUpdate_v2(exec, capture(), &(CUgraphExecUpdateResultInfo){0}));
