@@ -14,7 +14,7 @@ use crate::boundary::entry::{shielded, with_thread};
 use crate::boundary::{driver, link, os, python, table};
 use crate::objects::context;
 use crate::thread::Out;
-use crate::{auto, introductions, lock, sabotage};
+use crate::{auto, introductions, listings, lock, sabotage};
 
 const IDLE: u8 = 0;
 const ON: u8 = 1;
@@ -43,6 +43,7 @@ pub fn load() {
         }
     }));
     settings();
+    listings::privacy::load();
     if cfg!(feature = "sabotage") {
         sabotage::chosen();
     }
@@ -126,6 +127,7 @@ fn begin(process: &ProcessStarted, describes_parameters: bool) {
     if let Err(cause) = &settings().auto_graph {
         os::say(&format!("{cause}. Going on without it."));
     }
+    listings::privacy::start();
     table::number_hooks();
     let mut attachment = Attachment::new(settings().socket.as_ref());
     let (is_connected, region) = (attachment.connect().is_some(), link::create());

@@ -67,7 +67,8 @@ pub struct Collector {
     keep_ended: Option<usize>,
     notice_tx: Option<SyncSender<Notice>>,
     has_told_of_recording: bool,
-    subscribers: Vec<(Sender<News>, Arc<()>)>,
+    /// One that has fallen behind gets no more, and keeps its place until it has read the rest.
+    subscribers: Vec<(Option<Sender<News>>, Arc<()>)>,
     metrics: Option<Metrics>,
     child: Option<Arc<OnceLock<Reaped>>>,
 }
@@ -243,7 +244,7 @@ impl Collector {
         }
         let ((news_tx, news_rx), presence) =
             (crossbeam_channel::bounded(MOST_UNREAD_NEWS), Arc::new(()));
-        self.subscribers.push((news_tx, Arc::clone(&presence)));
+        self.subscribers.push((Some(news_tx), Arc::clone(&presence)));
         Ok(Subscription { news_rx, _presence: presence })
     }
 
@@ -263,7 +264,9 @@ impl Collector {
         };
         all.extend(self.each(ready).into_iter().flatten());
         for news in all {
-            self.subscribers.retain(|(news_tx, _)| news_tx.try_send(news.clone()).is_ok());
+            for (news_tx, _) in &mut self.subscribers {
+                news_tx.take_if(|news_tx| news_tx.try_send(news.clone()).is_err());
+            }
             let _ = notice_tx.try_send(Notice::News(news.into()));
         }
     }
