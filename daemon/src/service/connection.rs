@@ -1,14 +1,16 @@
 //! Serves the socket: one request for each connection.
 
+mod subscriber;
+
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{RecvTimeoutError, Sender};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use crossbeam_channel::Sender;
 use serde::Serialize;
 
 use super::acceptor::{accept_all, has_stopped};
@@ -26,27 +28,44 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// A client that is being sent a report keeps that report in memory.
 const MOST_REPORTS: usize = 8;
 const FAIR_REPORT_STAY: Duration = Duration::from_secs(1);
-const LOOK_UP_EVERY: Duration = Duration::from_millis(100);
+const CHECK_SOCKET_EVERY_MS: u8 = 200;
 
 struct Server<'a> {
     socket: &'a Socket,
     stopped: &'a UnixStream,
     message_tx: &'a Sender<Message>,
-    reports: Seats,
+    reports: &'a Seats,
 }
 
+/// Serves `socket`, and any that takes its place, until `stopped` closes.
 pub fn serve_all(socket: &Socket, stopped: &UnixStream, message_tx: &Sender<Message>) {
-    let reports = Seats::new(MOST_REPORTS, FAIR_REPORT_STAY);
-    let server = &Server { socket, stopped, message_tx, reports };
-    let accept = || socket.listener.accept().map(|(client, _)| client);
-    accept_all(socket.listener.as_fd(), stopped, accept, |client| {
-        let subscription =
-            server.answer(client).inspect_err(|error| refuse(client, error)).ok()??;
-        let client = Arc::clone(client);
-        Some(move || {
-            _ = server.forward(&client, &subscription).inspect_err(|it| refuse(&client, it))
-        })
+    let reports = &Seats::new(MOST_REPORTS, FAIR_REPORT_STAY);
+    thread::scope(|scope| {
+        let rebind_all = move || {
+            let mut latest = successor(socket, stopped);
+            while let Some((socket, (retire, retired))) = latest.take().zip(UnixStream::pair().ok())
+            {
+                let (socket, served) = (Arc::clone(&socket), socket);
+                scope.spawn(move || {
+                    Server { socket: &served, stopped, message_tx, reports }.serve(&retired)
+                });
+                latest = successor(&socket, stopped);
+                drop(retire);
+            }
+        };
+        scope.spawn(rebind_all);
+        Server { socket, stopped, message_tx, reports }.serve(stopped);
     });
+}
+
+/// Waits until the socket's file has gone, and listens there anew.
+fn successor(socket: &Socket, stopped: &UnixStream) -> Option<Arc<Socket>> {
+    while !has_stopped(stopped, None, CHECK_SOCKET_EVERY_MS.into()) {
+        if socket.needs_rebinding() {
+            return socket.rebind().map(Arc::new);
+        }
+    }
+    None
 }
 
 fn refuse(client: &UnixStream, error: &io::Error) {
@@ -57,6 +76,18 @@ fn refuse(client: &UnixStream, error: &io::Error) {
 }
 
 impl Server<'_> {
+    /// Takes connections until `retired` closes. Subscribers stay until the daemon stops.
+    fn serve(&self, retired: &UnixStream) {
+        let accept = || self.socket.listener.accept().map(|(client, _)| client);
+        accept_all(self.socket.listener.as_fd(), retired, accept, |client| {
+            let subscription =
+                self.answer(client).inspect_err(|error| refuse(client, error)).ok()??;
+            let client = Arc::clone(client);
+            // It fails only if the client has gone, and then there is nobody to tell.
+            Some(move || _ = subscriber::forward(&client, &subscription, self.stopped))
+        });
+    }
+
     /// Gives the news to send from now on, if the client has subscribed.
     fn answer(&self, client: &Arc<UnixStream>) -> io::Result<Option<Subscription>> {
         client.set_write_timeout(Some(PATIENCE))?;
@@ -96,25 +127,6 @@ impl Server<'_> {
             Request::Subscribe => return ask(self.message_tx, Message::Subscribe)?.map(Some),
         }
         .map(|()| None)
-    }
-
-    fn forward(&self, client: &UnixStream, subscription: &Subscription) -> io::Result<()> {
-        // One that has only shut its sending side, as `socat` does, is still listening.
-        let has_left = || {
-            let watched = &mut [PollFd::new(client.as_fd(), PollFlags::empty())];
-            poll(watched, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
-        };
-        reply(client, &Answer::subscribed())?;
-        while !has_left() && !has_stopped(self.stopped, None, PollTimeout::ZERO) {
-            match subscription.news_rx.recv_timeout(LOOK_UP_EVERY) {
-                Ok(news) => reply(client, &Answer::news(&news))?,
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => {
-                    return Err(io::Error::other("findings came faster than they were read"));
-                }
-            }
-        }
-        Ok(())
     }
 }
 

@@ -1,10 +1,12 @@
-//! Makes the daemon's socket, private to its user or open to a group, and removes it afterwards.
+//! Makes the daemon's socket, private to its user or open to a group, makes it again if it is
+//! deleted, and removes it afterwards.
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, Sender, channel};
 
 use graphwarden_core::settings;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
@@ -18,6 +20,8 @@ pub struct Socket {
     /// The device and inode of the file that was made.
     file: (u64, u64),
     group: Option<u32>,
+    /// Present if its file is to be kept in place.
+    rebound_tx: Option<Sender<io::Result<()>>>,
 }
 
 pub fn default_path() -> PathBuf {
@@ -49,7 +53,13 @@ impl Socket {
             }
             bound => bound,
         }?;
-        let socket = Self { listener, path: path.into(), file: file_at(path)?, group: None };
+        let socket = Self {
+            listener,
+            path: path.into(),
+            file: file_at(path)?,
+            group: None,
+            rebound_tx: None,
+        };
         socket.listener.set_nonblocking(true)?;
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
         Ok(socket)
@@ -59,6 +69,38 @@ impl Socket {
         std::os::unix::fs::lchown(&self.path, None, Some(group))?;
         self.group = Some(group);
         fs::set_permissions(&self.path, Permissions::from_mode(0o660))
+    }
+
+    /// Has the service listen anew whenever the file has been deleted or replaced. Gives the result
+    /// of each attempt. After an error nobody can connect any more.
+    pub fn keep_in_place(&mut self) -> Receiver<io::Result<()>> {
+        let (rebound_tx, rebound_rx) = channel();
+        self.rebound_tx = Some(rebound_tx);
+        rebound_rx
+    }
+
+    pub(super) fn needs_rebinding(&self) -> bool {
+        let is_gone = |error: io::Error| {
+            matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+        };
+        self.rebound_tx.is_some()
+            && file_at(&self.path).map_or_else(is_gone, |file| file != self.file)
+    }
+
+    /// A socket like this one, at the same path.
+    pub(super) fn rebind(&self) -> Option<Self> {
+        let rebound = Self::bind(&self.path).and_then(|mut new| {
+            self.group.map_or(Ok(()), |group| new.open_to(group))?;
+            new.rebound_tx.clone_from(&self.rebound_tx);
+            Ok(new)
+        });
+        let (new, result) = match rebound {
+            Ok(new) => (Some(new), Ok(())),
+            Err(error) => (None, Err(error)),
+        };
+        // Its owner may be stopping.
+        let _ = self.rebound_tx.as_ref()?.send(result);
+        new
     }
 
     /// The file's mode is not enough: it is set after the socket is made, and anyone may change it.

@@ -11,7 +11,7 @@ use graphwarden_daemon::service::recorder::{LEAST_LIMIT, Recorder};
 use graphwarden_daemon::service::socket::{self, Socket};
 use graphwarden_daemon::service::{Options, Service};
 use nix::unistd::Group;
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use super::{SocketArg, ThresholdArg};
@@ -79,7 +79,9 @@ pub fn main(args: &Args) -> Result<ExitCode> {
         bail!("--group needs --socket, since the default socket's folder is private");
     }
     // Caught, the last makes a write past a size limit fail instead of ending the daemon.
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGXFSZ]).context("cannot catch signals")?;
+    let caught =
+        [SIGINT, SIGTERM, SIGXFSZ].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP));
+    let mut signals = Signals::new(caught).context("cannot catch signals")?;
     let mut socket =
         Socket::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
     if let Some(group) = group {
@@ -103,16 +105,39 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     }
     let (keep_ended, notice_tx) = (Some(ENDED_PROCESSES_KEPT), news::log());
     let options = Options { recording, keep_ended, thresholds, notice_tx, metrics, child: None };
+    let (rebound_rx, mut listening) = (socket.keep_in_place(), Ok(()));
     let service = Service::start(socket, options)?;
     say(&format!("listening on {}", path.display()));
     while signals.pending().all(|signal| signal == SIGXFSZ) && !service.has_failed() {
         std::thread::sleep(LOOK_UP_EVERY);
+        match rebound_rx.try_recv() {
+            Ok(Ok(())) => {
+                say(&format!("{} was deleted or replaced, and has been made again", path.display()))
+            }
+            // Stopping hands the programs over to whichever daemon listens there now, or next.
+            Ok(lost) => {
+                listening = lost;
+                break;
+            }
+            Err(_) => {}
+        }
     }
     let recording = service.finish().recording;
     if let Some(path) = &args.record {
         recording.with_context(|| cannot_write(path))?;
     }
+    listening.with_context(|| {
+        format!("stopped, since {} is no longer this daemon's socket", path.display())
+    })?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// As SIGHUP is under `nohup`, where the daemon is meant to outlive its terminal.
+fn is_ignored(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
 fn is_out_of_room(error: &std::io::Error) -> bool {

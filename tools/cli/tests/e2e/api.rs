@@ -86,6 +86,48 @@ fn a_subscriber_gets_new_findings_with_their_process_and_no_old_ones() {
     );
 }
 
+/// Runs this many processes with a race each, and waits until the daemon has seen them end.
+fn race(sandbox: &Sandbox, processes: usize) {
+    let script = format!("for i in $(seq {processes}); do ./race; done");
+    sandbox.preloaded(&["sh", "-c", &script]).ran().ok();
+    eventually("their ends", || {
+        sandbox.status().processes.iter().all(|it| !it.running).then_some(())
+    });
+    // A new subscription makes the daemon hand out all that has come up.
+    assert_eq!(subscribe(sandbox).0["subscribed"], true);
+}
+
+#[test]
+fn a_paused_subscriber_gets_every_finding_or_is_told_why_not() {
+    const RACES: usize = 150;
+    let sandbox = Sandbox::new();
+    sandbox.compile("race");
+    let daemon = sandbox.daemon(&[]);
+    let [(_, resumed), (_, left_waiting)] = [(); 2].map(|()| subscribe(&sandbox));
+    race(&sandbox, RACES);
+    // Longer than a client that asks a question may take.
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    assert_eq!(resumed.take(RACES).filter(|line| line["finding"].is_object()).count(), RACES);
+
+    daemon.terminate().ok();
+    let lines = Vec::from_iter(left_waiting);
+    let findings = lines.iter().filter(|line| line["finding"].is_object()).count();
+    let is_told = lines.last().unwrap()["error"].as_str().is_some_and(|it| it.contains("stopped"));
+    assert!(findings == RACES || is_told, "{findings} and then {:?}", lines.last());
+}
+
+#[test]
+fn a_subscriber_that_falls_too_far_behind_gets_what_was_kept_and_then_an_error() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("race");
+    let _daemon = sandbox.daemon(&[]);
+    let (_, lines) = subscribe(&sandbox);
+    race(&sandbox, 1300);
+    let mut lines = Vec::from_iter(lines);
+    assert!(lines.pop().unwrap()["error"].as_str().unwrap().contains("faster than they were read"));
+    assert!(lines.len() > 1024 && lines.iter().all(|line| line["finding"].is_object()));
+}
+
 #[test]
 fn subscribers_past_the_limit_are_refused_until_one_leaves() {
     let sandbox = Sandbox::new();

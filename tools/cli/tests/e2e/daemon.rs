@@ -99,13 +99,54 @@ fn a_second_daemon_leaves_the_first_and_its_recording_alone() {
 }
 
 #[test]
-fn a_daemon_that_stops_leaves_the_socket_of_its_successor() {
-    let sandbox = Sandbox::new();
-    let first = sandbox.daemon(&[]);
-    fs::remove_file(sandbox.socket()).unwrap();
-    let _second = sandbox.daemon(&[]);
-    first.terminate().ok();
-    assert_eq!(sandbox.status().schema, 1);
+fn a_daemon_makes_its_socket_again_each_time_that_it_is_deleted() {
+    let sandbox = with_race();
+    let mut daemon = sandbox.daemon(&[]);
+    for races in 1..=3 {
+        fs::remove_file(sandbox.socket()).unwrap();
+        eventually("a new socket", || {
+            (daemon.stderr().matches("made again").count() == races).then_some(())
+        });
+        assert_eq!(fs::metadata(sandbox.socket()).unwrap().permissions().mode() & 0o777, 0o600);
+        sandbox.preloaded(&["./race"]).ran().ok();
+        assert_eq!(sandbox.status().processes.len(), races);
+    }
+    daemon.await_output("alloc-not-ordered");
+    daemon.terminate().ok();
+    assert!(!sandbox.socket().exists());
+}
+
+#[test]
+fn a_daemon_whose_socket_is_taken_finishes_and_leaves_its_programs_to_the_other() {
+    let sandbox = with_race();
+    let first = sandbox.daemon(&["--record", "all.gwr"]);
+    let mut race = sandbox.preloaded(&["./race", "--stay"]).start();
+    race.await_output("right");
+    sandbox.await_report(|report| !report.findings.is_empty());
+    let _second = sandbox.daemon(&["--socket", "other.sock"]);
+    fs::rename(sandbox.path("other.sock"), sandbox.socket()).unwrap();
+
+    assert!(first.finish().exited(2).stderr.contains("another daemon is already listening"));
+    assert!(sandbox.report("all.gwr").coverage.complete);
+    sandbox.await_report(|report| report.processes.iter().any(|it| it.status.pid == race.pid()));
+}
+
+#[test]
+fn a_hangup_finishes_the_recording_unless_it_was_to_be_ignored() {
+    let sandbox = with_race();
+    let daemon = sandbox.daemon(&["--record", "all.gwr"]);
+    sandbox.preloaded(&["./race"]).ran().ok();
+    daemon.signal(Signal::SIGHUP);
+    daemon.finish().ok();
+    assert!(sandbox.report("all.gwr").coverage.complete && !sandbox.socket().exists());
+
+    let mut daemon =
+        sandbox.command("nohup", &[env!("CARGO_BIN_EXE_graphwarden"), "daemon"]).start();
+    daemon.await_output("listening on");
+    daemon.signal(Signal::SIGHUP);
+    sandbox.preloaded(&["./race"]).ran().ok();
+    daemon.await_output("alloc-not-ordered");
+    assert_eq!(sandbox.status().processes.len(), 1);
 }
 
 #[test]

@@ -144,6 +144,37 @@ fn a_file_that_is_no_recording_is_never_rotated_away() {
 }
 
 #[test]
+fn a_recording_that_is_being_written_is_neither_rotated_nor_overwritten() {
+    let sandbox = with_client();
+    let assert_refused = |line: &[&str]| {
+        sandbox
+            .graphwarden(line)
+            .ran()
+            .complained(2, &["all.gwr", "another graphwarden is recording"])
+    };
+    let second_daemon = ["daemon", "--socket", "other.sock", "--record", "all.gwr"];
+    let daemon = sandbox.daemon(&["--record", "all.gwr", "--record-limit", "1M"]);
+    let mut client = client(&sandbox, &[]);
+    // Before its first rotation, and after.
+    for done in 1..=2 {
+        assert_refused(&second_daemon);
+        assert_refused(&["run", "--record", "all.gwr", "--", "true"]);
+        tell(&mut client, "replay 1000", done);
+        assert_eq!(sandbox.status().recording_error, None);
+    }
+    daemon.terminate().ok();
+    let names = recordings(&sandbox);
+    let launches = names.iter().map(|name| sandbox.report(name).totals.graph_launches);
+    assert!(names.len() > 1 && launches.sum::<u64>() == 2000, "{names:?}");
+
+    let mut run = sandbox.run(&["--record", "all.gwr"], &["./client"]).start();
+    run.await_output("done 0");
+    tell(&mut run, "race", 1);
+    run.await_output("alloc-not-ordered");
+    assert_refused(&second_daemon);
+}
+
+#[test]
 fn a_full_disk_costs_the_recording_and_not_the_service() {
     let sandbox = with_client();
     for script in [
