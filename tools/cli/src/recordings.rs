@@ -1,11 +1,11 @@
 //! Reads recordings, and shows progress where that takes a while.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use graphwarden_core::event::Event;
 use graphwarden_core::recording::{self, Ending, ProcessKey};
 use graphwarden_daemon::report::Detail;
@@ -36,7 +36,7 @@ struct Watched {
     bar: Option<ProgressBar>,
 }
 
-impl std::io::Read for Watched {
+impl Read for Watched {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         let read = self.file.read(buffer)?;
         self.read += read as u64;
@@ -75,6 +75,18 @@ pub fn read(path: &Path, deliver: impl FnMut(ProcessKey, Event)) -> Result<Optio
     deliver_all(path, open(path)?, deliver)
 }
 
+fn json_report(mut file: BufReader<Watched>) -> Result<Report> {
+    // A large file of another kind is refused by its start.
+    if !encoding_rs::UTF_8.decode(file.fill_buf()?).0.trim_start().chars().take(1).all(|c| c == '{')
+    {
+        bail!("it is not a graphwarden recording, nor a JSON report");
+    }
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)
+        .context("it is not a graphwarden recording, nor a whole JSON report")
+}
+
 /// The report on a recording, or the one in a JSON file, and why a recording stops short. `also`
 /// gets each event.
 pub fn report(
@@ -84,11 +96,8 @@ pub fn report(
     mut also: impl FnMut(ProcessKey, &Event),
 ) -> Result<(Report, Option<String>)> {
     let mut file = open(path)?;
-    if file.fill_buf().with_context(|| cannot_read(path))?.starts_with(b"{") {
-        let report = serde_json::from_reader(file)
-            .context("it is not a graphwarden recording, nor a whole JSON report")
-            .with_context(|| cannot_read(path))?;
-        return Ok((report, None));
+    if !recording::is_one(file.fill_buf().with_context(|| cannot_read(path))?) {
+        return Ok((json_report(file).with_context(|| cannot_read(path))?, None));
     }
     let mut analysis = Analysis::new(thresholds);
     let gap = deliver_all(path, file, |process, event| {

@@ -30,15 +30,11 @@ fn text(path: &Path) -> Result<String> {
     if std::fs::File::open(path)?.take(LARGEST + 1).read_to_end(&mut bytes)? as u64 > LARGEST {
         bail!("it is over 1 MiB");
     }
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit))).ok()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => Some(String::from_utf8_lossy(&bytes).into()),
-    };
-    text.filter(|text| !text.contains('\0')).context("it is not text")
+    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    if text.contains('\0') {
+        bail!("it is not text in UTF-8, nor in UTF-16 with a byte order mark");
+    }
+    Ok(text.into())
 }
 
 /// Without the quotes that people put round a value.
