@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use graphwarden_core::finding::{Finding, FindingId, Severity};
+use graphwarden_core::finding::{Finding, FindingId};
 
 /// What is left of a finding without its numbers and addresses, which differ from run to run.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Likeness {
     id: FindingId,
-    severity: Severity,
     summary: String,
     kernels: Vec<String>,
 }
@@ -28,7 +27,7 @@ impl Likeness {
         kernels.sort();
         kernels.dedup();
         let summary = Vec::from_iter(words.map(|word| word.trim_end_matches('s'))).join(" ");
-        Self { id: finding.id, severity: finding.severity, summary, kernels }
+        Self { id: finding.id, summary, kernels }
     }
 }
 
@@ -36,8 +35,9 @@ impl Likeness {
 pub fn across_processes(findings: Vec<Finding>) -> Vec<Finding> {
     let (mut merged, mut places) = (Vec::<Finding>::new(), HashMap::<_, Vec<usize>>::new());
     for finding in findings {
-        let frames = Vec::from_iter(finding.operations.iter().flat_map(|it| it.frames.clone()));
-        let identity = (Likeness::of(&finding), finding.evidence, finding.repaired, frames);
+        let frames = Vec::from_iter(finding.operations.iter().map(|it| it.frames.clone()));
+        let identity =
+            (Likeness::of(&finding), finding.severity, finding.evidence, finding.repaired, frames);
         let alike = places.entry(identity).or_default();
         // They come a process at a time.
         match alike.iter().find(|&&at| merged[at].processes.last() != finding.processes.first()) {
@@ -56,6 +56,8 @@ pub fn across_processes(findings: Vec<Finding>) -> Vec<Finding> {
 
 #[cfg(test)]
 mod tests {
+    use graphwarden_core::finding::Severity;
+
     use super::*;
 
     fn found(process: u32, summary: &str) -> Finding {

@@ -49,7 +49,7 @@ impl Threads {
     pub fn findings(&self, names: &Names) -> Vec<Finding> {
         let mut findings = self.broken.findings(names);
         findings.extend(self.escaped.findings(names));
-        findings.extend(self.shared.findings());
+        findings.extend(self.shared.findings(names));
         findings.extend(self.crash.finding());
         findings
     }

@@ -1,5 +1,6 @@
 //! `graph-shared-across-threads`: two threads inside calls on one graph object.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use graphwarden_core::event::{
@@ -7,21 +8,23 @@ use graphwarden_core::event::{
 };
 use graphwarden_core::finding::{Finding, FindingId, Severity};
 
+use super::merged::{MOST_PLACES, at_further_places};
 use super::words::call;
 use crate::analysis::names::Names;
 
-const MOST_FINDINGS: usize = 64;
-
 /// The two calls in alphabetical order, and whether one changes the object and one was held.
 type Kind = ([String; 2], bool, bool);
+
+type Stacks = Option<[StackId; 2]>;
 
 /// The thread, object and name of a call.
 type Call = (ThreadId, u64, String);
 
 #[derive(Default)]
 pub struct Shared {
-    /// With the first call, for as long as its own stack has not come.
-    merged: BTreeMap<Kind, (Finding, Option<Call>)>,
+    /// By the stacks of both calls, where there was room. With the first call, for as long as its
+    /// own stack has not come.
+    merged: BTreeMap<(Kind, Stacks), (Finding, Option<Call>)>,
     /// The overlapped call can return before the other thread has finished telling of it.
     latest_ended: Option<(Call, StackId)>,
 }
@@ -33,11 +36,19 @@ impl Shared {
         let mut calls = [first, second].map(String::from);
         calls.sort();
         let kind = (calls, shared.changes != 0, shared.repaired != 0);
-        if let Some((finding, _)) = self.merged.get_mut(&kind) {
+        let mut key = (kind, Some([shared.other_stack, shared.stack]));
+        if self.merged.len() >= MOST_PLACES && !self.merged.contains_key(&key) {
+            key.1 = None;
+        }
+        if let Some((finding, _)) = self.merged.get_mut(&key) {
             finding.count = finding.count.saturating_add(1);
-        } else if self.merged.len() < MOST_FINDINGS {
+        } else if self.merged.len() < 2 * MOST_PLACES {
             let finding = describe(shared, [first, second], event.thread, names);
-            self.merged.insert(kind, (finding, Some((shared.other, shared.handle, first.into()))));
+            let entry = match key.1 {
+                Some(_) => (finding, Some((shared.other, shared.handle, first.into()))),
+                None => (at_further_places(finding), None),
+            };
+            self.merged.insert(key, entry);
             self.settle();
         }
     }
@@ -56,15 +67,35 @@ impl Shared {
         }
     }
 
-    pub fn findings(&self) -> impl Iterator<Item = Finding> {
-        self.merged.values().map(|(finding, awaited)| {
-            let mut finding = finding.clone();
-            let first = &mut finding.operations[0];
-            if awaited.is_some() && first.stack != StackId::NONE {
-                first.what += " (the stack is of this thread's first such call)";
+    /// One for each pair of places, whichever of the two calls came first.
+    pub fn findings(&self, names: &Names) -> Vec<Finding> {
+        let mut named =
+            Vec::from_iter(self.merged.iter().map(|((kind, stacks), (finding, awaited))| {
+                let mut finding = finding.clone();
+                // Until the first call's own stack has come, it has that of an earlier call.
+                let own = finding.operations.iter().skip(awaited.is_some().into());
+                let frames = own.map(|call| names.frames(call.stack));
+                let places = Vec::from_iter(frames.filter(|frames| !frames.is_empty()));
+                let first = &mut finding.operations[0];
+                if awaited.is_some() && first.stack != StackId::NONE {
+                    first.what += " (the stack is of this thread's first such call)";
+                }
+                ((kind, stacks.is_some()), places, finding)
+            }));
+        // A stack that the shim did not walk tells nothing apart, so those with both come first.
+        named.sort_by_key(|(_, places, _)| Reverse(places.len()));
+        let mut shown: Vec<(_, Vec<Vec<String>>, Finding)> = Vec::new();
+        for (kind, places, finding) in named {
+            let is_among = |known: &[Vec<String>]| match &places[..] {
+                [a, b] => known == places || known.iter().eq([b, a]),
+                _ => places.iter().all(|place| known.contains(place)),
+            };
+            match shown.iter_mut().find(|(known, at, _)| *known == kind && is_among(at)) {
+                Some((.., known)) => known.count = known.count.saturating_add(finding.count),
+                None => shown.push((kind, places, finding)),
             }
-            finding
-        })
+        }
+        shown.into_iter().map(|(.., finding)| finding).collect()
     }
 }
 
@@ -101,5 +132,27 @@ fn describe(shared: &GraphShared, calls: [&str; 2], thread: ThreadId, names: &Na
         .into(),
         fix: "Give each thread a graph of its own, or hold one mutex around every call on this one.".into(),
         ..Finding::new(FindingId::GraphSharedAcrossThreads, severity)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn overlaps_are_told_apart_by_their_places_and_not_by_which_call_came_first() {
+        let (mut shared, mut names) = (Shared::default(), Names::default());
+        (1..=3).for_each(|n| names.add_stack(StackId(n), &format!("f{n} (a.c:1)\n")));
+        for [other_stack, stack] in [[1, 2], [2, 1], [0, 0], [1, 3]].map(|pair| pair.map(StackId)) {
+            let overlap = GraphShared { stack, other_stack, ..GraphShared::default() };
+            shared.overlap(
+                &overlap,
+                &Event::new(0, overlap, b"cuGraphLaunch cuGraphLaunch"),
+                &names,
+            );
+            let ended = OverlapEnded { stack: other_stack, ..OverlapEnded::default() };
+            shared.ended(&ended, &Event::new(0, ended, b"cuGraphLaunch"));
+        }
+        assert_eq!(Vec::from_iter(shared.findings(&names).iter().map(|one| one.count)), [3, 1]);
     }
 }
