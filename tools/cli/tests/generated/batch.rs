@@ -7,10 +7,11 @@ use graphwarden_core::event::{Body, Event};
 use graphwarden_core::recording::{self, Ending};
 use graphwarden_daemon::Report;
 
-use crate::judge::{self, Case, Mode, Run, Tally};
-use crate::support::{Launch, Sandbox};
+use crate::generate::Class;
+use crate::judge::{Case, Kind, Mode, Problem, Run, Tally, judge_report};
+use crate::support::{Launch, Ran, Sandbox};
 use crate::trace::Trace;
-use crate::{generate, worker};
+use crate::worker;
 
 /// Each is a mode, and the percentage of shuffled work. With none, the latest work runs first.
 const CORRECT_RUNS: &[(Mode, u32)] = &[(Mode::Bare, 100), (Mode::Repair, 0), (Mode::Repair, 100)];
@@ -23,104 +24,164 @@ const FAULTY_RUNS: &[(Mode, u32)] = &[
     (Mode::Repair, 100),
     (Mode::Repair, 100),
 ];
+const GPU_RUNS: &[(Mode, u32)] = &[(Mode::Bare, 0), (Mode::Repair, 0)];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Driver {
+    Simulated,
+    /// Whichever the loader finds.
+    Installed,
+}
 
 pub struct Failure {
     /// `None` where only the whole process is known to be wrong.
-    seed: Option<u64>,
-    message: String,
+    pub seed: Option<u64>,
+    /// The first seed of the process.
+    pub batch: u64,
+    pub mode: Mode,
+    pub problem: Problem,
 }
 
-pub fn check(sandbox: &Sandbox, seeds: &[u64], tally: &mut Tally) -> Result<(), Failure> {
-    let mut cases: Vec<_> = seeds.iter().map(|seed| Case::new(generate::program(*seed))).collect();
-    let may_be_faulty = generate::may_be_faulty(seeds[0]);
-    let runs = if may_be_faulty { FAULTY_RUNS } else { CORRECT_RUNS };
-    for (&(mode, shuffle), schedule) in runs.iter().zip(seeds[0] * runs.len() as u64..) {
-        let fail = |seed: Option<&u64>, message| Failure {
-            seed: seed.copied(),
-            message: format!("{mode:?}, schedule {schedule}, shuffle {shuffle}: {message}"),
-        };
-        let outcome = run_worker(sandbox, seeds, mode, shuffle, schedule);
-        let traces = Trace::read_all(&fs::read(sandbox.path(worker::TRACES)).unwrap_or_default());
-        outcome.map_err(|message| fail(seeds.get(traces.len()), message))?;
-        assert_eq!(traces.len(), seeds.len());
-        let (events, report) =
-            if mode == Mode::Bare { (Vec::new(), None) } else { read_findings(sandbox) };
-        if let Some(report) = &report {
-            judge::coverage(report).map_err(|message| fail(None, message))?;
-        }
-        let handles = events.iter().filter_map(|event| match event.body {
-            Body::StreamSeen(seen) => Some((seen.stream, seen.handle)),
-            _ => None,
-        });
-        let handles: BTreeMap<_, _> = handles.collect();
-        for ((case, trace), seed) in cases.iter_mut().zip(&traces).zip(seeds) {
-            let run = Run { mode, trace, events: &events, handles: &handles };
-            case.judge(&run, may_be_faulty).map_err(|message| fail(Some(seed), message))?;
-        }
-        if let Some(report) = &report {
-            judge::findings(report, &events, may_be_faulty)
-                .map_err(|message| fail(None, message))?;
-        }
-    }
-    cases.iter().for_each(|case| tally.add(case, runs.len()));
-    Ok(())
+#[derive(Default)]
+pub struct Results {
+    /// Of the programs that passed.
+    pub tally: Tally,
+    pub failures: Vec<Failure>,
 }
 
-fn run_worker(
-    sandbox: &Sandbox,
-    seeds: &[u64],
+/// One way to run programs.
+#[derive(Clone, Copy)]
+struct Runner<'a> {
+    sandbox: &'a Sandbox,
+    driver: Driver,
+    class: Class,
     mode: Mode,
     shuffle: u32,
     schedule: u64,
-) -> Result<(), String> {
-    let this = std::env::current_exe().unwrap();
-    let line = [&[this.to_str().unwrap()][..], &worker::ARGUMENTS].concat();
-    let options = ["--observe", "--record", "run.gwr", "--json", "run.json"];
-    let mut command = match mode {
-        Mode::Bare => sandbox.bare(&line),
-        Mode::Observe => sandbox.run(&options, &line),
-        Mode::Repair => sandbox.run(&options[1..], &line),
+}
+
+/// A program that fails takes no part in the later runs.
+pub fn check(sandbox: &Sandbox, driver: Driver, seeds: &[u64], results: &mut Results) {
+    let mut cases: Vec<_> = seeds.iter().map(|seed| Case::new(*seed)).collect();
+    let (batch, class) = (seeds[0], Class::of(seeds[0]));
+    let runs = match (driver, class) {
+        (Driver::Installed, _) => GPU_RUNS,
+        (_, Class::MayBeFaulty) => FAULTY_RUNS,
+        _ => CORRECT_RUNS,
     };
-    fs::write(sandbox.path(worker::TRACES), "").unwrap();
-    let ran = command
-        .env(worker::SEEDS, seeds.iter().map(u64::to_string).collect::<Vec<_>>().join(" "))
-        .env("GRAPHWARDEN_SIM_COSTS", "off")
-        .env("GRAPHWARDEN_SIM_SHUFFLE", shuffle.to_string())
-        .env("GRAPHWARDEN_SIM_SEED", schedule.to_string())
-        .ran();
-    match ran.code {
-        Some(0) => Ok(()),
-        code => {
-            Err(format!("the worker failed or hung ({code:?}, {:?})\n{}", ran.signal, ran.stderr))
+    for (&(mode, shuffle), index) in runs.iter().zip(0..) {
+        let schedule = batch.wrapping_mul(runs.len() as u64).wrapping_add(index);
+        let runner = Runner { sandbox, driver, class, mode, shuffle, schedule };
+        for (seed, problem) in runner.judge_all(&mut cases) {
+            cases.retain(|case| Some(case.seed) != seed);
+            results.failures.push(Failure { seed, batch, mode, problem });
         }
+    }
+    cases.iter().for_each(|case| results.tally.add(case));
+}
+
+impl Runner<'_> {
+    /// A program that hangs or crashes ends its process, so the rest get a new one.
+    fn judge_all(&self, mut cases: &mut [Case]) -> Vec<(Option<u64>, Problem)> {
+        let mut problems = Vec::new();
+        while !cases.is_empty() {
+            let seeds: Vec<_> = cases.iter().map(|case| case.seed).collect();
+            let (ran, traces) = self.run(&seeds);
+            let (events, report) = self.read_findings();
+            let handles = events.iter().filter_map(|event| match event.body {
+                Body::StreamSeen(seen) => Some((seen.stream, seen.handle)),
+                _ => None,
+            });
+            let handles: BTreeMap<_, _> = handles.collect();
+            let known = problems.len();
+            for (case, trace) in cases.iter_mut().zip(&traces) {
+                let run = Run { mode: self.mode, trace, events: &events, handles: &handles };
+                problems.extend(case.judge(&run).err().map(|problem| (Some(case.seed), problem)));
+            }
+            if ran.code != Some(0) {
+                problems.push((seeds.get(traces.len()).copied(), death(&ran)));
+            } else if let Some(report) = report.filter(|_| problems.len() == known) {
+                let problem = judge_report(&report, &events, self.class).err();
+                problems.extend(problem.map(|problem| (self.culprit(&seeds), problem)));
+            }
+            assert!(ran.code != Some(0) || traces.len() == seeds.len(), "{ran:?}");
+            cases = &mut cases[seeds.len().min(traces.len() + 1)..];
+        }
+        for (_, problem) in problems.iter_mut().filter(|_| self.driver == Driver::Simulated) {
+            problem.message += &format!(" (schedule {}, shuffle {})", self.schedule, self.shuffle);
+        }
+        problems
+    }
+
+    /// A program whose report is wrong when it runs alone, by bisection.
+    fn culprit(&self, seeds: &[u64]) -> Option<u64> {
+        if let [seed] = seeds {
+            return Some(*seed);
+        }
+        let fails = |seeds: &&[u64]| {
+            self.run(seeds);
+            let (events, report) = self.read_findings();
+            report.is_some_and(|report| judge_report(&report, &events, self.class).is_err())
+        };
+        self.culprit(seeds.chunks(seeds.len().div_ceil(2)).find(fails)?)
+    }
+
+    fn run(&self, seeds: &[u64]) -> (Ran, Vec<Trace>) {
+        let (sandbox, this) = (self.sandbox, std::env::current_exe().unwrap());
+        let line = [&[this.to_str().unwrap()][..], &worker::ARGUMENTS].concat();
+        let options = ["--observe", "--record", "run.gwr", "--json", "run.json"];
+        let options = &options[usize::from(self.mode != Mode::Observe)..];
+        let mut command = match (self.driver, self.mode) {
+            (Driver::Simulated, Mode::Bare) => sandbox.bare(&line),
+            (Driver::Simulated, _) => sandbox.run(options, &line),
+            (Driver::Installed, Mode::Bare) => sandbox.command(line[0], &line[1..]),
+            (Driver::Installed, _) => {
+                sandbox.graphwarden(&[&["run"], options, &["--"], &line].concat())
+            }
+        };
+        if self.driver == Driver::Installed {
+            let is_the_drivers =
+                |name: &str| name == "LD_LIBRARY_PATH" || name.starts_with("CUDA_");
+            command.envs(std::env::vars().filter(|(name, _)| is_the_drivers(name)));
+        }
+        sandbox.write(worker::TRACES, "");
+        let ran = command
+            .env(worker::SEEDS, seeds.iter().map(u64::to_string).collect::<Vec<_>>().join(" "))
+            .env(worker::PATIENCE, self.patience().to_string())
+            .env("GRAPHWARDEN_SIM_COSTS", "off")
+            .env("GRAPHWARDEN_SIM_SHUFFLE", self.shuffle.to_string())
+            .env("GRAPHWARDEN_SIM_SEED", self.schedule.to_string())
+            .ran();
+        (ran, Trace::read_all(&fs::read(sandbox.path(worker::TRACES)).unwrap()))
+    }
+
+    /// A program takes milliseconds, and each stall that the shim ends takes two seconds.
+    fn patience(&self) -> u64 {
+        let seconds = match (self.driver, self.mode) {
+            (Driver::Simulated, _) => 120,
+            (Driver::Installed, Mode::Bare) => 3,
+            (Driver::Installed, _) => 15,
+        };
+        crate::setting("GRAPHWARDEN_HANG_SECONDS", seconds)
+    }
+
+    /// The events, by time, and the report.
+    fn read_findings(&self) -> (Vec<Event>, Option<Report>) {
+        if self.mode == Mode::Bare {
+            return (Vec::new(), None);
+        }
+        let (bytes, mut events) = (fs::read(self.sandbox.path("run.gwr")).unwrap(), Vec::new());
+        let ending = recording::read(bytes.as_slice(), |_, event| events.push(event)).unwrap();
+        assert_eq!(ending, Ending::Whole);
+        events.sort_by_key(|event| event.time);
+        (events, Some(self.sandbox.read_json("run.json")))
     }
 }
 
-/// The events, by time, and the report.
-fn read_findings(sandbox: &Sandbox) -> (Vec<Event>, Option<Report>) {
-    let (bytes, mut events) = (fs::read(sandbox.path("run.gwr")).unwrap(), Vec::new());
-    let ending = recording::read(bytes.as_slice(), |_, event| events.push(event)).unwrap();
-    assert_eq!(ending, Ending::Whole);
-    events.sort_by_key(|event| event.time);
-    (events, Some(sandbox.read_json("run.json")))
-}
-
-/// Names the program at fault, and prints it.
-pub fn explain(sandbox: &Sandbox, seeds: &[u64], failure: Failure) -> String {
-    let alone = |seed: &u64| {
-        let failure = check(sandbox, &[*seed], &mut Tally::default()).err()?;
-        Some((*seed, failure.message))
-    };
-    let known = failure.seed.map(|seed| (seed, failure.message.clone()));
-    let (first, count) = (seeds[0], seeds[seeds.len() - 1] - seeds[0] + 1);
-    let again = format!("GRAPHWARDEN_FIRST_SEED={first} GRAPHWARDEN_PROGRAMS={count}");
-    match known.or_else(|| seeds.iter().find_map(alone)) {
-        Some((seed, message)) => format!(
-            "{}\nseed {seed}: {message}\nRun its batch again with {again}",
-            generate::program(seed)
-        ),
-        None => {
-            format!("{}\nNo program fails alone. Run the batch again with {again}", failure.message)
-        }
+fn death(ran: &Ran) -> Problem {
+    if ran.signal == Some(libc::SIGALRM) || ran.code == Some(128 + libc::SIGALRM) {
+        return Problem { kind: Kind::Hang, message: "it did not end".into() };
     }
+    let message = format!("exit code {:?}, signal {:?}\n{}", ran.code, ran.signal, ran.stderr);
+    Problem { kind: Kind::Crash, message }
 }

@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use crate::program::{Buffer, Cell, Job, Node, Program, RESULT_SLOTS, RESULTS, Step, Work};
+use crate::program::{Buffer, Cell, Graph, Job, Node, Program, RESULT_SLOTS, RESULTS, Step, Work};
 
 #[derive(Clone, Default)]
 pub struct Effects {
     pub reads: Vec<Cell>,
     pub writes: Vec<Cell>,
+    /// Read in a way that has no bearing on the result.
+    pub scans: Vec<Buffer>,
+    /// Pointed to, and not touched.
+    pub unfollowed: Vec<Buffer>,
     pub allocates: Vec<Buffer>,
     pub frees: Vec<Buffer>,
 }
@@ -25,24 +29,36 @@ impl Effects {
         effects
     }
 
-    /// A launch leaves out the buffers whose whole life is inside it.
     pub fn of_step(program: &Program, step: &Step) -> Self {
         match *step {
             Step::Allocate { buffer, .. } => Self::of_job(&Job::Allocate(buffer)),
-            Step::Free { buffer, .. } => Self::of_job(&Job::Free(buffer)),
+            Step::Free { buffer, .. } | Step::HostFree { buffer } => {
+                Self::of_job(&Job::Free(buffer))
+            }
             Step::Run { work, .. } => Self::of_job(&Job::Work(work)),
-            Step::Launch { graph, .. } => {
-                let mut all = Self::of_nodes(&program.graphs[graph].nodes);
-                let mut inner = all.allocates.clone();
-                inner.retain(|buffer| all.frees.contains(buffer));
-                all.reads.retain(|cell| !inner.contains(&cell.buffer));
-                all.writes.retain(|cell| !inner.contains(&cell.buffer));
-                all.allocates.retain(|buffer| !inner.contains(buffer));
-                all.frees.retain(|buffer| !inner.contains(buffer));
-                all
+            Step::UpToSignal { graph, .. } | Step::Launch { graph, .. } => {
+                let graph = &program.graphs[graph];
+                let (before, after) = graph.nodes.split_at(graph.signal.unwrap_or(0));
+                let is_launch = matches!(step, Step::Launch { .. });
+                Self::of_nodes(if is_launch { after } else { before }).without(&own_buffers(graph))
             }
             _ => Self::default(),
         }
+    }
+
+    /// Both steps of a launch together.
+    pub fn of_launch(graph: &Graph) -> Self {
+        Self::of_nodes(&graph.nodes).without(&own_buffers(graph))
+    }
+
+    fn without(mut self, buffers: &[Buffer]) -> Self {
+        for cells in [&mut self.reads, &mut self.writes] {
+            cells.retain(|cell| !buffers.contains(&cell.buffer));
+        }
+        for list in [&mut self.scans, &mut self.unfollowed, &mut self.allocates, &mut self.frees] {
+            list.retain(|buffer| !buffers.contains(buffer));
+        }
+        self
     }
 
     fn add(&mut self, job: &Job) {
@@ -52,6 +68,8 @@ impl Effects {
                 self.reads.push(*from);
                 self.writes.push(*to);
             }
+            Job::Work(Work::ReadToEnd { from, .. }) => self.scans.push(from.buffer),
+            Job::Work(Work::Unfollowed { buffer, .. }) => self.unfollowed.push(*buffer),
             Job::Allocate(buffer) => self.allocates.push(*buffer),
             Job::Free(buffer) => self.frees.push(*buffer),
             Job::Child(body) | Job::Conditional(body) => {
@@ -64,7 +82,8 @@ impl Effects {
     /// The buffers that it reads or writes, and that something else has to allocate.
     pub fn used(&self) -> Vec<Buffer> {
         let mut used = Vec::new();
-        for Cell { buffer, .. } in self.reads.iter().chain(&self.writes) {
+        let touched = self.reads.iter().chain(&self.writes).map(|cell| &cell.buffer);
+        for buffer in touched.chain(&self.scans) {
             if *buffer != RESULTS && !used.contains(buffer) && !self.allocates.contains(buffer) {
                 used.push(*buffer);
             }
@@ -79,6 +98,17 @@ impl Effects {
     }
 }
 
+/// Those whose whole life is inside one launch.
+fn own_buffers(graph: &Graph) -> Vec<Buffer> {
+    let is_freed =
+        |buffer| graph.nodes.iter().any(|node| matches!(node.job, Job::Free(own) if own == buffer));
+    let own = |node: &Node| match node.job {
+        Job::Allocate(buffer) if is_freed(buffer) => Some(buffer),
+        _ => None,
+    };
+    graph.nodes.iter().filter_map(own).collect()
+}
+
 /// Calls `visit` on all the work of a job, in an order that its edges allow.
 pub fn each_work(job: &Job, visit: &mut impl FnMut(Work)) {
     match job {
@@ -87,6 +117,21 @@ pub fn each_work(job: &Job, visit: &mut impl FnMut(Work)) {
             body.iter().for_each(|node| each_work(&node.job, visit));
         }
         _ => {}
+    }
+}
+
+/// Whether a step submits any work that is as `wanted`.
+pub fn submits(program: &Program, step: &Step, wanted: impl Fn(Work) -> bool) -> bool {
+    match *step {
+        Step::Run { work, .. } => wanted(work),
+        Step::Launch { graph, .. } => {
+            let mut found = false;
+            for node in &program.graphs[graph].nodes {
+                each_work(&node.job, &mut |work| found |= wanted(work));
+            }
+            found
+        }
+        _ => false,
     }
 }
 
@@ -112,4 +157,9 @@ pub fn right_result(program: &Program) -> Vec<u64> {
         result[cell.slot] = value.into();
     }
     result
+}
+
+/// Whether a program launches any work that is as `wanted`.
+pub fn contains(program: &Program, wanted: impl Fn(Work) -> bool) -> bool {
+    program.steps.iter().any(|step| submits(program, step, &wanted))
 }

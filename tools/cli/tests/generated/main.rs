@@ -1,12 +1,14 @@
-//! Generated programs, run through the shim on the simulated driver and judged by brute force.
+//! Generated programs, run through the shim and judged by brute force.
 //!
-//! Nothing here shares code with graphwarden's ordering model. `GRAPHWARDEN_PROGRAMS` says how
-//! many programs to try, and `GRAPHWARDEN_FIRST_SEED` where to start.
+//! Nothing here shares code with graphwarden's ordering model. `docs/generated-programs.md` has
+//! the variables that choose the programs.
 
 #[path = "../support/mod.rs"]
 mod support;
 
 mod batch;
+mod campaign;
+mod display;
 mod effects;
 mod generate;
 mod interpret;
@@ -16,13 +18,10 @@ mod program;
 mod trace;
 mod worker;
 
-use std::time::Instant;
+use batch::Driver;
+use generate::Class;
+use judge::{Mode, Tally};
 
-use judge::Tally;
-use support::Sandbox;
-
-/// Few enough that a process's events fit its ring, even if the daemon gets no processor.
-const BATCH: usize = 200;
 const QUICK_PROGRAMS: u64 = 400;
 /// Shares are asserted only where chance cannot explain a miss.
 const ENOUGH_FOR_SHARES: u64 = 200;
@@ -32,46 +31,66 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, parse)
 }
 
+fn jobs(default: usize) -> usize {
+    setting("GRAPHWARDEN_JOBS", default as u64).max(1) as usize
+}
+
 fn check(faulty: bool) -> Tally {
     let first = setting("GRAPHWARDEN_FIRST_SEED", 0);
     let seeds = first..first + setting("GRAPHWARDEN_PROGRAMS", QUICK_PROGRAMS);
-    let seeds: Vec<_> = seeds.filter(|seed| generate::may_be_faulty(*seed) == faulty).collect();
-    let (sandbox, began, mut tally) = (Sandbox::new(), Instant::now(), Tally::default());
-    for seeds in seeds.chunks(BATCH) {
-        if let Err(failure) = batch::check(&sandbox, seeds, &mut tally) {
-            panic!("{}", batch::explain(&sandbox, seeds, failure));
-        }
-    }
-    println!("{tally:#?} in {:.1?}", began.elapsed());
-    tally
+    let seeds: Vec<_> =
+        seeds.filter(|seed| (Class::of(*seed) == Class::MayBeFaulty) == faulty).collect();
+    // Correct programs mostly sleep, and faulty ones never do.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let results =
+        campaign::run(Driver::Simulated, &seeds, jobs(if faulty { cores } else { 8 * cores }));
+    campaign::expect_none(&results.failures);
+    results.tally
 }
 
 #[test]
-fn correct_programs_are_left_alone() {
+fn correct_programs_are_not_harmed() {
     let tally = check(false);
-    assert_eq!((tally.faulty, tally.stream_edges, tally.node_edges), (0, 0, 0));
+    if tally.get("programs") >= ENOUGH_FOR_SHARES {
+        assert_eq!(tally.missing_contents(), [""; 0]);
+    }
 }
 
-/// Shapes that come up only once in thousands of seeds: an address that a graph reuses with
-/// another size, and two blocking streams ordered only by a value write on the legacy stream.
 #[test]
 fn rare_programs_are_judged_right() {
-    let (sandbox, mut tally) = (Sandbox::new(), Tally::default());
-    for seeds in [[8191], [24178]] {
-        if let Err(failure) = batch::check(&sandbox, &seeds, &mut tally) {
-            panic!("{}", batch::explain(&sandbox, &seeds, failure));
-        }
-    }
-    assert_eq!((tally.programs, tally.faulty), (2, 1));
+    let results = campaign::run(Driver::Simulated, &generate::RARE_SEEDS, 1);
+    campaign::expect_none(&results.failures);
+    assert_eq!((results.tally.get("programs"), results.tally.get("faulty")), (2, 1));
 }
 
 #[test]
 fn every_missing_edge_is_found_and_repaired() {
     let tally = check(true);
     // Right data after a repair shows something only if the same programs go wrong without one.
-    if tally.programs >= ENOUGH_FOR_SHARES {
-        assert!(tally.faulty * 2 > tally.programs, "{tally:#?}");
-        assert!(tally.repaired_from_wrong * 3 > tally.faulty, "{tally:#?}");
-        assert!(tally.stream_edges > 0 && tally.node_edges > 0, "{tally:#?}");
+    if tally.get("programs") >= ENOUGH_FOR_SHARES {
+        let faulty = tally.get("faulty");
+        assert!(faulty * 2 > tally.get("programs"));
+        assert!(tally.get("wrong bare, and right in every repaired run") * 3 > faulty);
+        assert!(tally.get("repairs between streams") > 0 && tally.get("repairs in graphs") > 0);
     }
+}
+
+/// The driver need not accept all that the generator thinks correct, and two streams may share a
+/// hardware queue. So a program that fails bare is set aside, but few may be.
+#[test]
+#[ignore = "needs a GPU"]
+fn portable_programs_agree_on_a_gpu() {
+    const MOST_SET_ASIDE_PERCENT: usize = 10;
+    let wanted = setting("GRAPHWARDEN_PROGRAMS", 500) as usize;
+    let seeds =
+        (setting("GRAPHWARDEN_FIRST_SEED", 0)..).filter(|seed| generate::is_portable(*seed));
+    let seeds: Vec<_> = seeds.take(wanted + wanted * MOST_SET_ASIDE_PERCENT / 100).collect();
+    let results = campaign::run(Driver::Installed, &seeds, jobs(4));
+    let (set_aside, failures): (Vec<_>, Vec<_>) =
+        results.failures.into_iter().partition(|failure| failure.mode == Mode::Bare);
+    let agreed = results.tally.get("programs");
+    print!("{}", campaign::summary(&set_aside));
+    println!("{agreed} programs agree; {} were set aside, since they fail bare", set_aside.len());
+    campaign::expect_none(&failures);
+    assert!(agreed >= wanted as u64, "too many programs fail bare");
 }

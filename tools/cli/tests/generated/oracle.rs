@@ -2,7 +2,8 @@
 
 use crate::effects::Effects;
 use crate::program::{
-    Buffer, EVENTS, HostWait, MOST_STEPS, Node, Program, Step, Stream, StreamKind,
+    Buffer, EVENTS, HostWait, Job, MOST_CONTEXTS, MOST_STEPS, Node, Program, Step, Stream,
+    StreamKind, Work,
 };
 
 /// Steps of a program, or nodes of a graph.
@@ -15,7 +16,7 @@ impl Set {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0 == [0, 0]
+        self.0 == Self::default().0
     }
 
     pub fn with(mut self, index: usize) -> Self {
@@ -24,18 +25,28 @@ impl Set {
     }
 
     pub fn add(&mut self, other: Self) {
-        self.0 = [self.0[0] | other.0[0], self.0[1] | other.0[1]];
+        self.0 = [self.0[0] | other.0[0], self.0[1] | other.0[1], self.0[2] | other.0[2]];
+    }
+
+    pub fn includes(&self, other: Self) -> bool {
+        self.0.iter().zip(other.0).all(|(own, other)| other & !own == 0)
     }
 }
 
 /// The order among the steps so far. Each set is all that is over once the thing named is.
+///
+/// A wait that is submitted before its signal gives no order here.
 #[derive(Default)]
 pub struct Order {
     pub steps: Vec<Set>,
     pub events: [Set; EVENTS],
     streams: Vec<Set>,
-    execs: Vec<Set>,
-    host: Set,
+    pub execs: Vec<Set>,
+    /// What all later work in each context waits for.
+    contexts: [Set; MOST_CONTEXTS],
+    /// Empty until the flag is signalled.
+    flags: Vec<Set>,
+    pub host: Set,
 }
 
 impl Order {
@@ -44,13 +55,18 @@ impl Order {
         let mut before = self.host;
         if let Some(stream) = step.stream() {
             before.add(self.before_next_on(program, stream));
+            before.add(self.contexts[program.streams[stream].context]);
         }
         match *step {
-            Step::Wait { event, .. } | Step::Host(HostWait::Event { event, .. }) => {
+            Step::Wait { event, .. }
+            | Step::ContextWait { event, .. }
+            | Step::Host(HostWait::Event { event, .. }) => {
                 before.add(self.events[event]);
             }
-            Step::Await { signal, .. } => before.add(self.steps[signal]),
-            Step::Launch { exec, graph, .. } => {
+            Step::Run { work: Work::Await { flag, .. }, .. } | Step::Host(HostWait::Flag(flag)) => {
+                before.add(self.flag(flag));
+            }
+            Step::UpToSignal { exec, graph, .. } | Step::Launch { exec, graph, .. } => {
                 // Launches of one executable never overlap.
                 before.add(self.execs.get(exec).copied().unwrap_or_default());
                 if let Some(event) = program.graphs[graph].awaited_event() {
@@ -58,21 +74,35 @@ impl Order {
                 }
             }
             Step::Host(HostWait::Stream { stream, .. }) => {
-                before.add(match program.streams[stream] {
+                before.add(match program.streams[stream].kind {
                     StreamKind::Legacy => self.before_next_on(program, stream),
                     _ => self.streams.get(stream).copied().unwrap_or_default(),
                 })
             }
-            Step::Host(HostWait::Context) => self.streams.iter().for_each(|set| before.add(*set)),
+            Step::Upload { exec, .. } => {
+                before.add(self.execs.get(exec).copied().unwrap_or_default())
+            }
+            Step::PeerCopy { .. } => self.streams.iter().for_each(|set| before.add(*set)),
+            Step::Host(HostWait::Context(context)) | Step::ContextRecord { context, .. } => {
+                let streams = program.streams.iter().zip(&self.streams);
+                let own = streams.filter(|(stream, _)| stream.context == context);
+                own.for_each(|(_, set)| before.add(*set));
+            }
             _ => {}
         }
         before
     }
 
+    pub fn flag(&self, flag: usize) -> Set {
+        self.flags.get(flag).copied().unwrap_or_default()
+    }
+
     fn before_next_on(&self, program: &Program, stream: Stream) -> Set {
         let mut before = Set::default();
         for (other, set) in self.streams.iter().enumerate() {
-            let linked = match (program.streams[stream], program.streams[other]) {
+            let (own_info, other_info) = (program.streams[stream], program.streams[other]);
+            let linked = match (own_info.kind, other_info.kind) {
+                _ if own_info.context != other_info.context => false,
                 (StreamKind::NonBlocking, _) | (_, StreamKind::NonBlocking) => false,
                 (own, other) => own == StreamKind::Legacy || other == StreamKind::Legacy,
             };
@@ -91,8 +121,16 @@ impl Order {
         if let Some(stream) = step.stream() {
             put(&mut self.streams, stream, set);
         }
+        if let Some(flag) = program.signalled_by(step).filter(|flag| self.flag(*flag).is_empty()) {
+            put(&mut self.flags, flag, set);
+        }
         match *step {
-            Step::Record { event, .. } => self.events[event] = set,
+            Step::Record { event, .. } | Step::ContextRecord { event, .. } => {
+                self.events[event] = set
+            }
+            Step::ContextWait { context, .. } => self.contexts[context].add(set),
+            Step::PeerCopy { .. } => self.contexts.iter_mut().for_each(|later| later.add(set)),
+            Step::Upload { exec, .. } => put(&mut self.execs, exec, set),
             Step::Host(_) => self.host = set,
             Step::Launch { exec, graph, .. } => {
                 put(&mut self.execs, exec, set);
@@ -102,6 +140,12 @@ impl Order {
             }
             _ => {}
         }
+    }
+
+    /// Puts the latest step after `earlier`, and leaves its stream as it was.
+    pub fn postpone_latest(&mut self, earlier: usize) {
+        let (earlier, latest) = (self.steps[earlier], self.steps.len() - 1);
+        self.steps[latest].add(earlier);
     }
 
     /// Puts every step from now on after `step`.
@@ -115,13 +159,17 @@ fn put(sets: &mut Vec<Set>, index: usize, set: Set) {
     sets[index] = set;
 }
 
-/// For each node, itself and all that have a path to it. Edges only lead to later nodes.
+/// For each node, itself and all that precede it by edges or flags. Both only lead to later nodes.
 pub fn node_order(nodes: &[Node], more_edges: &[(usize, usize)]) -> Vec<Set> {
     let mut sets: Vec<Set> = Vec::new();
     for (index, node) in nodes.iter().enumerate() {
         let more = more_edges.iter().filter(|(_, to)| *to == index).map(|(from, _)| from);
         let mut set = Set::default().with(index);
         node.after.iter().chain(more).for_each(|from| set.add(sets[*from]));
+        if let Job::Work(Work::Await { flag: awaited, .. }) = node.job {
+            let signals = |node: &Node| matches!(node.job, Job::Work(Work::Signal { flag, .. }) if flag == awaited);
+            nodes.iter().position(signals).into_iter().for_each(|from| set.add(sets[from]));
+        }
         sets.push(set);
     }
     sets

@@ -1,24 +1,53 @@
-//! A CUDA program as data. Streams, events, buffers, graphs and executables are small numbers.
-
-use std::fmt;
+//! A CUDA program as data. Streams, events, buffers, flags, graphs, executables, contexts and
+//! threads are small numbers.
 
 pub type Stream = usize;
 pub type Buffer = usize;
+/// A word that starts as 0. One party sets it, once, and others wait for that.
+pub type Flag = usize;
 
-/// The one plain allocation. It starts as zeros, and what it holds at the end is the result.
+/// It lives as long as the process, starts as zeros, and what it holds at the end is the result.
 pub const RESULTS: Buffer = 0;
 pub const RESULT_SLOTS: usize = 128;
 /// The words of any other buffer that a program touches.
 pub const SLOTS: usize = 4;
-pub const EVENTS: usize = 6;
-pub const MOST_STEPS: usize = 256;
+pub const MOST_CONTEXTS: usize = 2;
+pub const EVENTS_PER_CONTEXT: usize = 6;
+pub const EVENTS: usize = MOST_CONTEXTS * EVENTS_PER_CONTEXT;
+pub const MOST_STEPS: usize = 384;
+pub const MOST_FLAGS: usize = 384;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum StreamKind {
     Legacy,
-    PerThread,
+    PerThread { thread: usize },
     Blocking,
     NonBlocking,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StreamInfo {
+    pub kind: StreamKind,
+    pub context: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FlagMemory {
+    Device,
+    /// Pinned, and mapped into the device's address space.
+    Mapped,
+    /// The driver knows nothing of it, as it knows nothing of a semaphore.
+    Pageable,
+}
+
+/// What sets a flag or waits for it, in a stream or a graph.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum By {
+    Kernel,
+    Memset,
+    /// `cuStreamWriteValue32` or `cuStreamWaitValue32`.
+    StreamValue,
+    HostFunction,
 }
 
 /// A 32-bit word of memory.
@@ -41,10 +70,39 @@ pub enum Via {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Work {
-    Fill { to: Cell, value: u32, via: Via },
-    Copy { from: Cell, to: Cell, via: Via },
-    Spin { nanoseconds: u64 },
+    Fill {
+        to: Cell,
+        value: u32,
+        via: Via,
+    },
+    Copy {
+        from: Cell,
+        to: Cell,
+        via: Via,
+    },
+    /// A kernel that reads from this cell to the end of its buffer, and is given both pointers.
+    ReadToEnd {
+        from: Cell,
+        via: Via,
+    },
+    /// The same kernel with an empty range in the middle of a buffer, which it never touches.
+    Unfollowed {
+        buffer: Buffer,
+        via: Via,
+    },
+    Spin {
+        nanoseconds: u64,
+    },
+    /// One that does nothing.
     HostFunction,
+    Signal {
+        flag: Flag,
+        by: By,
+    },
+    Await {
+        flag: Flag,
+        by: By,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -69,12 +127,18 @@ pub struct Node {
     pub after: Vec<usize>,
 }
 
+/// What a graph or an executable holds at one time.
 #[derive(Clone, Debug)]
 pub struct Graph {
+    /// Which `CUgraph` it is. An edit gives a new description with the same number here.
+    pub object: usize,
+    pub context: usize,
     pub nodes: Vec<Node>,
     /// The order in which the driver is given the nodes.
     pub creation: Vec<usize>,
     pub captured: bool,
+    /// A `Signal` node that all earlier nodes precede. An `Await` node may come next.
+    pub signal: Option<usize>,
 }
 
 /// What the host waits for. Polling is a loop of queries.
@@ -92,7 +156,23 @@ pub enum HostWait {
     ReadBack {
         stream: Stream,
     },
-    Context,
+    Context(usize),
+    /// A loop that reads the word and makes no CUDA call.
+    Flag(Flag),
+}
+
+/// A change to a graph that has been instantiated, or has updated an executable.
+#[derive(Clone, Copy, Debug)]
+pub enum Edit {
+    /// It is the last of the list.
+    AddNode,
+    AddEdge {
+        from: usize,
+        to: usize,
+    },
+    SetParameters {
+        node: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -104,6 +184,10 @@ pub enum Step {
     },
     Free {
         stream: Stream,
+        buffer: Buffer,
+    },
+    /// `cuMemFree`, which need not wait for anything where the memory is a pool's.
+    HostFree {
         buffer: Buffer,
     },
     Run {
@@ -118,15 +202,30 @@ pub enum Step {
         stream: Stream,
         event: usize,
     },
-    /// Writes a flag that belongs to this step alone.
-    Signal {
-        stream: Stream,
+    /// `cuCtxRecordEvent`.
+    ContextRecord {
+        context: usize,
+        event: usize,
     },
-    Await {
+    /// `cuCtxWaitEvent`.
+    ContextWait {
+        context: usize,
+        event: usize,
+    },
+    /// `cuMemcpyPeer` of a spare word into the other context. All work of both goes round it.
+    PeerCopy {
+        from: usize,
+    },
+    Upload {
         stream: Stream,
-        signal: usize,
+        exec: usize,
     },
     Host(HostWait),
+    HostSignal(Flag),
+    /// A new thread waits for the stream's work so far, and the program goes on meanwhile.
+    BackgroundWait {
+        stream: Stream,
+    },
     Instantiate {
         exec: usize,
         graph: usize,
@@ -146,11 +245,21 @@ pub enum Step {
         exec: usize,
         graph: usize,
     },
-    /// The program adds an edge to a graph that it has instantiated, and does not use it again.
-    LateEdge {
+    /// `graph` describes the result.
+    Edit {
         graph: usize,
-        from: usize,
-        to: usize,
+        edit: Edit,
+    },
+    /// Asks for the graph's edges in every way that the driver offers.
+    ListEdges {
+        graph: usize,
+    },
+    /// Makes no call. It stands for the next step's nodes as far as the graph's signal, so that
+    /// other steps can come after those and not after the rest.
+    UpToSignal {
+        stream: Stream,
+        exec: usize,
+        graph: usize,
     },
     /// `graph` is what the executable holds at this point.
     Launch {
@@ -167,11 +276,18 @@ pub enum Step {
 pub struct Program {
     /// Whether calls go through the `_ptsz` entry points.
     pub per_thread_abi: bool,
-    pub streams: Vec<StreamKind>,
+    /// It keeps to what a real GPU can run. See `generate::gates`.
+    pub portable: bool,
+    pub streams: Vec<StreamInfo>,
     /// The bytes of each buffer.
     pub sizes: Vec<u64>,
+    pub flags: Vec<FlagMemory>,
     pub graphs: Vec<Graph>,
     pub steps: Vec<Step>,
+    /// The thread of each step.
+    pub threads: Vec<usize>,
+    /// Whether steps that have nothing in common may be made at the same time.
+    pub concurrent: bool,
 }
 
 impl Program {
@@ -181,6 +297,55 @@ impl Program {
         match cell.buffer {
             RESULTS => 4 * cell.slot as u64,
             _ => [0, 4, bytes / 2, bytes - 4][cell.slot],
+        }
+    }
+
+    pub fn context_count(&self) -> usize {
+        1 + self.streams.iter().map(|stream| stream.context).max().unwrap_or(0)
+    }
+
+    pub fn thread_count(&self) -> usize {
+        1 + self.threads.iter().max().unwrap_or(&0)
+    }
+
+    /// The context that has to be current, if the step needs a particular one.
+    pub fn context_of(&self, step: &Step) -> Option<usize> {
+        match *step {
+            Step::Host(HostWait::Context(context)) | Step::PeerCopy { from: context } => {
+                Some(context)
+            }
+            Step::Instantiate { graph, .. }
+            | Step::Update { graph, .. }
+            | Step::Patch { graph, .. }
+            | Step::MismatchedUpdate { graph, .. }
+            | Step::Edit { graph, .. } => Some(self.graphs[graph].context),
+            _ => step.named_stream().map(|stream| self.streams[stream].context),
+        }
+    }
+
+    pub fn signalled_by(&self, step: &Step) -> Option<Flag> {
+        match *step {
+            Step::Run { work: Work::Signal { flag, .. }, .. } | Step::HostSignal(flag) => {
+                Some(flag)
+            }
+            Step::UpToSignal { graph, .. } => self.graphs[graph].signalled_flag(),
+            _ => None,
+        }
+    }
+
+    /// The flag without which the step cannot finish.
+    pub fn awaited_by(&self, step: &Step) -> Option<Flag> {
+        let work = match *step {
+            Step::Run { work, .. } => work,
+            Step::Launch { graph, .. } => {
+                let graph = &self.graphs[graph];
+                graph.work_at(graph.signal? + 1)?
+            }
+            _ => return None,
+        };
+        match work {
+            Work::Await { flag, .. } => Some(flag),
+            _ => None,
         }
     }
 }
@@ -194,16 +359,46 @@ impl Step {
             | Step::Run { stream, .. }
             | Step::Record { stream, .. }
             | Step::Wait { stream, .. }
-            | Step::Signal { stream }
-            | Step::Await { stream, .. }
+            | Step::Upload { stream, .. }
+            | Step::BackgroundWait { stream }
+            | Step::UpToSignal { stream, .. }
             | Step::Launch { stream, .. }
             | Step::Host(HostWait::ReadBack { stream }) => Some(stream),
             _ => None,
         }
     }
+
+    pub fn expected_status(&self) -> u64 {
+        const UPDATE_FAILURE: u64 = 910;
+        if matches!(self, Step::MismatchedUpdate { .. }) { UPDATE_FAILURE } else { 0 }
+    }
+
+    /// The stream that the step adds an operation to, or waits for.
+    pub fn named_stream(&self) -> Option<Stream> {
+        match *self {
+            Step::Host(HostWait::Stream { stream, .. }) => Some(stream),
+            _ => self.stream(),
+        }
+    }
+}
+
+impl Work {
+    pub fn is_host_function(self) -> bool {
+        use Work::*;
+        matches!(
+            self,
+            HostFunction | Signal { by: By::HostFunction, .. } | Await { by: By::HostFunction, .. }
+        )
+    }
 }
 
 impl Graph {
+    /// One that is built node by node, in the order of the list.
+    pub fn new(object: usize, context: usize, nodes: Vec<Node>) -> Self {
+        let creation = (0..nodes.len()).collect();
+        Self { object, context, nodes, creation, captured: false, signal: None }
+    }
+
     pub fn awaited_event(&self) -> Option<usize> {
         match self.nodes.first()?.job {
             Job::WaitForEvent(event) => Some(event),
@@ -217,39 +412,18 @@ impl Graph {
             _ => None,
         }
     }
-}
 
-impl fmt::Debug for Cell {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "buffer{}[{}]", self.buffer, self.slot)
-    }
-}
-
-impl fmt::Display for Program {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(out, "streams {:?}, per-thread ABI {}", self.streams, self.per_thread_abi)?;
-        writeln!(out, "buffer sizes {:?}", self.sizes)?;
-        for (index, Graph { nodes, creation, captured }) in self.graphs.iter().enumerate() {
-            let made = if *captured { "captured" } else { "built" };
-            writeln!(out, "graph {index}, {made} in the order {creation:?}")?;
-            list_nodes(out, nodes, 4)?;
-        }
-        let mut steps = self.steps.iter().enumerate();
-        steps.try_for_each(|(index, step)| writeln!(out, "step {index}: {step:?}"))
-    }
-}
-
-fn list_nodes(out: &mut fmt::Formatter, nodes: &[Node], indent: usize) -> fmt::Result {
-    for (index, Node { job, after }) in nodes.iter().enumerate() {
-        write!(out, "{:indent$}node {index} after {after:?}: ", "")?;
-        match job {
-            Job::Child(body) | Job::Conditional(body) => {
-                let is_child = matches!(job, Job::Child(_));
-                writeln!(out, "{}", if is_child { "Child" } else { "Conditional" })?;
-                list_nodes(out, body, indent + 4)?;
-            }
-            _ => writeln!(out, "{job:?}")?,
+    pub fn signalled_flag(&self) -> Option<Flag> {
+        match self.work_at(self.signal?)? {
+            Work::Signal { flag, .. } => Some(flag),
+            _ => None,
         }
     }
-    Ok(())
+
+    fn work_at(&self, node: usize) -> Option<Work> {
+        match self.nodes.get(node)?.job {
+            Job::Work(work) => Some(work),
+            _ => None,
+        }
+    }
 }

@@ -4,23 +4,33 @@
 pub struct Trace {
     /// When each step began, and then when the last one ended.
     pub times: Vec<u64>,
-    /// Each step's first failure or 0, and then that of clearing up.
+    /// Each step's first failure or 0, and then that of setting up and clearing up.
     pub statuses: Vec<u64>,
+    /// For each step, a hash of what its queries answered.
+    pub answers: Vec<u64>,
     /// The handle of each stream.
     pub streams: Vec<u64>,
     /// The address of each buffer.
     pub addresses: Vec<u64>,
     /// The step, the source and the target of each edge that the driver had and the program
-    /// did not add, after an instantiation.
+    /// did not add, after an instantiation, and whether it was there before.
     pub foreign_edges: Vec<u64>,
     pub result: Vec<u64>,
 }
 
 impl Trace {
-    pub fn foreign_edges_at(&self, step: usize) -> Vec<(usize, usize)> {
-        let here =
-            self.foreign_edges.as_chunks::<3>().0.iter().filter(|[at, ..]| *at == step as u64);
-        here.map(|&[_, from, to]| (from as usize, to as usize)).collect()
+    pub fn new(steps: usize) -> Self {
+        let zeros = vec![0; steps + 1];
+        Self { times: zeros.clone(), statuses: zeros.clone(), answers: zeros, ..Self::default() }
+    }
+
+    /// Those that were there before the step, and those that it added.
+    pub fn foreign_edges_at(&self, step: usize) -> [Vec<(usize, usize)>; 2] {
+        [1, 0].map(|wanted| {
+            let all = self.foreign_edges.as_chunks::<4>().0.iter();
+            let here = all.filter(|&&[at, .., was_there]| (at, was_there) == (step as u64, wanted));
+            here.map(|&[_, from, to, _]| (from as usize, to as usize)).collect()
+        })
     }
 
     /// Each list is its length and then its words. JSON would take longer than the run.
@@ -29,6 +39,7 @@ impl Trace {
         for list in [
             &self.times,
             &self.statuses,
+            &self.answers,
             &self.streams,
             &self.addresses,
             &self.foreign_edges,
@@ -47,6 +58,7 @@ impl Trace {
             Some(Self {
                 times: list()?,
                 statuses: list()?,
+                answers: list()?,
                 streams: list()?,
                 addresses: list()?,
                 foreign_edges: list()?,

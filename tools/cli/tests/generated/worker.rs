@@ -10,18 +10,22 @@ use crate::interpret::{Device, boundary};
 pub const SEEDS: &str = "GENERATED_WORKER_SEEDS";
 pub const ARGUMENTS: [&str; 4] = ["worker::run", "--exact", "--ignored", "--nocapture"];
 pub const TRACES: &str = "traces";
-/// A program takes about a millisecond, so only a hang takes this long.
-const PATIENCE_SECONDS: u32 = 120;
+/// How many seconds a program may take.
+pub const PATIENCE: &str = "GENERATED_WORKER_PATIENCE";
+const START_OR_EXIT_SECONDS: u32 = 300;
 
 #[test]
 #[ignore = "the other tests start it"]
 fn run() {
     let Ok(seeds) = std::env::var(SEEDS) else { return };
+    let patience = std::env::var(PATIENCE).unwrap().parse().unwrap();
+    boundary::die_after(START_OR_EXIT_SECONDS);
     let (device, mut traces) = (Device::open(), File::create(TRACES).unwrap());
     for seed in seeds.split(' ') {
-        boundary::die_after(PATIENCE_SECONDS);
+        boundary::die_after(patience);
         let trace = device.run(&generate::program(seed.parse().unwrap()));
         // Written at once, so that the count of traces says which program hung.
         traces.write_all(&trace.to_bytes()).unwrap();
     }
+    boundary::die_after(START_OR_EXIT_SECONDS);
 }

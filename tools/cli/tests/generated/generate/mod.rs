@@ -4,36 +4,46 @@
 //! program has one right result. A faulty one lacks only order between an allocation, its uses
 //! and its free.
 
+mod contexts;
+mod edits;
+mod features;
+mod flags;
+mod gates;
 mod graphs;
 mod ordering;
 mod random;
+mod rare;
+mod threads;
 mod updates;
+mod work;
 
 use std::collections::BTreeMap;
 
+use features::Features;
+pub use features::{Class, is_portable};
+use gates::Gate;
 use random::Random;
+pub use rare::RARE_SEEDS;
+pub use threads::prerequisites;
 
 use crate::effects::Effects;
 use crate::oracle::Order;
 use crate::program::{
-    Buffer, Cell, EVENTS, HostWait, MOST_STEPS, Program, RESULT_SLOTS, RESULTS, SLOTS, Step,
-    Stream, StreamKind, Via, Work,
+    Buffer, Cell, EVENTS_PER_CONTEXT, Flag, HostWait, MOST_STEPS, Program, RESULT_SLOTS, RESULTS,
+    Step, Stream, Work,
 };
 
 const MOST_LIVE: usize = 5;
 
-/// A seed's lowest bit says whether its program may be faulty.
-pub fn may_be_faulty(seed: u64) -> bool {
-    seed % 2 == 1
-}
-
 pub fn program(seed: u64) -> Program {
-    let mut generator = Generator::new(seed);
-    let length = 8 + generator.random.below(72);
-    while generator.program.steps.len() < length {
-        generator.act();
-    }
-    generator.finish()
+    rare::program(seed).unwrap_or_else(|| {
+        let mut generator = Generator::new(seed);
+        let length = 8 + generator.random.below(72);
+        while generator.program.steps.len() < length {
+            generator.act();
+        }
+        generator.finish()
+    })
 }
 
 /// A buffer between its allocation and its free.
@@ -53,70 +63,81 @@ struct Exec {
     id: usize,
     /// What it holds now.
     graph: usize,
-    /// The graphs of its topology that the driver has, for an update to go back to.
-    built: Vec<usize>,
+    topology: usize,
+}
+
+/// A graph that the driver has.
+#[derive(Clone, Copy)]
+struct Built {
+    graph: usize,
+    /// Graphs and executables with the same number here can be paired by an update.
+    topology: usize,
 }
 
 /// What new work may touch.
 struct Scope {
     buffers: Vec<Buffer>,
     readable: Vec<Cell>,
+    /// What it may point to without following the pointer.
+    nameable: Vec<Buffer>,
 }
 
 struct Generator {
     random: Random,
+    features: Features,
     program: Program,
     order: Order,
-    /// How often an order that memory needs is left out, between streams and inside graphs.
-    stream_fault_percent: usize,
-    node_fault_percent: usize,
-    /// Value waits and event nodes can hide a race, and a host function shows the shim what has
-    /// finished without leaving a record. So only correct programs get them.
-    opaque_order: bool,
     live: BTreeMap<Buffer, Life>,
     cells: BTreeMap<Cell, History>,
-    /// The step that last freed each buffer.
+    /// The step that last freed each buffer, which may be a launch that also allocated it.
     freed: BTreeMap<Buffer, usize>,
+    /// The step that first signalled each flag.
+    signalled: BTreeMap<Flag, usize>,
+    gates: Vec<Gate>,
     execs: Vec<Exec>,
+    execs_made: usize,
+    built: Vec<Built>,
     /// For each graph, whether it names memory that was freed after it was made.
     stale: Vec<bool>,
+    /// While this is set, each new node depends on the one before.
+    chains_nodes: bool,
     results_used: usize,
 }
 
 impl Generator {
     fn new(seed: u64) -> Self {
         let mut random = Random(seed);
-        let mut streams = Vec::new();
-        streams.extend(random.chance(40).then_some(StreamKind::Legacy));
-        streams.extend(random.chance(40).then_some(StreamKind::PerThread));
-        for _ in 0..2 + random.below(2) {
-            let blocking = random.chance(35);
-            streams.push(if blocking { StreamKind::Blocking } else { StreamKind::NonBlocking });
-        }
-        let (stream_fault_percent, node_fault_percent) = match may_be_faulty(seed) {
-            true => random.one_of([(15, 0), (80, 0), (0, 50), (15, 15), (50, 50), (100, 100)]),
-            false => (0, 0),
+        let features = Features::choose(seed, &mut random);
+        let program = Program {
+            per_thread_abi: random.chance(30),
+            portable: is_portable(seed),
+            streams: features.choose_streams(&mut random),
+            sizes: vec![4 * RESULT_SLOTS as u64],
+            concurrent: features.concurrent,
+            ..Program::default()
         };
-        let (per_thread_abi, sizes) = (random.chance(30), vec![4 * RESULT_SLOTS as u64]);
         Self {
-            opaque_order: !may_be_faulty(seed) && random.chance(35),
             random,
-            program: Program { per_thread_abi, streams, sizes, ..Program::default() },
+            features,
+            program,
             order: Order::default(),
-            stream_fault_percent,
-            node_fault_percent,
             live: BTreeMap::new(),
             cells: BTreeMap::new(),
             freed: BTreeMap::new(),
+            signalled: BTreeMap::new(),
+            gates: Vec::new(),
             execs: Vec::new(),
+            execs_made: 0,
+            built: Vec::new(),
             stale: Vec::new(),
+            chains_nodes: false,
             results_used: 0,
         }
     }
 
     fn act(&mut self) {
-        let (stream, event) = (self.stream(), self.random.below(EVENTS));
-        match self.random.below(100) {
+        let stream = self.stream();
+        match self.random.below(124) {
             _ if self.live.is_empty() => drop(self.allocate()),
             0..12 if self.live.len() < MOST_LIVE => drop(self.allocate()),
             0..22 => {
@@ -127,28 +148,31 @@ impl Generator {
                 let work = self.work(&self.scope());
                 self.submit(Step::Run { stream, work });
             }
-            54..58 => self.push(Step::Record { stream, event }),
-            // CUDA does not say whether a wait for nothing counts as work on the legacy stream.
-            58..61 if self.order.events[event].is_empty() => {}
-            58..61 => self.push(Step::Wait { stream, event }),
+            54..58 => drop(self.record(stream)),
+            58..61 => {
+                let other = self.stream();
+                let event = self.event_for(other);
+                // CUDA does not say whether a wait for nothing counts as work on the legacy stream.
+                if !self.order.events[event].is_empty() {
+                    self.push(Step::Wait { stream, event });
+                }
+            }
             61 => {
                 let wait = self.host_wait(stream);
                 self.push(Step::Host(wait));
             }
-            62 if self.opaque_order => self.push(Step::Run { stream, work: Work::HostFunction }),
             62..70 => self.instantiate(),
+            100..112 if self.features.hidden_order => self.act_unseen(stream),
+            112..124 if self.features.edits => self.act_on_graph(),
+            100.. => {}
             _ if self.execs.is_empty() => self.instantiate(),
             choice => {
                 let index = self.random.below(self.execs.len());
                 match choice {
-                    70..77 => self.update(index),
-                    77..83 => self.patch(index),
-                    83 => self.mismatched_update(index),
-                    84..86 => self.late_edge(index),
-                    86..88 => {
-                        let exec = self.execs.swap_remove(index).id;
-                        self.push(Step::Destroy { exec });
-                    }
+                    70..78 => self.update(index),
+                    78..84 => self.patch(index),
+                    84 => self.mismatched_update(index),
+                    85..87 => self.destroy(index),
                     _ => self.launch(index),
                 }
             }
@@ -159,26 +183,65 @@ impl Generator {
     fn finish(mut self) -> Program {
         for buffer in self.scope().buffers {
             // One wait for everything is shorter than the order that a free can need.
-            if self.program.steps.len() > MOST_STEPS - 64 {
-                self.push(Step::Host(HostWait::Context));
+            if self.program.steps.len() > MOST_STEPS - 96 {
+                self.wait_for_everything();
             }
             self.free(buffer);
         }
+        self.open_gates(|_| true);
+        self.assign_threads();
         self.program
     }
 
+    fn wait_for_everything(&mut self) {
+        for context in 0..self.program.context_count() {
+            self.push(Step::Host(HostWait::Context(context)));
+        }
+    }
+
+    /// Any but the one that is kept for opening gates.
     fn stream(&mut self) -> Stream {
-        self.random.below(self.program.streams.len())
+        self.random.below(self.program.streams.len() - usize::from(self.features.gates))
+    }
+
+    fn stream_in(&mut self, context: usize) -> Stream {
+        loop {
+            let stream = self.stream();
+            if self.program.streams[stream].context == context {
+                return stream;
+            }
+        }
+    }
+
+    fn event_in(&mut self, context: usize) -> usize {
+        context * EVENTS_PER_CONTEXT + self.random.below(EVENTS_PER_CONTEXT)
+    }
+
+    /// One that can be recorded on the stream.
+    fn event_for(&mut self, stream: Stream) -> usize {
+        self.event_in(self.program.streams[stream].context)
+    }
+
+    fn record(&mut self, stream: Stream) -> usize {
+        let event = self.event_for(stream);
+        self.push(Step::Record { stream, event });
+        event
     }
 
     fn new_buffer(&mut self) -> Buffer {
         // Few sizes, so that pools reuse addresses, and unequal ones, so that they split blocks.
+        // All but the first are multiples of a pool's alignment, so the next block adjoins them.
         self.program.sizes.push(self.random.one_of([64, 512, 512, 1024]));
         self.program.sizes.len() - 1
     }
 
     fn allocate(&mut self) -> Buffer {
-        let (stream, buffer, own_pool) = (self.stream(), self.new_buffer(), self.random.chance(30));
+        let stream = self.stream();
+        self.allocate_on(stream)
+    }
+
+    fn allocate_on(&mut self, stream: Stream) -> Buffer {
+        let (buffer, own_pool) = (self.new_buffer(), self.random.chance(30));
         if self.random.chance(30) {
             let work = self.spin();
             self.push(Step::Run { stream, work });
@@ -196,60 +259,44 @@ impl Generator {
             self.submit(Step::Run { stream, work });
         }
         let stream = self.stream();
-        self.submit(Step::Free { stream, buffer });
+        let by_host = !self.live[&buffer].from_graph && self.random.chance(6);
+        self.submit(if by_host {
+            Step::HostFree { buffer }
+        } else {
+            Step::Free { stream, buffer }
+        });
     }
 
     fn launch(&mut self, index: usize) {
         let Exec { id: exec, graph, .. } = self.execs[index];
-        let step = Step::Launch { stream: self.stream(), exec, graph };
         // The driver refuses a launch while an allocation of the one before is live.
-        for buffer in Effects::of_step(&self.program, &step).allocates {
+        for buffer in Effects::of_launch(&self.program.graphs[graph]).allocates {
             if self.live.contains_key(&buffer) {
                 self.free(buffer);
             }
         }
         if !self.stale[graph] {
-            self.submit(step);
+            let stream = self.stream_in(self.program.graphs[graph].context);
+            self.submit(Step::Launch { stream, exec, graph });
         }
+    }
+
+    fn destroy(&mut self, index: usize) {
+        let exec = self.execs.swap_remove(index).id;
+        self.push(Step::Destroy { exec });
     }
 
     fn scope(&self) -> Scope {
         let readable = self.cells.keys().copied().filter(|cell| cell.buffer != RESULTS).collect();
-        Scope { buffers: self.live.keys().copied().collect(), readable }
-    }
-
-    fn work(&mut self, scope: &Scope) -> Work {
-        let (via, slot) = (self.via(), self.random.below(SLOTS));
-        let target = self.random.pick(&scope.buffers).map(|buffer| Cell { buffer, slot });
-        match (self.random.below(100), self.random.pick(&scope.readable), target) {
-            (0..40, Some(from), _) => Work::Copy { from, to: self.result_cell(), via },
-            (40..60, Some(from), Some(to)) if from != to => Work::Copy { from, to, via },
-            (0..88, _, Some(to)) => self.fill(to),
-            _ => self.spin(),
+        // The shim puts work after an allocation that it names, and a graph's free after the work.
+        let cannot_stall = |life: &Life| !life.from_graph && !self.is_gated(life.born);
+        let nameable = self.live.iter().filter(|(_, life)| {
+            self.features.unfollowed && (self.features.may_stall || cannot_stall(life))
+        });
+        Scope {
+            buffers: self.live.keys().copied().collect(),
+            readable,
+            nameable: nameable.map(|(buffer, _)| *buffer).collect(),
         }
-    }
-
-    fn fill(&mut self, to: Cell) -> Work {
-        let via = self.random.one_of([Via::Driver, Via::Arguments, Via::Extra]);
-        Work::Fill { to, value: 1 + self.random.below(99_999) as u32, via }
-    }
-
-    fn spin(&mut self) -> Work {
-        Work::Spin { nanoseconds: self.random.one_of([2_000, 20_000, 200_000]) }
-    }
-
-    fn via(&mut self) -> Via {
-        self.random.one_of([
-            Via::Driver,
-            Via::Arguments,
-            Via::Extra,
-            Via::Struct,
-            Via::MangledKernel,
-        ])
-    }
-
-    fn result_cell(&mut self) -> Cell {
-        self.results_used += 1;
-        Cell { buffer: RESULTS, slot: self.results_used % RESULT_SLOTS }
     }
 }

@@ -2,26 +2,38 @@
 
 use super::{Generator, History, Life};
 use crate::effects::Effects;
-use crate::program::{EVENTS, HostWait, Step, Stream, StreamKind};
+use crate::program::{EVENTS, EVENTS_PER_CONTEXT, HostWait, Step, Stream, StreamInfo, StreamKind};
 
 impl Generator {
     pub(super) fn push(&mut self, step: Step) {
+        self.avoid_deadlock(&step);
+        self.append_step(step);
+    }
+
+    pub(super) fn append_step(&mut self, step: Step) {
+        self.note_flags(&step);
         self.order.push(&self.program, &step, &[]);
         self.program.steps.push(step);
     }
 
     /// Appends a step that touches memory.
     pub(super) fn submit(&mut self, step: Step) {
-        let effects = Effects::of_step(&self.program, &step);
-        let mut needs = self.needs_that_stay(&effects);
+        let effects = match step {
+            Step::Launch { graph, .. } => Effects::of_launch(&self.program.graphs[graph]),
+            _ => Effects::of_step(&self.program, &step),
+        };
+        let mut needs = self.needs_that_stay(&effects, step);
         let named = [effects.used(), effects.frees.clone()].concat();
         let births = named.iter().map(|buffer| self.live[buffer].born);
         let uses = effects.frees.iter().flat_map(|buffer| &self.live[buffer].uses).copied();
-        needs.extend(births.chain(uses).filter(|_| !self.random.chance(self.stream_fault_percent)));
+        needs.extend(
+            births.chain(uses).filter(|_| !self.random.chance(self.features.stream_fault_percent)),
+        );
         // The latest first, since its order often brings the others with it.
         needs.sort_unstable_by(|a, b| b.cmp(a));
         if let (Step::Launch { graph, .. }, Some(need)) = (step, needs.first())
             && let Some(event) = self.program.graphs[graph].awaited_event()
+            && self.program.streams[self.stream_of(*need)].context == event / EVENTS_PER_CONTEXT
         {
             self.push(Step::Record { stream: self.stream_of(*need), event });
         }
@@ -29,28 +41,45 @@ impl Generator {
         loop {
             let before = self.order.before(&self.program, &step);
             let Some(need) = needs.iter().find(|need| !before.contains(**need)) else { break };
-            self.make_order(*need, step.stream().expect("only streams touch memory"));
+            self.make_order(*need, step.stream());
         }
-        self.note(&effects, step);
-        self.push(step);
+        self.avoid_deadlock(&step);
+        if let Step::Launch { stream, exec, graph } = step
+            && self.program.graphs[graph].signal.is_some()
+        {
+            self.note(Step::UpToSignal { stream, exec, graph });
+        }
+        self.note(step);
         if let Some(stream) = step.stream().filter(|_| self.random.chance(15)) {
-            let event = self.random.below(EVENTS);
-            self.push(Step::Record { stream, event });
+            self.record(stream);
         }
     }
 
     /// What even a faulty program keeps: the order of its data, and of one graph buffer's lives.
-    fn needs_that_stay(&self, effects: &Effects) -> Vec<usize> {
+    fn needs_that_stay(&self, effects: &Effects, step: Step) -> Vec<usize> {
         let history = |cell| self.cells.get(cell);
         let touched = effects.reads.iter().chain(&effects.writes).filter_map(history);
         let mut needs: Vec<_> = touched.map(|history| history.writer).collect();
         needs.extend(effects.writes.iter().filter_map(history).flat_map(|cell| &cell.readers));
-        needs.extend(effects.allocates.iter().filter_map(|buffer| self.freed.get(buffer)));
+        if let Step::Launch { graph, .. } = step {
+            let graph = &self.program.graphs[graph];
+            let allocates = Effects::of_nodes(&graph.nodes).allocates;
+            needs.extend(allocates.iter().filter_map(|buffer| self.freed.get(buffer)));
+            // Whoever waits for the flag means the first launch, so no other may set it sooner.
+            needs.extend(graph.signalled_flag().and_then(|flag| self.signalled.get(&flag)));
+        }
         needs
     }
 
-    fn note(&mut self, effects: &Effects, step: Step) {
-        let index = self.program.steps.len();
+    /// Appends the step, and keeps track of what it does to memory.
+    fn note(&mut self, step: Step) {
+        let (index, effects) = (self.program.steps.len(), Effects::of_step(&self.program, &step));
+        self.append_step(step);
+        if let Step::Launch { graph, .. } = step {
+            // Two executables can hold one graph's addresses.
+            let freed = Effects::of_nodes(&self.program.graphs[graph].nodes).frees;
+            self.freed.extend(freed.into_iter().map(|buffer| (buffer, index)));
+        }
         for buffer in effects.used() {
             self.live.entry(buffer).and_modify(|life| life.uses.push(index));
         }
@@ -61,7 +90,7 @@ impl Generator {
             self.cells.insert(*cell, History { writer: index, readers: Vec::new() });
         }
         for buffer in &effects.allocates {
-            let from_graph = matches!(step, Step::Launch { .. });
+            let from_graph = !matches!(step, Step::Allocate { .. });
             self.live.insert(*buffer, Life { born: index, uses: Vec::new(), from_graph });
         }
         for buffer in &effects.frees {
@@ -71,38 +100,42 @@ impl Generator {
             for (graph, stale) in self.program.graphs.iter().zip(&mut self.stale) {
                 if !*stale {
                     let all = Effects::of_nodes(&graph.nodes);
-                    let frees = all.frees.contains(buffer) && !all.allocates.contains(buffer);
-                    *stale = frees || all.used().contains(buffer);
+                    let named = [all.used(), all.frees, all.unfollowed].concat();
+                    *stale = named.contains(buffer) && !all.allocates.contains(buffer);
                 }
             }
         }
     }
 
-    /// Puts the next operation on `stream` after the step `earlier`.
-    fn make_order(&mut self, earlier: usize, stream: Stream) {
+    /// Puts the next operation on `stream`, or with none the host, after the step `earlier`.
+    fn make_order(&mut self, earlier: usize, stream: Option<Stream>) {
+        if self.features.hidden_order && self.order_by_flag(earlier, stream) {
+            return;
+        }
+        if self.features.indirect_order
+            && stream.is_some_and(|stream| self.order_indirectly(earlier, stream))
+        {
+            return;
+        }
         let source = self.stream_of(earlier);
+        let Some(stream) = stream.filter(|_| self.random.chance(92)) else {
+            let wait = self.host_wait(source);
+            return self.push(Step::Host(wait));
+        };
         match self.random.below(100) {
-            0..8 => {
-                let wait = self.host_wait(source);
-                self.push(Step::Host(wait));
-            }
-            8..12 => {
+            0..4 => {
                 let wait = HostWait::Event {
                     event: self.event_after(earlier),
                     poll: self.random.chance(50),
                 };
                 self.push(Step::Host(wait));
             }
-            12..40 if self.opaque_order => {
-                self.push(Step::Signal { stream: source });
-                self.push(Step::Await { stream, signal: self.program.steps.len() - 1 });
-            }
             40..55 => {
                 // Through a third stream. Where the legacy stream is involved, that can be all.
                 let (middle, event) = (self.stream(), self.event_after(earlier));
                 self.push(Step::Wait { stream: middle, event });
-                self.push(Step::Record { stream: middle, event });
-                if self.program.streams[middle] != StreamKind::Legacy {
+                let event = self.record(middle);
+                if self.program.streams[middle].kind != StreamKind::Legacy {
                     self.push(Step::Wait { stream, event });
                 }
             }
@@ -114,28 +147,24 @@ impl Generator {
     }
 
     /// An event that comes after the step. An old one covers less of the stream than a new one.
-    fn event_after(&mut self, earlier: usize) -> usize {
+    pub(super) fn event_after(&mut self, earlier: usize) -> usize {
         let old: Vec<_> =
             (0..EVENTS).filter(|event| self.order.events[*event].contains(earlier)).collect();
-        self.random.pick(&old).unwrap_or_else(|| {
-            let event = self.random.below(EVENTS);
-            self.push(Step::Record { stream: self.stream_of(earlier), event });
-            event
-        })
+        self.random.pick(&old).unwrap_or_else(|| self.record(self.stream_of(earlier)))
     }
 
     /// A wait that covers at least `stream`.
     pub(super) fn host_wait(&mut self, stream: Stream) -> HostWait {
-        let is_default =
-            matches!(self.program.streams[stream], StreamKind::Legacy | StreamKind::PerThread);
+        let StreamInfo { kind, context } = self.program.streams[stream];
+        let is_default = matches!(kind, StreamKind::Legacy | StreamKind::PerThread { .. });
         match self.random.below(100) {
-            0..15 => HostWait::Context,
+            0..15 => HostWait::Context(context),
             15..50 if is_default => HostWait::ReadBack { stream },
             _ => HostWait::Stream { stream, poll: self.random.chance(30) },
         }
     }
 
-    fn stream_of(&self, step: usize) -> Stream {
+    pub(super) fn stream_of(&self, step: usize) -> Stream {
         self.program.steps[step].stream().expect("only streams touch memory")
     }
 }

@@ -1,25 +1,33 @@
 //! Changes executables, keeping their topology.
 
-use super::{Generator, Scope};
+use super::{Built, Generator, Scope};
 use crate::effects::{Effects, each_work};
 use crate::oracle::{node_order, unordered_nodes};
 use crate::program::{Buffer, Cell, Graph, Job, Node, RESULTS, Step, Via, Work};
 
-const ATTEMPTS: usize = 4;
+pub(super) const ATTEMPTS: usize = 4;
 
 impl Generator {
     pub(super) fn update(&mut self, index: usize) {
-        let old = self.random.pick(&self.execs[index].built);
-        let graph = match old.filter(|old| !self.stale[*old] && self.random.chance(25)) {
-            Some(old) => old,
+        let topology = self.execs[index].topology;
+        let mut fitting = self.built.clone();
+        fitting.retain(|built| built.topology == topology && !self.stale[built.graph]);
+        let graph = match self.random.pick(&fitting).filter(|_| self.random.chance(40)) {
+            Some(old) => old.graph,
             None => {
                 let Some(graph) = self.successor(self.execs[index].graph) else { return };
-                self.execs[index].built.push(graph);
+                self.built.push(Built { graph, topology });
                 graph
             }
         };
+        self.update_from(self.execs[index].id, graph);
+    }
+
+    pub(super) fn update_from(&mut self, exec: usize, graph: usize) {
+        self.destroy_rivals(graph, Some(exec));
+        let index = self.execs.iter().position(|other| other.id == exec).expect("it was spared");
         self.execs[index].graph = graph;
-        self.push(Step::Update { exec: self.execs[index].id, graph });
+        self.push(Step::Update { exec, graph });
         if self.random.chance(80) {
             self.launch(index);
         }
@@ -48,21 +56,14 @@ impl Generator {
         }
     }
 
-    /// Adds an edge that the graph lacks, and that may have been inserted meanwhile.
-    pub(super) fn late_edge(&mut self, index: usize) {
-        let Some(&graph) = self.execs[index].built.last() else { return };
-        let missing = unordered_nodes(&self.program.graphs[graph].nodes);
-        if let Some(pair) = self.random.pick(&missing).filter(|pair| pair.first < pair.second) {
-            self.execs[index].built.pop();
-            self.push(Step::LateEdge { graph, from: pair.first, to: pair.second });
-        }
-    }
-
     /// A graph of the same topology with other buffers, other work and another order of creation.
-    fn successor(&mut self, old: usize) -> Option<usize> {
+    pub(super) fn successor(&mut self, old: usize) -> Option<usize> {
         let mut graph = self.program.graphs[old].clone();
         let all = Effects::of_nodes(&graph.nodes);
-        if all.frees.iter().any(|buffer| !all.allocates.contains(buffer)) {
+        let is_gone = |buffer| !all.allocates.contains(buffer) && !self.live.contains_key(buffer);
+        if all.frees.iter().any(|buffer| !all.allocates.contains(buffer))
+            || all.unfollowed.iter().any(is_gone)
+        {
             return None;
         }
         let mut names: Vec<_> = all.allocates.iter().map(|old| (*old, self.new_buffer())).collect();
@@ -75,12 +76,16 @@ impl Generator {
         }
         rename(&mut graph.nodes, &names);
         graph.creation = (0..graph.nodes.len()).collect();
-        graph.captured = self.random.chance(50);
+        graph.object = self.program.graphs.len();
+        // Nothing says in which order a real capture lists a node's dependencies.
+        if !self.program.portable {
+            graph.captured = self.random.chance(50);
+        }
         for _ in 0..self.random.below(3) {
             let node = self.random.below(graph.nodes.len());
             self.mutate(&mut graph, node);
         }
-        if self.random.chance(50) {
+        if self.random.chance(50) && !self.program.portable {
             self.shuffle_creation(&mut graph);
         }
         Some(self.add_graph(graph))
@@ -118,11 +123,11 @@ impl Generator {
     }
 
     /// Tries to give one piece of a node's work other pointers, and says whether it did.
-    fn mutate(&mut self, graph: &mut Graph, node: usize) -> bool {
+    pub(super) fn mutate(&mut self, graph: &mut Graph, node: usize) -> bool {
         let scope = self.scope_at(&graph.nodes[..node]);
         let known = unordered_nodes(&graph.nodes);
         // An executable cannot gain an edge, so a new need stays a race.
-        let allows_new_need = self.node_fault_percent > 0 && self.random.chance(25);
+        let allows_new_need = self.features.node_fault_percent > 0 && self.random.chance(25);
         for _ in 0..ATTEMPTS {
             let original = graph.nodes[node].job.clone();
             if self.replace_work(&mut graph.nodes[node].job, &scope)
@@ -138,12 +143,13 @@ impl Generator {
         false
     }
 
-    fn scope_at(&self, earlier: &[Node]) -> Scope {
+    pub(super) fn scope_at(&self, earlier: &[Node]) -> Scope {
         let (mut scope, effects) = (self.scope(), Effects::of_nodes(earlier));
         // The buffers of other graphs' launches come and go, and this graph's own may be among them.
         scope.buffers.retain(|buffer| !self.live[buffer].from_graph);
         let own = effects.allocates.iter().filter(|buffer| !effects.frees.contains(buffer));
         scope.buffers.extend(own.clone().chain(own));
+        scope.nameable.extend(effects.allocates.iter().filter(|_| self.features.unfollowed));
         scope.readable.extend(effects.writes);
         scope.readable.retain(|cell| scope.buffers.contains(&cell.buffer));
         scope
@@ -164,7 +170,7 @@ impl Generator {
         }
     }
 
-    fn reads_only_what_is_written(&self, nodes: &[Node]) -> bool {
+    pub(super) fn reads_only_what_is_written(&self, nodes: &[Node]) -> bool {
         let own = Effects::of_nodes(nodes).allocates;
         let mut written = self.scope().readable;
         written.retain(|cell| cell.buffer != RESULTS && !own.contains(&cell.buffer));
@@ -185,6 +191,8 @@ fn node_type(work: &Work) -> &'static str {
         Work::Fill { via: Via::Driver, .. } => "memset",
         Work::Copy { via: Via::Driver, .. } => "copy",
         Work::HostFunction => "host",
+        // Other work never takes the place of these, since order rests on them.
+        Work::Signal { .. } | Work::Await { .. } => "flag",
         _ => "kernel",
     }
 }
@@ -210,8 +218,12 @@ fn rename(nodes: &mut [Node], names: &[(Buffer, Buffer)]) {
     };
     for node in nodes {
         match &mut node.job {
-            Job::Allocate(buffer) | Job::Free(buffer) => change(buffer),
-            Job::Work(Work::Fill { to, .. }) => change(&mut to.buffer),
+            Job::Allocate(buffer)
+            | Job::Free(buffer)
+            | Job::Work(Work::Unfollowed { buffer, .. }) => change(buffer),
+            Job::Work(Work::Fill { to: cell, .. } | Work::ReadToEnd { from: cell, .. }) => {
+                change(&mut cell.buffer)
+            }
             Job::Work(Work::Copy { from, to, .. }) => {
                 change(&mut from.buffer);
                 change(&mut to.buffer);

@@ -1,16 +1,11 @@
-//! Builds, captures and patches graphs.
+//! Builds and captures graphs.
 
+use super::objects::Built;
 use super::work::Parameters;
-use super::{DISABLE_TIMING, LEGACY, Machine, NON_BLOCKING, NULL, ON_DEVICE, boundary};
-use crate::program::{Graph, Job, Node};
+use super::{DISABLE_TIMING, Machine, NON_BLOCKING, NULL, ON_DEVICE, boundary};
+use crate::program::{Graph, Job, Node, Step, StreamKind};
 
 const EXTERNAL: u32 = 1;
-
-pub struct Built {
-    pub handle: u64,
-    /// By their number in the program, whatever the order of their creation.
-    pub nodes: Vec<u64>,
-}
 
 /// A stream in a capture, and the node that it ends with.
 struct Lane {
@@ -20,40 +15,28 @@ struct Lane {
 
 impl Machine<'_> {
     /// Makes the graph when it is first asked for.
-    pub(super) fn graph(&mut self, index: usize) -> u64 {
-        if !self.graphs.contains_key(&index) {
-            let graph = &self.program.graphs[index];
-            let handle = if graph.captured {
-                self.capture(graph)
-            } else {
-                let handle = make!(self, cuGraphCreate(0));
-                self.add_nodes(handle, &graph.nodes, graph.creation.iter().copied());
-                handle
-            };
-            let (mut created, mut count) = (vec![NULL; graph.nodes.len()], graph.nodes.len());
-            cu!(self, cuGraphGetNodes(handle, created.as_mut_ptr(), &raw mut count));
-            let mut nodes = created.clone();
-            graph.creation.iter().zip(created).for_each(|(index, node)| nodes[*index] = node);
-            self.graphs.insert(index, Built { handle, nodes });
+    pub(super) fn graph(&self, index: usize) -> Built {
+        let graph = &self.program.graphs[index];
+        if let Some(built) = self.objects().graphs.get(&graph.object) {
+            return built.clone();
         }
-        self.graphs[&index].handle
+        let handle = if graph.captured {
+            self.capture(graph)
+        } else {
+            let handle = make!(self, cuGraphCreate(0));
+            self.add_nodes(handle, &graph.nodes, graph.creation.iter().copied());
+            handle
+        };
+        let (mut created, mut count) = (vec![NULL; graph.nodes.len()], graph.nodes.len());
+        cu!(self, cuGraphGetNodes(handle, created.as_mut_ptr(), &raw mut count));
+        let mut nodes = created.clone();
+        graph.creation.iter().zip(created).for_each(|(index, node)| nodes[*index] = node);
+        let built = Built { handle, nodes };
+        self.objects().graphs.insert(graph.object, built.clone());
+        built
     }
 
-    /// The edges that the driver's graph has and the program's does not.
-    pub(super) fn foreign_edges(&self, graph: usize) -> Vec<(usize, usize)> {
-        let Built { handle, nodes } = &self.graphs[&graph];
-        let mut count = nodes.len() * nodes.len();
-        let (mut from, mut to) = (vec![NULL; count], vec![NULL; count]);
-        cu!(self, cuGraphGetEdges(*handle, from.as_mut_ptr(), to.as_mut_ptr(), &raw mut count));
-        let number = |handle| nodes.iter().position(|node| *node == handle);
-        let edges = from.into_iter().zip(to).take(count);
-        let edges = edges.filter_map(|(from, to)| number(from).zip(number(to)));
-        edges
-            .filter(|(from, to)| !self.program.graphs[graph].nodes[*to].after.contains(from))
-            .collect()
-    }
-
-    fn add_nodes(&mut self, graph: u64, nodes: &[Node], creation: impl Iterator<Item = usize>) {
+    fn add_nodes(&self, graph: u64, nodes: &[Node], creation: impl Iterator<Item = usize>) {
         let mut handles = vec![NULL; nodes.len()];
         for index in creation {
             let after: Vec<_> =
@@ -62,8 +45,8 @@ impl Machine<'_> {
         }
     }
 
-    fn add_node(&mut self, graph: u64, after: &[u64], job: &Job) -> u64 {
-        let (list, count, context) = (after.as_ptr(), after.len(), self.device.context);
+    pub(super) fn add_node(&self, graph: u64, after: &[u64], job: &Job) -> u64 {
+        let (list, count, context) = (after.as_ptr(), after.len(), self.current().handle);
         macro_rules! add {
             ($name:ident($($arg:expr),*)) => { make!(self, $name(graph, list, count, $($arg),*)) };
         }
@@ -79,10 +62,10 @@ impl Machine<'_> {
                 let mut parameters =
                     [&ON_DEVICE[..], &[0, 0, self.program.sizes[*buffer], 0]].concat();
                 let node = add!(cuGraphAddMemAllocNode(parameters.as_mut_ptr()));
-                self.addresses[*buffer] = parameters[14];
+                self.set_base(*buffer, parameters[14]);
                 node
             }
-            Job::Free(buffer) => add!(cuGraphAddMemFreeNode(self.addresses[*buffer])),
+            Job::Free(buffer) => add!(cuGraphAddMemFreeNode(self.base(*buffer))),
             Job::Child(body) => {
                 let child = self.child(body);
                 let node = add!(cuGraphAddChildGraphNode(child));
@@ -108,26 +91,34 @@ impl Machine<'_> {
                 }
                 node
             }
-            Job::WaitForEvent(event) => add!(cuGraphAddEventWaitNode(self.events[*event])),
-            Job::RecordEvent(event) => add!(cuGraphAddEventRecordNode(self.events[*event])),
+            Job::WaitForEvent(event) => add!(cuGraphAddEventWaitNode(self.event(*event))),
+            Job::RecordEvent(event) => add!(cuGraphAddEventRecordNode(self.event(*event))),
         }
     }
 
-    fn child(&mut self, body: &[Node]) -> u64 {
+    pub(super) fn child(&self, body: &[Node]) -> u64 {
         let child = make!(self, cuGraphCreate(0));
         self.add_nodes(child, body, 0..body.len());
         child
     }
 
     /// Forks a stream for each branch, using the program's own streams for as long as they last.
-    fn capture(&mut self, graph: &Graph) -> u64 {
-        let mut own: Vec<_> =
-            self.streams.iter().copied().filter(|stream| *stream != LEGACY).collect();
+    fn capture(&self, graph: &Graph) -> u64 {
+        const GLOBAL: u32 = 0;
+        const THREAD_LOCAL: u32 = 1;
+        let streams = self.program.streams.iter().enumerate();
+        let usable = streams.filter(|(_, stream)| {
+            stream.context == graph.context && stream.kind != StreamKind::Legacy
+        });
+        let mut own: Vec<_> = usable.map(|(index, _)| self.stream(index)).collect();
+        // Another thread's wait would break a global capture.
+        let has_waiter =
+            self.program.steps.iter().any(|step| matches!(step, Step::BackgroundWait { .. }));
         let mut borrowed = Vec::new();
         let events: Vec<_> =
             (0..=graph.nodes.len()).map(|_| make!(self, cuEventCreate(DISABLE_TIMING))).collect();
         let (origin, start) = (own.remove(0), events[graph.nodes.len()]);
-        cu!(self, cuStreamBeginCapture_v2(origin, 0));
+        cu!(self, cuStreamBeginCapture_v2(origin, if has_waiter { THREAD_LOCAL } else { GLOBAL }));
         cu!(self, cuEventRecord(start, origin));
         let mut lanes = vec![Lane { stream: origin, last: None }];
         for &index in &graph.creation {
@@ -161,19 +152,21 @@ impl Machine<'_> {
         handle
     }
 
-    fn capture_job(&mut self, stream: u64, job: &Job) {
+    fn capture_job(&self, stream: u64, job: &Job) {
         match *job {
             Job::Work(work) => self.enqueue(work, stream),
             Job::Allocate(buffer) => {
-                self.addresses[buffer] =
-                    make!(self, cuMemAllocAsync(self.program.sizes[buffer], stream));
+                self.set_base(
+                    buffer,
+                    make!(self, cuMemAllocAsync(self.program.sizes[buffer], stream)),
+                );
             }
-            Job::Free(buffer) => cu!(self, cuMemFreeAsync(self.addresses[buffer], stream)),
+            Job::Free(buffer) => cu!(self, cuMemFreeAsync(self.base(buffer), stream)),
             Job::WaitForEvent(event) => {
-                cu!(self, cuStreamWaitEvent(stream, self.events[event], EXTERNAL))
+                cu!(self, cuStreamWaitEvent(stream, self.event(event), EXTERNAL))
             }
             Job::RecordEvent(event) => {
-                cu!(self, cuEventRecordWithFlags(self.events[event], stream, EXTERNAL))
+                cu!(self, cuEventRecordWithFlags(self.event(event), stream, EXTERNAL))
             }
             // No stream call makes these, so they are added to the graph under capture.
             Job::Empty | Job::Child(_) | Job::Conditional(_) => {
@@ -185,33 +178,6 @@ impl Machine<'_> {
                 let node = self.add_node(graph, &boundary::handles(list, count), job);
                 cu!(self, cuStreamUpdateCaptureDependencies(stream, &raw const node, 1, REPLACE));
             }
-        }
-    }
-
-    /// An executable's nodes go by the handles of its first graph, whatever updates came since.
-    pub(super) fn patch(&mut self, exec: usize, node: usize, graph: usize) {
-        let job = &self.program.graphs[graph].nodes[node].job;
-        let (node, exec, context) =
-            (self.graphs[&exec].nodes[node], self.execs[&exec], self.device.context);
-        match job {
-            Job::Work(work) => self.with_parameters(*work, |parameters| match parameters {
-                Parameters::Kernel(kernel) => {
-                    cu!(self, cuGraphExecKernelNodeSetParams_v2(exec, node, kernel))
-                }
-                Parameters::Copy(copy) => {
-                    cu!(self, cuGraphExecMemcpyNodeSetParams(exec, node, copy, context))
-                }
-                Parameters::Memset(memset) => {
-                    cu!(self, cuGraphExecMemsetNodeSetParams(exec, node, memset, context))
-                }
-                Parameters::Host(host) => cu!(self, cuGraphExecHostNodeSetParams(exec, node, host)),
-            }),
-            Job::Child(body) => {
-                let child = self.child(body);
-                cu!(self, cuGraphExecChildGraphNodeSetParams(exec, node, child));
-                cu!(self, cuGraphDestroy(child));
-            }
-            _ => unreachable!("only work and child graphs are patched"),
         }
     }
 }

@@ -1,32 +1,55 @@
 //! Compares what a run did, and what the shim said of it, with the oracle.
 
-/// Fails the judgement with a message.
+/// Fails the judgement with a kind of problem and a message.
 macro_rules! ensure {
-    ($condition:expr, $($message:tt)*) => {
+    ($condition:expr, $kind:ident, $($message:tt)*) => {
         let holds: bool = $condition;
         if !holds {
-            return Err(format!($($message)*));
+            return Err(Problem { kind: Kind::$kind, message: format!($($message)*) });
         }
     };
 }
 
+mod correct;
 mod nodes;
 mod report;
 mod streams;
+mod tally;
 
 use std::collections::BTreeMap;
 
 use graphwarden_core::event::{Body, Event, MissingEdge, StreamId};
-pub use report::{coverage, findings};
+pub use report::judge_report;
+pub use tally::Tally;
 
 use crate::effects::right_result;
+use crate::generate::{self, Class};
 use crate::oracle::{Pair, Rule, unordered_nodes, unordered_steps};
 use crate::program::{Program, Step};
 use crate::trace::Trace;
 
-const UPDATE_FAILURE: u64 = 910;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Hang,
+    Crash,
+    ReturnCode,
+    WrongData,
+    /// A query showed the program another graph than its own.
+    ChangedAnswer,
+    MissedPair,
+    /// A report that matches no pair, or an error or a warning on a correct program.
+    FalseReport,
+    WrongRepair,
+    Gap,
+    Generator,
+}
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Problem {
+    pub kind: Kind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
     /// Without the shim.
     Bare,
@@ -43,8 +66,17 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
+    /// Only where the program's threads take turns.
     fn during(&self, step: usize) -> impl Iterator<Item = &Body> {
-        let [began, ended] = [step, step + 1].map(|step| self.trace.times[step]);
+        self.between(self.trace.times[step], self.trace.times[step + 1])
+    }
+
+    fn during_program(&self) -> impl Iterator<Item = &Body> {
+        let times = self.trace.times.iter().copied();
+        self.between(times.clone().min().unwrap_or(0), times.max().unwrap_or(0))
+    }
+
+    fn between(&self, began: u64, ended: u64) -> impl Iterator<Item = &Body> {
         let rest = &self.events[self.events.partition_point(|event| event.time < began)..];
         rest.iter().take_while(move |event| event.time < ended).map(|event| &event.body)
     }
@@ -60,11 +92,17 @@ fn rule_of(missing: MissingEdge) -> Option<Rule> {
 
 /// A program, what the oracle says of it, and what its runs have shown so far.
 pub struct Case {
+    pub seed: u64,
     program: Program,
     right_result: Vec<u64>,
     stream_pairs: Vec<Pair>,
     /// For each graph.
     node_pairs: Vec<Vec<Pair>>,
+    /// Those of the first run, which is bare.
+    answers: Option<Vec<u64>>,
+    /// Whether an end pointer was also the address of a block.
+    adjoins: bool,
+    runs: u64,
     wrong_bare: bool,
     /// It launches a graph that no edge at instantiation could put right.
     beyond_repair: bool,
@@ -74,12 +112,17 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn new(program: Program) -> Self {
+    pub fn new(seed: u64) -> Self {
+        let program = generate::program(seed);
         Self {
+            seed,
             right_result: right_result(&program),
             stream_pairs: unordered_steps(&program),
             node_pairs: program.graphs.iter().map(|graph| unordered_nodes(&graph.nodes)).collect(),
             program,
+            answers: None,
+            adjoins: false,
+            runs: 0,
             wrong_bare: false,
             beyond_repair: false,
             stream_edges: 0,
@@ -91,17 +134,16 @@ impl Case {
         !self.stream_pairs.is_empty() || self.node_pairs.iter().any(|pairs| !pairs.is_empty())
     }
 
-    pub fn judge(&mut self, run: &Run, may_be_faulty: bool) -> Result<(), String> {
-        ensure!(may_be_faulty || !self.is_faulty(), "the generator made a fault by mistake");
-        // The bare runs show that these are the driver's own answers.
-        for (index, status) in run.trace.statuses.iter().enumerate() {
-            let refused =
-                matches!(self.program.steps.get(index), Some(Step::MismatchedUpdate { .. }));
-            let expected = if refused { UPDATE_FAILURE } else { 0 };
-            ensure!(*status == expected, "a call of step {index} gave {status}, not {expected}");
-        }
+    pub fn judge(&mut self, run: &Run) -> Result<(), Problem> {
+        let may_be_faulty = Class::of(self.seed) == Class::MayBeFaulty;
+        ensure!(may_be_faulty || !self.is_faulty(), Generator, "it made a fault by mistake");
+        self.runs += 1;
+        self.adjoins |= tally::adjoins(&self.program, run.trace);
+        self.judge_calls(run.trace)?;
+        let stale = run.during_program().find(|body| matches!(body, Body::StalePointer(_)));
+        ensure!(stale.is_none(), FalseReport, "{stale:?}");
         let mut must_be_right = !self.is_faulty();
-        if run.mode != Mode::Bare {
+        if run.mode != Mode::Bare && may_be_faulty {
             let (stream_edges, graphs) = (streams::judge(self, run)?, nodes::judge(self, run)?);
             if run.mode == Mode::Repair {
                 (self.stream_edges, self.node_edges) = (stream_edges, graphs.edges);
@@ -111,41 +153,29 @@ impl Case {
         }
         let mut words = run.trace.result.iter().zip(&self.right_result).enumerate();
         if let Some((slot, (found, right))) = words.find(|(_, (found, right))| found != right) {
-            ensure!(!must_be_right, "buffer0[{slot}] holds {found}, not {right}");
+            ensure!(!must_be_right, WrongData, "buffer0[{slot}] holds {found}, not {right}");
             self.wrong_bare |= run.mode == Mode::Bare;
+        }
+        if run.mode != Mode::Bare && !may_be_faulty {
+            (self.stream_edges, self.node_edges) = correct::judge(&self.program, run)?;
         }
         Ok(())
     }
-}
 
-#[derive(Debug, Default)]
-pub struct Tally {
-    pub programs: u64,
-    pub runs: u64,
-    pub steps: u64,
-    pub faulty: u64,
-    pub wrong_bare: u64,
-    /// Wrong without the shim, and right in every schedule with it.
-    pub repaired_from_wrong: u64,
-    pub beyond_repair: u64,
-    pub stream_pairs: u64,
-    pub node_pairs: u64,
-    pub stream_edges: u64,
-    pub node_edges: u64,
-}
-
-impl Tally {
-    pub fn add(&mut self, case: &Case, runs: usize) {
-        self.programs += 1;
-        self.runs += runs as u64;
-        self.steps += case.program.steps.len() as u64;
-        self.faulty += u64::from(case.is_faulty());
-        self.wrong_bare += u64::from(case.wrong_bare);
-        self.repaired_from_wrong += u64::from(case.wrong_bare && !case.beyond_repair);
-        self.beyond_repair += u64::from(case.beyond_repair);
-        self.stream_pairs += case.stream_pairs.len() as u64;
-        self.node_pairs += case.node_pairs.iter().flatten().count() as u64;
-        self.stream_edges += case.stream_edges as u64;
-        self.node_edges += case.node_edges as u64;
+    /// The bare runs show that the expected codes are the driver's own.
+    fn judge_calls(&mut self, trace: &Trace) -> Result<(), Problem> {
+        let bare = self.answers.get_or_insert_with(|| trace.answers.clone());
+        for (index, status) in trace.statuses.iter().enumerate() {
+            let step = self.program.steps.get(index);
+            let expected = step.map_or(0, Step::expected_status);
+            ensure!(
+                *status == expected,
+                ReturnCode,
+                "step {index}, {step:?}, gave {status}, not {expected}"
+            );
+        }
+        let changed = trace.answers.iter().zip(bare).position(|(found, bare)| found != bare);
+        ensure!(changed.is_none(), ChangedAnswer, "step {changed:?} got other answers than bare");
+        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use graphwarden_core::event::{Body, Outcome};
 
-use super::{Case, Mode, Run, rule_of};
+use super::{Case, Kind, Mode, Problem, Run, rule_of};
 use crate::effects::{Effects, each_work};
 use crate::oracle::{Pair, Rule, node_order, unordered};
 use crate::program::{Job, Node, Step};
@@ -22,15 +22,19 @@ struct Exec {
     changed: bool,
 }
 
-pub fn judge(case: &Case, run: &Run) -> Result<Summary, String> {
+pub fn judge(case: &Case, run: &Run) -> Result<Summary, Problem> {
     let (mut execs, mut summary) = (BTreeMap::new(), Summary::default());
     for (index, step) in case.program.steps.iter().enumerate() {
-        let at_step = |message| format!("step {index}: {message}");
+        let at_step = |Problem { kind, message }| Problem {
+            kind,
+            message: format!("step {index}: {message}"),
+        };
         match *step {
             Step::Instantiate { exec, graph } => {
-                let inserted = run.trace.foreign_edges_at(index);
-                check_edges(case, run, index, graph, &inserted).map_err(at_step)?;
-                summary.edges += inserted.len();
+                let [earlier, added] = run.trace.foreign_edges_at(index);
+                let inserted = [&earlier[..], &added].concat();
+                check_edges(case, run, index, graph, &inserted, &added).map_err(at_step)?;
+                summary.edges += added.len();
                 execs.insert(exec, Exec { inserted, changed: true });
             }
             Step::Update { exec, .. } | Step::Patch { exec, .. } => {
@@ -52,27 +56,33 @@ pub fn judge(case: &Case, run: &Run) -> Result<Summary, String> {
     Ok(summary)
 }
 
+/// `inserted` also has the edges that earlier calls left in the graph.
 fn check_edges(
     case: &Case,
     run: &Run,
     step: usize,
     graph: usize,
     inserted: &[(usize, usize)],
-) -> Result<(), String> {
+    added: &[(usize, usize)],
+) -> Result<(), Problem> {
     let counted = run.during(step).find_map(|body| match body {
         Body::GraphBuilt(built) => Some(built.edges_inserted as usize),
         _ => None,
     });
-    ensure!(counted == Some(inserted.len()), "{counted:?} edges were counted for {inserted:?}");
+    ensure!(
+        counted == Some(inserted.len()),
+        WrongRepair,
+        "{counted:?} edges were counted for {inserted:?}"
+    );
 
     let (nodes, pairs) = (&case.program.graphs[graph].nodes, &case.node_pairs[graph]);
     // Only a use that depends on its own free comes after it in the list. Its edge would close a
     // cycle, so the graph must be left alone.
     let repairs = run.mode == Mode::Repair && pairs.iter().all(|pair| pair.first < pair.second);
     let is_needed = |edge| repairs && pairs.iter().any(|pair| (pair.first, pair.second) == edge);
-    ensure!(inserted.iter().copied().all(is_needed), "needless edges in {inserted:?}");
+    ensure!(added.iter().copied().all(is_needed), WrongRepair, "needless edges in {added:?}");
     let left = unordered(pairs, &node_order(nodes, inserted));
-    ensure!(!repairs || left.is_empty(), "{inserted:?} do not order {left:?}");
+    ensure!(!repairs || left.is_empty(), WrongRepair, "{inserted:?} do not order {left:?}");
     Ok(())
 }
 
@@ -83,7 +93,7 @@ fn check_reports(
     nodes: &[Node],
     pairs: &[Pair],
     left: &[Pair],
-) -> Result<(), String> {
+) -> Result<(), Problem> {
     for rule in [Rule::AllocateBeforeUse, Rule::UseBeforeFree] {
         for repaired in [true, false] {
             let reported = run.during(step).map(|body| match body {
@@ -99,10 +109,10 @@ fn check_reports(
                 pairs.iter().filter(|pair| pair.rule == rule && left.contains(pair) != repaired);
             let (reported, right) =
                 (reported.sum::<usize>(), alike.map(|pair| users(nodes, pair)).sum::<usize>());
-            ensure!(
-                reported == right,
-                "{reported} pairs were reported for {rule:?} with repaired {repaired}, not {right}: {pairs:?}"
-            );
+            let said =
+                || format!("{reported} pairs were reported for {rule:?} with repaired {repaired}");
+            ensure!(reported >= right, MissedPair, "{}, not {right}: {pairs:?}", said());
+            ensure!(reported <= right, FalseReport, "{}, not {right}: {pairs:?}", said());
         }
     }
     Ok(())

@@ -4,23 +4,27 @@ use graphwarden_core::event::{Body, Event, Verdict};
 use graphwarden_core::finding::{FindingId, Severity};
 use graphwarden_daemon::Report;
 
-/// A run with lost events says nothing about missed pairs.
-pub fn coverage(report: &Report) -> Result<(), String> {
-    ensure!(report.simulated && report.coverage.complete, "{:?}", report.coverage);
-    Ok(())
-}
+use super::{Kind, Problem};
+use crate::generate::Class;
 
-pub fn findings(report: &Report, events: &[Event], may_be_faulty: bool) -> Result<(), String> {
+pub fn judge_report(report: &Report, events: &[Event], class: Class) -> Result<(), Problem> {
     use FindingId::*;
+    // A run with lost events says nothing about missed pairs.
+    ensure!(report.coverage.complete, Gap, "{:?}", report.coverage);
     for finding in report.at_least(Severity::Warning) {
         let allowed = match finding.id {
-            AllocNotOrdered | FreeNotOrdered => may_be_faulty,
+            AllocNotOrdered | FreeNotOrdered => class != Class::Correct,
             StalePointer | UnorderedNodes | PageableCopyInGraph | GraphMemoryLeak => false,
             // The rest are about speed, which a random program on a busy machine does not have.
             _ => true,
         };
-        ensure!(allowed, "a false finding: {finding:#?}");
+        ensure!(allowed, FalseReport, "{:?}: {}. {}", finding.id, finding.summary, finding.cause);
     }
+    if class == Class::MayBeFaulty { judge_totals(report, events) } else { Ok(()) }
+}
+
+fn judge_totals(report: &Report, events: &[Event]) -> Result<(), Problem> {
+    use FindingId::*;
     let (mut edges, mut races) = (0, 0);
     for event in events {
         match event.body {
@@ -39,10 +43,7 @@ pub fn findings(report: &Report, events: &[Event], may_be_faulty: bool) -> Resul
     let errors = errors.filter(|finding| matches!(finding.id, AllocNotOrdered | FreeNotOrdered));
     let (errors, total) =
         (errors.map(|finding| finding.count).sum::<u64>(), report.totals.edges_inserted);
-    ensure!(errors == races, "the report has {errors} errors for {races} races");
-    ensure!(
-        total == edges && (may_be_faulty || edges == 0),
-        "the report has {total} of {edges} edges"
-    );
+    ensure!(errors == races, MissedPair, "the report has {errors} errors for {races} races");
+    ensure!(total == edges, WrongRepair, "the report has {total} of {edges} edges");
     Ok(())
 }

@@ -2,50 +2,54 @@
 
 use graphwarden_core::event::{Body, ExecId, Unordered, Verdict};
 
-use super::{Case, Mode, Run, rule_of};
+use super::{Case, Kind, Mode, Problem, Run, rule_of};
 use crate::effects::Effects;
 use crate::oracle::{Order, Pair, Rule, unordered};
-use crate::program::{Job, Program, Step, Work};
+use crate::program::Step;
 
 /// Builds the program's order again with the shim's reports added, after which no pair may be
 /// left. Gives the count of inserted edges.
-pub fn judge(case: &Case, run: &Run) -> Result<usize, String> {
+pub fn judge(case: &Case, run: &Run) -> Result<usize, Problem> {
     let (mut order, mut edges) = (Order::default(), 0);
     // The executable that the shim means by each of its numbers.
     let mut execs = Vec::new();
     for (index, step) in case.program.steps.iter().enumerate() {
-        let mut reported = Vec::new();
+        // A free that is moved waits by itself, and its stream does not.
+        let (mut awaited, mut moved_after) = (Vec::new(), Vec::new());
         for body in run.during(index) {
             match (body, step) {
                 (Body::GraphBuilt(built), Step::Instantiate { exec, .. }) => {
                     execs.push((built.exec, *exec))
                 }
-                (Body::Unordered(report), _)
-                    if report.verdict != Verdict::LIVE && has_opaque_order(&case.program) =>
-                {
-                    ensure!(report.repaired == 0, "step {index} got a needless edge: {report:?}");
-                }
                 (Body::Unordered(report), _) => {
                     let pair = identify(case, run, &execs, index, report);
-                    let pair =
-                        pair.ok_or_else(|| format!("step {index} has no such pair: {report:?}"))?;
+                    let pair = pair.ok_or_else(|| Problem {
+                        kind: Kind::FalseReport,
+                        message: format!("step {index} has no such pair: {report:?}"),
+                    })?;
                     let live = report.verdict == Verdict::LIVE;
                     let repaired = live && run.mode == Mode::Repair;
                     ensure!(
                         (live || report.verdict == Verdict::FINISHED)
                             && (report.repaired != 0) == repaired,
+                        WrongRepair,
                         "{pair:?} was mishandled: {report:?}"
                     );
                     edges += usize::from(repaired);
-                    if live { reported.push(pair.first) } else { order.seen_finished(pair.first) }
+                    match live {
+                        true if frees_pool_memory(case, step) => moved_after.push(pair.first),
+                        true => awaited.push(pair.first),
+                        false => order.seen_finished(pair.first),
+                    }
                 }
                 _ => {}
             }
         }
-        order.push(&case.program, step, &reported);
+        order.push(&case.program, step, &awaited);
+        moved_after.into_iter().for_each(|earlier| order.postpone_latest(earlier));
     }
     let missed = unordered(&case.stream_pairs, &order.steps);
-    ensure!(missed.is_empty(), "missed between streams: {missed:?}");
+    ensure!(missed.is_empty(), MissedPair, "missed between streams: {missed:?}");
     Ok(edges)
 }
 
@@ -85,9 +89,10 @@ fn identify(
     readings.filter(fits).max_by_key(|pair| pair.first)
 }
 
-/// The shim cannot tell what a value wait or a host node orders, and may say so in a note.
-fn has_opaque_order(program: &Program) -> bool {
-    let mut nodes = program.graphs.iter().flat_map(|graph| &graph.nodes);
-    program.steps.iter().any(|step| matches!(step, Step::Await { .. }))
-        || nodes.any(|node| matches!(node.job, Job::Work(Work::HostFunction)))
+fn frees_pool_memory(case: &Case, step: &Step) -> bool {
+    let (Step::Free { buffer: freed, .. } | Step::HostFree { buffer: freed }) = *step else {
+        return false;
+    };
+    let mut steps = case.program.steps.iter();
+    steps.any(|step| matches!(*step, Step::Allocate { buffer, .. } if buffer == freed))
 }

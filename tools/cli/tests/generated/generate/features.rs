@@ -1,0 +1,104 @@
+//! What a seed's program may contain. Each feature is drawn by itself, so all mixtures come up.
+
+use super::random::Random;
+use crate::program::{StreamInfo, StreamKind};
+
+/// A report covers a whole process, so the programs of one process are of one class.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Class {
+    Correct,
+    /// Correct too, but it may be blamed for pointers that its kernels never follow.
+    Unfollowed,
+    MayBeFaulty,
+}
+
+impl Class {
+    pub fn of(seed: u64) -> Self {
+        match seed % 10 {
+            0 => Self::Unfollowed,
+            2 | 4 | 6 | 8 => Self::Correct,
+            _ => Self::MayBeFaulty,
+        }
+    }
+}
+
+pub fn is_portable(seed: u64) -> bool {
+    Class::of(seed) != Class::MayBeFaulty && (seed / 10).is_multiple_of(2)
+}
+
+pub struct Features {
+    class: Class,
+    /// How often an order that memory needs is left out, between streams and inside graphs.
+    pub stream_fault_percent: usize,
+    pub node_fault_percent: usize,
+    /// Flags and event nodes can hide a race, and a host function shows the shim what has
+    /// finished without leaving a record. So only correct programs get them.
+    pub hidden_order: bool,
+    /// Waits for flags that are signalled later.
+    pub gates: bool,
+    /// The host polls, and host functions block. The simulated driver takes tens of milliseconds
+    /// to notice either.
+    pub host_sleeps: bool,
+    /// The shim may insert a wait that only its time limit ends, which costs seconds.
+    pub may_stall: bool,
+    /// Order from calls on a whole context, and from uploads. CUDA leaves open what some of them
+    /// mean for an idle stream, so the oracle cannot be exact and only correct programs get them.
+    pub indirect_order: bool,
+    pub end_pointers: bool,
+    pub unfollowed: bool,
+    pub edits: bool,
+    pub threads: usize,
+    /// Events are matched with steps by their times, so a faulty program's threads take turns.
+    pub concurrent: bool,
+    contexts: usize,
+}
+
+impl Features {
+    pub fn choose(seed: u64, random: &mut Random) -> Self {
+        let class = Class::of(seed);
+        let is_correct = class != Class::MayBeFaulty;
+        let (stream_fault_percent, node_fault_percent) = match is_correct {
+            true => (0, 0),
+            false => random.one_of([(15, 0), (80, 0), (0, 50), (15, 15), (50, 50), (100, 100)]),
+        };
+        let hidden_order = is_correct && random.chance(65);
+        let threads = random.one_of([1, 1, 1, 2, 3]);
+        Self {
+            class,
+            stream_fault_percent,
+            node_fault_percent,
+            hidden_order,
+            gates: hidden_order && random.chance(80),
+            host_sleeps: hidden_order && random.chance(35),
+            may_stall: hidden_order && random.chance(3),
+            indirect_order: is_correct && random.chance(35),
+            end_pointers: random.chance(60),
+            unfollowed: class == Class::Unfollowed,
+            edits: random.chance(65),
+            threads,
+            concurrent: is_correct && threads > 1 && random.chance(70),
+            contexts: random.one_of([1, 1, 2]),
+        }
+    }
+
+    pub fn choose_streams(&self, random: &mut Random) -> Vec<StreamInfo> {
+        let mut streams = Vec::new();
+        // Default streams share handles, and only a handle says which stream a report means.
+        let most_defaults = if self.class == Class::MayBeFaulty { 1 } else { self.contexts };
+        let first = random.below(self.contexts);
+        for context in (first..first + most_defaults).map(|context| context % self.contexts) {
+            let per_thread = StreamKind::PerThread { thread: random.below(self.threads) };
+            let kinds = [StreamKind::Legacy, per_thread].into_iter().filter(|_| random.chance(40));
+            streams.extend(kinds.map(|kind| StreamInfo { kind, context }));
+        }
+        for index in 0..2 + random.below(2) {
+            let blocking = random.chance(35);
+            let kind = if blocking { StreamKind::Blocking } else { StreamKind::NonBlocking };
+            streams.push(StreamInfo { kind, context: index % self.contexts });
+        }
+        // It gets no other work, so it can always open a gate.
+        streams
+            .extend(self.gates.then_some(StreamInfo { kind: StreamKind::NonBlocking, context: 0 }));
+        streams
+    }
+}

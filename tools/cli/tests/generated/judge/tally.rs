@@ -1,0 +1,148 @@
+//! Counts of what the programs that passed contained, and of what happened to them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::Case;
+use crate::effects::{Effects, contains};
+use crate::program::{By, Edit, FlagMemory, HostWait, Program, Step, Work};
+use crate::trace::Trace;
+
+#[derive(Default)]
+pub struct Tally(BTreeMap<&'static str, u64>);
+
+impl Tally {
+    pub fn add(&mut self, case: &Case) {
+        let outcomes = [
+            ("programs", true),
+            ("faulty", case.is_faulty()),
+            ("wrong bare", case.wrong_bare),
+            ("wrong bare, and right in every repaired run", case.wrong_bare && !case.beyond_repair),
+            ("beyond repair", case.beyond_repair),
+        ];
+        let sums = [
+            ("steps", case.program.steps.len()),
+            ("runs", case.runs as usize),
+            ("pairs between streams", case.stream_pairs.len()),
+            ("pairs in graphs", case.node_pairs.iter().flatten().count()),
+            ("repairs between streams", case.stream_edges),
+            ("repairs in graphs", case.node_edges),
+        ];
+        let marks = outcomes.into_iter().chain(contents(case));
+        for (name, count) in marks.map(|(name, has)| (name, usize::from(has))).chain(sums) {
+            *self.0.entry(name).or_default() += count as u64;
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other.0.into_iter().for_each(|(name, count)| *self.0.entry(name).or_default() += count);
+    }
+
+    /// A name that is not counted is a mistake, unless nothing has been.
+    pub fn get(&self, name: &str) -> u64 {
+        if self.0.is_empty() { 0 } else { self.0[name] }
+    }
+
+    /// The kinds of content that no program had.
+    pub fn missing_contents(&self) -> Vec<&str> {
+        let missing =
+            self.0.iter().filter(|(name, count)| name.starts_with("with ") && **count == 0);
+        missing.map(|(name, _)| *name).collect()
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.0
+            .iter()
+            .filter(|(_, count)| **count > 0)
+            .try_for_each(|(name, count)| writeln!(out, "{count:>9} {name}"))
+    }
+}
+
+fn contents(case: &Case) -> Vec<(&'static str, bool)> {
+    let program = &case.program;
+    let has_step = |wanted: &dyn Fn(&Step) -> bool| program.steps.iter().any(wanted);
+    let has_edit = |wanted: fn(Edit) -> bool| {
+        has_step(&|step| matches!(*step, Step::Edit { edit, .. } if wanted(edit)))
+    };
+    let awaits_in = |memory| {
+        contains(
+            program,
+            |work| matches!(work, Work::Await { flag, .. } if program.flags[flag] == memory),
+        )
+    };
+    let blocks = |work| matches!(work, Work::Await { by: By::HostFunction, .. });
+    let mut sources: Vec<_> = program
+        .steps
+        .iter()
+        .filter_map(|step| match *step {
+            Step::Instantiate { graph, .. } => Some(program.graphs[graph].object),
+            _ => None,
+        })
+        .collect();
+    let instantiations = sources.len();
+    sources.sort_unstable();
+    sources.dedup();
+    let hidden = contains(program, |work| matches!(work, Work::Await { .. }));
+    let (threads, contexts) = (program.thread_count() > 1, program.context_count() > 1);
+    let ends = contains(program, |work| matches!(work, Work::ReadToEnd { .. }));
+    vec![
+        ("with a flag in device memory", awaits_in(FlagMemory::Device)),
+        ("with a flag in mapped memory", awaits_in(FlagMemory::Mapped)),
+        ("with a signal in mid-graph", has_step(&|step| matches!(step, Step::UpToSignal { .. }))),
+        ("with a wait before its signal", has_gate(program)),
+        ("with a host function that blocks", contains(program, blocks)),
+        ("with polling", has_step(&|step| matches!(step, Step::Host(HostWait::Flag(_))))),
+        ("with an end pointer at another block", case.adjoins),
+        (
+            "with a pointer that is not followed",
+            contains(program, |work| matches!(work, Work::Unfollowed { .. })),
+        ),
+        ("with a later node", has_edit(|edit| matches!(edit, Edit::AddNode))),
+        ("with a later edge", has_edit(|edit| matches!(edit, Edit::AddEdge { .. }))),
+        ("with later parameters", has_edit(|edit| matches!(edit, Edit::SetParameters { .. }))),
+        ("with a query of edges", has_step(&|step| matches!(step, Step::ListEdges { .. }))),
+        ("with a second instantiation", sources.len() < instantiations),
+        (
+            "with an edit in a program whose graphs got edges",
+            has_edit(|_| true) && case.node_edges > 0,
+        ),
+        ("with a context's wait", has_step(&|step| matches!(step, Step::ContextWait { .. }))),
+        ("with a peer copy", has_step(&|step| matches!(step, Step::PeerCopy { .. }))),
+        ("with an upload", has_step(&|step| matches!(step, Step::Upload { .. }))),
+        ("with several threads", threads),
+        ("with calls at the same time", program.concurrent),
+        ("with two contexts", contexts),
+        (
+            "mixing flags, end pointers, edits, threads and contexts",
+            hidden && ends && has_edit(|_| true) && threads && contexts,
+        ),
+    ]
+}
+
+fn has_gate(program: &Program) -> bool {
+    let mut signalled = vec![false; program.flags.len()];
+    program.steps.iter().any(|step| {
+        program.signalled_by(step).into_iter().for_each(|flag| signalled[flag] = true);
+        program.awaited_by(step).is_some_and(|flag| !signalled[flag])
+    })
+}
+
+/// Whether an eager kernel's end pointer was the address of a block that was live then.
+pub fn adjoins(program: &Program, trace: &Trace) -> bool {
+    let mut live = Vec::new();
+    program.steps.iter().any(|step| match *step {
+        Step::Run { work: Work::ReadToEnd { from, .. }, .. } => {
+            let end = trace.addresses[from.buffer] + program.sizes[from.buffer];
+            live.iter().any(|buffer: &usize| trace.addresses[*buffer] == end)
+        }
+        Step::Allocate { .. } | Step::Free { .. } | Step::HostFree { .. } => {
+            let Effects { allocates, frees, .. } = Effects::of_step(program, step);
+            live.extend(allocates);
+            live.retain(|buffer| !frees.contains(buffer));
+            false
+        }
+        _ => false,
+    })
+}
