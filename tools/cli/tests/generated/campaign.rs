@@ -40,12 +40,13 @@ pub fn run(driver: Driver, seeds: &[u64], jobs: usize) -> Results {
             all.failures.extend(results.failures);
         }
     });
-    all.failures.sort_by_key(|failure| failure.seed);
+    let length = |seed| generate::program(seed).steps.len();
+    all.failures.sort_by_cached_key(|failure| failure.seed.map_or(usize::MAX, length));
     println!("{}in {:.1?}", all.tally, began.elapsed());
     all
 }
 
-/// How many failures there are of each kind, and the first few.
+/// How many failures there are of each kind, and the shortest few programs.
 pub fn summary(failures: &[Failure]) -> String {
     let (mut kinds, mut text) = (BTreeMap::<_, Vec<_>>::new(), String::new());
     for failure in failures {
@@ -64,10 +65,8 @@ pub fn summary(failures: &[Failure]) -> String {
 /// Prints the shortest program that failed.
 #[track_caller]
 pub fn expect_none(failures: &[Failure]) {
-    let programs = failures.iter().filter_map(|failure| failure.seed);
-    let programs = programs.map(|seed| (seed, generate::program(seed)));
-    if let Some((seed, program)) = programs.min_by_key(|(_, program)| program.steps.len()) {
-        println!("{program}That was seed {seed}. To run it alone, set");
+    if let Some(seed) = failures.first().and_then(|failure| failure.seed) {
+        println!("{}That was seed {seed}. To run it alone, set", generate::program(seed));
         println!("GRAPHWARDEN_FIRST_SEED={seed} GRAPHWARDEN_PROGRAMS=1");
     }
     assert!(failures.is_empty(), "\n{}", summary(failures));

@@ -113,14 +113,16 @@ impl Generator {
     /// A graph with memory or conditional nodes can be held by only one executable at a time.
     pub(super) fn destroy_rivals(&mut self, graph: usize, spared: Option<usize>) {
         let Graph { object, ref nodes, .. } = self.program.graphs[graph];
-        let is_unique =
-            |job: &Job| matches!(job, Job::Allocate(_) | Job::Free(_) | Job::Conditional(_));
-        if !nodes.iter().any(|node| is_unique(&node.job)) {
-            return;
-        }
+        let has_memory =
+            nodes.iter().any(|node| matches!(node.job, Job::Allocate(_) | Job::Free(_)));
+        let has_conditions = nodes.iter().any(|node| matches!(node.job, Job::Conditional(_)));
         for index in (0..self.execs.len()).rev() {
             let exec = &self.execs[index];
-            if self.program.graphs[exec.graph].object == object && Some(exec.id) != spared {
+            // An update hands a graph's memory over, but not its conditions.
+            let holds = self.program.graphs[exec.graph].object == object;
+            let is_rival =
+                (has_memory && holds) || (has_conditions && (holds || exec.source == object));
+            if is_rival && Some(exec.id) != spared {
                 // CUDA does not say whether one that is destroyed while it runs still counts.
                 if self.program.portable {
                     self.wait_for_everything();

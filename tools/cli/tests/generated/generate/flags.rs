@@ -112,7 +112,7 @@ impl Generator {
             return self.wait_for(answer, Site::Graph);
         }
         // It outlasts the host's polling. On the simulated driver a wait for it costs nothing.
-        Work::Spin { nanoseconds: if self.program.portable { 1_000_000 } else { 300_000_000 } }
+        Work::Spin { nanoseconds: if self.program.portable { 1_000_000 } else { 20_000_000 } }
     }
 
     /// A graph of two branches with no edge between them, which hand over to each other by flags.

@@ -18,14 +18,11 @@ pub struct Gate {
 }
 
 impl Generator {
-    /// Holds up a stream, and mostly puts an allocation behind that.
+    /// Holds up a stream until something has to wait for it, or the program ends.
     pub(super) fn add_gate(&mut self, stream: Stream) {
         let flag = self.new_flag();
         let work = self.wait_for(flag, Site::Stream);
         self.push(Step::Run { stream, work });
-        if self.random.chance(60) {
-            self.allocate_on(stream);
-        }
     }
 
     /// For the step that is about to be appended.

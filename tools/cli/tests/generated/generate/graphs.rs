@@ -41,10 +41,10 @@ impl Generator {
 
     /// The new executable is the last of the list.
     pub(super) fn instantiate_from(&mut self, Built { graph, topology }: Built) {
-        let id = self.execs_made;
+        let (id, source) = (self.execs_made, self.program.graphs[graph].object);
         self.execs_made += 1;
         self.push(Step::Instantiate { exec: id, graph });
-        self.execs.push(Exec { id, graph, topology });
+        self.execs.push(Exec { id, graph, source, topology });
     }
 
     pub(super) fn add_graph(&mut self, graph: Graph) -> usize {

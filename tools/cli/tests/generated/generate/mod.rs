@@ -63,6 +63,8 @@ struct Exec {
     id: usize,
     /// What it holds now.
     graph: usize,
+    /// The graph object that it was instantiated from.
+    source: usize,
     topology: usize,
 }
 
@@ -139,6 +141,9 @@ impl Generator {
         let stream = self.stream();
         match self.random.below(124) {
             _ if self.live.is_empty() => drop(self.allocate()),
+            0..3 if self.live.len() < MOST_LIVE && self.features.end_pointers => {
+                self.allocate_neighbours()
+            }
             0..12 if self.live.len() < MOST_LIVE => drop(self.allocate()),
             0..22 => {
                 let buffers = self.scope().buffers;
@@ -236,18 +241,27 @@ impl Generator {
     }
 
     fn allocate(&mut self) -> Buffer {
-        let stream = self.stream();
-        self.allocate_on(stream)
-    }
-
-    fn allocate_on(&mut self, stream: Stream) -> Buffer {
-        let (buffer, own_pool) = (self.new_buffer(), self.random.chance(30));
+        let (stream, buffer, own_pool) = (self.stream(), self.new_buffer(), self.random.chance(30));
         if self.random.chance(30) {
             let work = self.spin();
             self.push(Step::Run { stream, work });
         }
         self.submit(Step::Allocate { stream, buffer, own_pool });
         buffer
+    }
+
+    /// Two blocks in a row, of which the first is read to its end while the second may be pending.
+    fn allocate_neighbours(&mut self) {
+        let [stream, other] = [self.stream(), self.stream()];
+        let [first, second] = [(); 2].map(|()| self.new_buffer());
+        self.program.sizes[first] = 1024;
+        self.submit(Step::Allocate { stream, buffer: first, own_pool: true });
+        if self.features.gates && self.random.chance(50) {
+            self.add_gate(other);
+        }
+        self.submit(Step::Allocate { stream: other, buffer: second, own_pool: true });
+        let work = self.read_to_end(Cell { buffer: first, slot: 0 });
+        self.submit(Step::Run { stream, work });
     }
 
     fn free(&mut self, buffer: Buffer) {

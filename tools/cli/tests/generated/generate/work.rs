@@ -12,7 +12,7 @@ impl Generator {
         let target = self.random.pick(&scope.buffers).map(|buffer| Cell { buffer, slot });
         if let Some(from) = target.filter(|_| self.features.end_pointers && self.random.chance(25))
         {
-            return Work::ReadToEnd { from, via: self.range_via() };
+            return self.read_to_end(from);
         }
         match (self.random.below(100), self.random.pick(&scope.readable), target) {
             (0..40, Some(from), _) => Work::Copy { from, to: self.result_cell(), via },
@@ -25,6 +25,10 @@ impl Generator {
     pub(super) fn fill(&mut self, to: Cell) -> Work {
         let via = self.random.one_of([Via::Driver, Via::Arguments, Via::Extra]);
         Work::Fill { to, value: 1 + self.random.below(99_999) as u32, via }
+    }
+
+    pub(super) fn read_to_end(&mut self, from: Cell) -> Work {
+        Work::ReadToEnd { from, via: self.range_via() }
     }
 
     pub(super) fn spin(&mut self) -> Work {
