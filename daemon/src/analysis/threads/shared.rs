@@ -45,6 +45,8 @@ impl Shared {
         } else if self.merged.len() < 2 * MOST_PLACES {
             let finding = describe(shared, [first, second], event.thread, names);
             let entry = match key.1 {
+                // A repeat is only counted, and no stack of it will come.
+                Some([StackId::NONE, StackId::NONE]) => (finding, None),
                 Some(_) => (finding, Some((shared.other, shared.handle, first.into()))),
                 None => (at_further_places(finding), None),
             };
@@ -59,10 +61,10 @@ impl Shared {
     }
 
     fn settle(&mut self) {
-        let Some((ended, stack)) = &self.latest_ended else { return };
+        let Some((ended, stack)) = self.latest_ended.clone() else { return };
         for (finding, awaited) in self.merged.values_mut() {
-            if awaited.take_if(|awaited| awaited == ended).is_some() {
-                finding.operations[0].stack = *stack;
+            if awaited.take_if(|awaited| *awaited == ended).is_some() {
+                (finding.operations[0].stack, self.latest_ended) = (stack, None);
             }
         }
     }
@@ -151,7 +153,9 @@ mod tests {
                 &names,
             );
             let ended = OverlapEnded { stack: other_stack, ..OverlapEnded::default() };
-            shared.ended(&ended, &Event::new(0, ended, b"cuGraphLaunch"));
+            if stack != StackId::NONE {
+                shared.ended(&ended, &Event::new(0, ended, b"cuGraphLaunch"));
+            }
         }
         assert_eq!(Vec::from_iter(shared.findings(&names).iter().map(|one| one.count)), [3, 1]);
     }
