@@ -75,7 +75,6 @@ pub fn start() {
         return stop("another preloaded library catches launches, and would miss the queued ones");
     }
     API.get_or_init(|| api);
-    imports::keep_clear_of_forks();
     check_imports();
     if STOPPED.get().is_none() && deadline::start().is_none() {
         return stop("its thread could not be started");

@@ -2,11 +2,10 @@
 
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::dlsym::Library;
-use super::{passages, table};
+use super::{forks, passages, table};
 use crate::auto::effects::{self, Effect};
 use crate::lock;
 
@@ -15,30 +14,8 @@ static LOADED: AtomicU64 = AtomicU64::new(0);
 /// Its count of unloads, and the places of the files that have been read since that moved.
 static READ: Mutex<(u64, Vec<u64>)> = Mutex::new((0, Vec::new()));
 
-/// A child that is forked while a thread walks the list would find the loader's lock taken for ever.
-static WALKING: AtomicU32 = AtomicU32::new(0);
-static FORKING: AtomicU32 = AtomicU32::new(0);
-
-pub fn keep_clear_of_forks() {
-    extern "C" fn before() {
-        FORKING.fetch_add(1, SeqCst);
-        while WALKING.load(SeqCst) != 0 {
-            std::thread::yield_now();
-        }
-    }
-    extern "C" fn in_parent() {
-        FORKING.fetch_sub(1, SeqCst);
-    }
-    extern "C" fn in_child() {
-        FORKING.store(0, SeqCst);
-        WALKING.store(0, SeqCst);
-    }
-    // SAFETY: the functions stay mapped, as the library cannot be unloaded.
-    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
-}
-
-/// `visit` says whether to stop. `None` if a fork is under way.
-fn each_file(mut visit: impl FnMut(&libc::dl_phdr_info) -> bool) -> Option<()> {
+/// `visit` says whether to stop. The caller keeps clear of [`forks`].
+pub(super) fn each_file(mut visit: impl FnMut(&libc::dl_phdr_info) -> bool) {
     type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> bool;
     unsafe extern "C" fn each(
         file: *mut libc::dl_phdr_info,
@@ -49,23 +26,20 @@ fn each_file(mut visit: impl FnMut(&libc::dl_phdr_info) -> bool) -> Option<()> {
         unsafe { (*visit.cast::<Visit>())(&*file).into() }
     }
     let mut visit: Visit = &mut visit;
-    WALKING.fetch_add(1, SeqCst);
     // SAFETY: `visit` outlives the call.
-    let walk = || _ = unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
-    let walked = (FORKING.load(SeqCst) == 0).then(walk);
-    WALKING.fetch_sub(1, SeqCst);
-    walked
+    unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
 }
 
 /// Of the loaded libraries.
 pub fn paths() -> Vec<std::ffi::CString> {
     let mut paths = Vec::new();
-    each_file(|file| {
+    let mut note = |file: &libc::dl_phdr_info| {
         // SAFETY: the loader gives each file a C string for a name, which is empty for the program.
         let path = unsafe { CStr::from_ptr(file.dlpi_name) };
         paths.extend((!path.is_empty()).then(|| path.to_owned()));
         false
-    });
+    };
+    forks::between_forks(|| each_file(&mut note));
     paths
 }
 
@@ -99,16 +73,23 @@ pub fn precedes_shim(address: usize) -> bool {
     earlier.any(|link| std::ptr::eq(link, file))
 }
 
+/// The path of the loaded file that holds `address`. It is empty for the program.
+pub fn path_at(address: usize) -> Option<CString> {
+    // SAFETY: the loader gives every file a name.
+    file_at(address).map(|file| unsafe { CStr::from_ptr(file.name) }.into())
+}
+
 pub fn is_driver(address: usize) -> bool {
-    file_at(address).is_some_and(|file| {
-        // SAFETY: the loader gives every file a name, though it may be empty.
-        let path = unsafe { CStr::from_ptr(file.name) };
-        is_drivers_name(&file_name(&path.to_string_lossy()))
-    })
+    path_at(address).is_some_and(|path| is_drivers_name(&file_name(&path.to_string_lossy())))
 }
 
 pub fn is_drivers_name(name: &str) -> bool {
-    name.starts_with("libcuda.so") || name.starts_with("libnvidia-")
+    is_libcudas_name(name) || name.starts_with("libnvidia-")
+}
+
+/// The second is the name that WSL2's loader has beside the driver.
+pub fn is_libcudas_name(name: &str) -> bool {
+    name.starts_with("libcuda.so") || name == "libcuda_loader.so"
 }
 
 /// For a message.
@@ -119,10 +100,11 @@ pub fn file_name(path: &str) -> String {
 
 pub fn have_changed() -> bool {
     let mut loaded = 0;
-    let walked = each_file(|file| {
+    let count = |file: &libc::dl_phdr_info| {
         loaded = file.dlpi_adds;
         true
-    });
+    };
+    let walked = forks::unless_forking(|| each_file(count));
     walked.is_none() || loaded != LOADED.load(Relaxed)
 }
 
@@ -131,7 +113,7 @@ pub fn unseen() -> Option<(String, String)> {
     let (mut loaded, mut suspects) = (0, Vec::new());
     // Taken out, so that no lock of ours is held round the loader's.
     let (mut unloads, mut read) = std::mem::take(&mut *lock(&READ));
-    each_file(|file| {
+    let read_new = |file: &libc::dl_phdr_info| {
         loaded = file.dlpi_adds;
         if std::mem::replace(&mut unloads, file.dlpi_subs) != file.dlpi_subs {
             read.clear();
@@ -149,7 +131,8 @@ pub fn unseen() -> Option<(String, String)> {
             }
         }
         false
-    })?;
+    };
+    forks::unless_forking(|| each_file(read_new))?;
     // Other libraries name their functions alike, as cuFile does.
     let driver = Library::driver()?;
     let Some((path, name)) = suspects.into_iter().find(|(_, name)| driver.address(name) != 0)

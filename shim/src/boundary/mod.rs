@@ -15,6 +15,7 @@ mod dlsym;
 pub mod driver;
 pub mod entry;
 pub mod fault;
+mod forks;
 mod hooks;
 pub mod imports;
 pub mod latch;

@@ -122,6 +122,7 @@ pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
 }
 
 pub fn at_exit_and_fork(exiting: extern "C" fn(), in_child: extern "C" fn()) {
+    super::forks::watch();
     // SAFETY: both functions stay mapped, as the library cannot be unloaded.
     unsafe {
         libc::atexit(exiting);

@@ -4,6 +4,8 @@ use std::ffi::{CStr, c_int, c_void};
 use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
 
+use super::{forks, imports};
+
 unsafe extern "C" {
     fn _Unwind_Backtrace(
         visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int,
@@ -29,56 +31,44 @@ pub fn walk(most_frames: usize) -> Stack {
         (frames.len() == frames.capacity()).into()
     }
     let mut frames: Vec<usize> = Vec::with_capacity(most_frames);
+    // Before glibc 2.35 the unwinder finds its tables with `dl_iterate_phdr`.
     // SAFETY: the unwinder only reads the stack, and stops at a frame that it has no table for.
-    unsafe { _Unwind_Backtrace(visit, (&raw mut frames).cast()) };
+    forks::between_forks(|| unsafe { _Unwind_Backtrace(visit, (&raw mut frames).cast()) });
     Stack { native: frames, python: crate::scripts::text(super::python::frames()) }
 }
 
-struct Search {
-    address: usize,
-    /// The load bias and the path of the file that holds it.
-    found: Option<(usize, Vec<u8>)>,
-}
-
-fn file_of(address: usize) -> Option<(usize, Vec<u8>)> {
-    unsafe extern "C" fn visit(
-        file: *mut libc::dl_phdr_info,
-        _: usize,
-        search: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader lends a valid description, and `search` is the one below.
-        unsafe {
-            let (file, search) = (&*file, &mut *search.cast::<Search>());
-            let offset = search.address.wrapping_sub(file.dlpi_addr as usize) as u64;
-            let holds = |segment: &libc::Elf64_Phdr| {
-                segment.p_type == libc::PT_LOAD
-                    && offset.wrapping_sub(segment.p_vaddr) < segment.p_memsz
-            };
-            if std::slice::from_raw_parts(file.dlpi_phdr, file.dlpi_phnum.into()).iter().any(holds)
-            {
-                search.found = Some((
-                    file.dlpi_addr as usize,
-                    CStr::from_ptr(file.dlpi_name).to_bytes().into(),
-                ));
+/// For each address, the load bias and the path of the file that holds it. Our own file is left out.
+fn files_of(addresses: &[usize]) -> Vec<Option<(usize, Vec<u8>)>> {
+    let mut found = vec![None; addresses.len()];
+    let mut search = |file: &libc::dl_phdr_info| {
+        // SAFETY: the loader lends a valid description.
+        let (segments, path) = unsafe {
+            let segments = std::slice::from_raw_parts(file.dlpi_phdr, file.dlpi_phnum.into());
+            (segments, CStr::from_ptr(file.dlpi_name))
+        };
+        let holds = |address: usize| {
+            let offset = (address as u64).wrapping_sub(file.dlpi_addr);
+            let mut loaded = segments.iter().filter(|segment| segment.p_type == libc::PT_LOAD);
+            loaded.any(|segment| offset.wrapping_sub(segment.p_vaddr) < segment.p_memsz)
+        };
+        if !holds(locate as *const () as usize) {
+            for (found, _) in found.iter_mut().zip(addresses).filter(|(_, at)| holds(**at)) {
+                *found = Some((file.dlpi_addr as usize, path.to_bytes().into()));
             }
-            search.found.is_some().into()
         }
-    }
-    let mut search = Search { address, found: None };
-    // SAFETY: `search` outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-    search.found
+        false
+    };
+    forks::between_forks(|| imports::each_file(&mut search));
+    found
 }
 
 /// The text of a `StackSeen` event, without the shim's own frames.
 pub fn locate(Stack { native, python }: &Stack) -> Vec<u8> {
-    let own = file_of(locate as *const () as usize).map(|(bias, _)| bias);
     let mut text = python.clone();
     // A return address may already belong to the next line.
-    for address in native.iter().map(|address| address.saturating_sub(1)) {
-        let Some((bias, path)) = file_of(address).filter(|(bias, _)| Some(*bias) != own) else {
-            continue;
-        };
+    let addresses = Vec::from_iter(native.iter().map(|address| address.saturating_sub(1)));
+    for (address, file) in addresses.iter().zip(files_of(&addresses)) {
+        let Some((bias, path)) = file else { continue };
         // The loader has no name for the program itself, and keeps a relative one as it was given.
         let path = if path.is_empty() { b"/proc/self/exe".into() } else { path };
         if let Ok(path) = std::fs::canonicalize(std::ffi::OsString::from_vec(path)) {

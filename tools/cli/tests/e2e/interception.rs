@@ -145,3 +145,14 @@ fn a_hooked_call_is_hooked_in_every_abi_and_with_the_right_twin() {
     });
     assert_eq!(Vec::from_iter(invented), [""; 0], "the driver has no such twins");
 }
+
+/// A child that is forked during `dl_iterate_phdr` hangs in its first `dlopen`.
+#[test]
+fn a_fork_waits_for_a_stack_walk() {
+    let sandbox = Sandbox::new();
+    sandbox.cc("forks", &["forks_while_walking"], &["-rdynamic", "-lcuda"]);
+    let watched = sandbox.watch(&[], &["./forks"]);
+    assert_eq!(watched.ran.stdout, "1 held up, 0 overtaken\n");
+    let operations = &watched.report.only("alloc-not-ordered").operations;
+    assert!(operations.iter().all(|it| !it.frames.is_empty()), "{operations:?}");
+}
