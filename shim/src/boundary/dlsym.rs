@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::detour::detour;
 use super::entry::shield;
-use super::{imports, passages, table};
+use super::{imports, loader, os, passages, table};
 use crate::auto::effects::{self, Effect};
 use crate::{auto, sabotage};
 
@@ -25,6 +25,10 @@ unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char, caller: usi
 
 fn is_ours(handle: *mut c_void, name: &CStr, caller: usize) -> bool {
     sabotage::point("dlsym");
+    // A loader that looks up the driver's functions must get them, whichever way it asks.
+    if loader::is_in_libcuda(caller) {
+        return false;
+    }
     // With RTLD_NEXT the caller is usually another interposer, which must get glibc's answer.
     match exported(name) {
         Some((_, next)) if handle == libc::RTLD_NEXT && next != 0 => {
@@ -63,22 +67,25 @@ fn bypassed(name: &CStr) {
     auto::stop(&format!("the program looks up {name} in a way that no trampoline can follow"));
 }
 
-/// Swaps in a hook only where the answer is the loaded driver's own function.
+/// Swaps in a hook only where the answer is the loaded driver's own function, or its loader's.
 unsafe extern "C" fn hooked(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-    // SAFETY: the arguments are those of the program's own `dlsym` call. Its lookup comes last,
-    // so that `dlerror` describes it.
+    // SAFETY: the arguments are those of the program's own `dlsym` call. If its lookup fails no
+    // other follows, so that `dlerror` describes it.
     unsafe {
         let symbol = CStr::from_ptr(name);
         let (export, in_driver) = (exported(symbol), Library::in_driver(symbol));
         let found = real()(handle, name);
+        let is_in_second_loader =
+            || os::keeping_errno(|| shield(|| loader::is_in_second_loader(found as usize)));
+        let is_drivers = || found as usize == in_driver || is_in_second_loader() == Some(true);
         if export == Some((found as usize, 0)) {
             // A program that probes for the driver must not mistake our export for it. This
             // must not become a tail call, or glibc would search from the program again.
             std::hint::black_box(real()(libc::RTLD_NEXT, name))
-        } else if !found.is_null() && found as usize == in_driver {
+        } else if !found.is_null() && in_driver != 0 && is_drivers() {
             let hook = table::by_name(symbol).map(|hook| hook.handed_out());
-            let ours = hook.or_else(|| shield(|| passages::handed_out(symbol, in_driver)));
-            ours.unwrap_or(in_driver) as *mut c_void
+            let ours = hook.or_else(|| shield(|| passages::handed_out(symbol, found as usize)));
+            ours.unwrap_or(found as usize) as *mut c_void
         } else {
             found
         }
@@ -109,6 +116,11 @@ fn real() -> Dlsym {
 #[derive(Clone, Copy)]
 pub struct Library(*mut c_void);
 
+// SAFETY: a handle belongs to the process, and any thread may look symbols up in it.
+unsafe impl Send for Library {}
+// SAFETY: as above.
+unsafe impl Sync for Library {}
+
 impl Library {
     /// Whatever comes after the shim in the search order.
     pub const NEXT: Self = Self(libc::RTLD_NEXT);
@@ -131,7 +143,7 @@ impl Library {
     }
 
     /// A library that the program has loaded. The reference is kept, so it stays loaded.
-    fn loaded(name: &CStr) -> Option<Self> {
+    pub fn loaded(name: &CStr) -> Option<Self> {
         // SAFETY: with RTLD_NOLOAD no code is loaded or run.
         let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
         if handle.is_null() {
@@ -142,7 +154,7 @@ impl Library {
 
     /// Zero where the driver lacks it, or is not loaded.
     pub fn in_driver(name: &CStr) -> usize {
-        super::os::keeping_errno(|| Self::driver().map_or(0, |driver| driver.address(name)))
+        os::keeping_errno(|| Self::driver().map_or(0, |driver| driver.address(name)))
     }
 
     /// Another interposer's function, else the driver's, else zero.

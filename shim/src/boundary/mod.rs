@@ -21,6 +21,7 @@ pub mod imports;
 pub mod latch;
 pub mod libc_hooks;
 pub mod link;
+mod loader;
 mod local;
 pub mod nodes;
 pub mod os;

@@ -8,13 +8,15 @@ use super::dlsym::Library;
 use super::driver::Symbol;
 use super::entry::shielded;
 use super::hooks::TABLES;
-use super::passages;
+use super::{loader, os, passages};
 use crate::{sabotage, session};
 
 /// One exported symbol of the driver, and so one ABI of one call.
 pub struct Hook {
     pub symbol: Symbol,
     pub next: AtomicUsize,
+    /// Its address in the file that the resolver's answers are in, once that has been looked up.
+    pub behind_loader: AtomicUsize,
     /// Its place in the tables, once the shim has started.
     pub number: AtomicU16,
     /// The addresses of the exported wrapper, which calls whatever follows the shim in the
@@ -34,6 +36,20 @@ impl Hook {
     #[inline]
     pub fn in_driver(&self) -> usize {
         self.symbol.address()
+    }
+
+    /// Whether that is the driver's function of this name, or behind a loader the real driver's.
+    fn stands_for(&self, address: usize) -> bool {
+        self.in_driver() == address || (self.in_driver() != 0 && self.in_real_driver() == address)
+    }
+
+    fn in_real_driver(&self) -> usize {
+        if self.behind_loader.load(Relaxed) == 0 {
+            let found = loader::real_driver().map(|driver| driver.address(self.symbol.name));
+            let found = found.filter(|&address| address != 0).unwrap_or(self.in_driver());
+            self.behind_loader.store(found, Relaxed);
+        }
+        self.behind_loader.load(Relaxed)
     }
 
     /// Another interposer's function, else the driver's, else zero.
@@ -87,7 +103,7 @@ pub fn number_hooks() {
 /// Looks up all that the shim may come to call. A lookup wipes out the thread's `dlerror`, and
 /// takes the loader's lock.
 pub fn look_up() {
-    all().for_each(|hook| _ = (hook.next(), hook.in_driver()));
+    all().for_each(|hook| _ = (hook.next(), hook.in_driver(), hook.in_real_driver()));
     passages::look_up();
     super::driver::symbols().iter().for_each(|symbol| _ = symbol.address());
 }
@@ -102,7 +118,7 @@ pub fn by_name(name: &CStr) -> Option<&'static Hook> {
 
 /// Whether another interposer comes after the shim for that call.
 pub fn is_interposed(name: &CStr) -> bool {
-    by_name(name).is_some_and(|hook| hook.next() != hook.in_driver())
+    by_name(name).is_some_and(|hook| !hook.stands_for(hook.next()))
 }
 
 pub fn is_wrapper(address: usize) -> bool {
@@ -124,7 +140,7 @@ pub unsafe fn substitute(status: Status, name: *const c_char, function: Out<usiz
     if found != 0 && !name.is_null() {
         // SAFETY: the driver has just read it as a C string.
         let name = unsafe { CStr::from_ptr(name) };
-        shielded(|| swap(name, found, function));
+        os::keeping_errno(|| shielded(|| swap(name, found, function)));
     }
     status
 }
@@ -133,7 +149,7 @@ fn swap(name: &CStr, found: usize, function: Out<usize>) {
     sabotage::point("resolver");
     // One name can also lead to another: `cuGraphInstantiate` to `cuGraphInstantiateWithFlags`.
     let related = |hook: &&Hook| hook.symbol.name.to_bytes().starts_with(family(name));
-    if let Some(hook) = all().filter(related).find(|hook| hook.in_driver() == found) {
+    if let Some(hook) = all().filter(related).find(|hook| hook.stands_for(found)) {
         function.set(hook.handed_out());
     } else if !is_wrapper(found) {
         if all().any(|hook| family(hook.symbol.name) == name.to_bytes()) {
@@ -170,6 +186,7 @@ macro_rules! hooks {
             pub static HOOK: Hook = Hook {
                 symbol: $crate::boundary::driver::symbol!($name($($type),*)),
                 next: std::sync::atomic::AtomicUsize::new(0),
+                behind_loader: std::sync::atomic::AtomicUsize::new(0),
                 number: std::sync::atomic::AtomicU16::new(0),
                 wrappers: || (export as *const () as usize, handed_out as *const () as usize),
             };

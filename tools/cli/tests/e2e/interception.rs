@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::process::Command;
 
 use graphwarden_daemon::Report;
 
@@ -11,10 +12,20 @@ const DRIVER_VERSION: &str = "GRAPHWARDEN_SIM_DRIVER_VERSION";
 /// `ROUNDS` in routes.c.
 const ROUNDS: u64 = 4;
 /// Signatures change under one name at 12000, 12030, 13000 and 13010.
-const VERSIONS: [&str; 6] = ["11080", "12000", "12030", "12080", "13000", "13010"];
+pub const VERSIONS: [&str; 6] = ["11080", "12000", "12030", "12080", "13000", "13010"];
 
-fn check_route(route: &str, versions: &[&str]) {
+fn check_simulated(route: &str, versions: &[&str]) {
     let sandbox = Sandbox::new();
+    check_route(&sandbox, route, versions, |options, line| sandbox.run(options, line));
+}
+
+/// `run` gives `graphwarden run` with these options and this command line.
+pub fn check_route(
+    sandbox: &Sandbox,
+    route: &str,
+    versions: &[&str],
+    run: impl Fn(&[&str], &[&str]) -> Command,
+) {
     let flags: &[_] = if route == "linked" { &["-DLINKED", "-lcuda"] } else { &[] };
     sandbox.cc("routes", &["routes"], flags);
     for (version, null_stream) in versions.iter().flat_map(|v| [(v, "legacy"), (v, "per-thread")]) {
@@ -23,7 +34,7 @@ fn check_route(route: &str, versions: &[&str]) {
         let bare = sandbox.bare(&line).env(DRIVER_VERSION, "13010").ran().ok();
         assert_eq!(bare.stdout, format!("{ROUNDS} wrong\n"));
 
-        let mut run = sandbox.run(&["--json", "report.json"], &line);
+        let mut run = run(&["--json", "report.json"], &line);
         assert_eq!(run.env(DRIVER_VERSION, "13010").ran().ok().stdout, "0 wrong\n");
         let report: Report = sandbox.read_json("report.json");
         report.assert_repaired("alloc-not-ordered", ROUNDS);
@@ -40,27 +51,27 @@ fn check_route(route: &str, versions: &[&str]) {
 
 #[test]
 fn linked_directly() {
-    check_route("linked", &["12000"]);
+    check_simulated("linked", &["12000"]);
 }
 
 #[test]
 fn by_dlsym_on_the_drivers_handle() {
-    check_route("handle", &["12000"]);
+    check_simulated("handle", &["12000"]);
 }
 
 #[test]
 fn by_dlsym_in_the_global_scope() {
-    check_route("global", &["12000"]);
+    check_simulated("global", &["12000"]);
 }
 
 #[test]
 fn by_the_first_resolver() {
-    check_route("resolver", &VERSIONS);
+    check_simulated("resolver", &VERSIONS);
 }
 
 #[test]
 fn by_the_second_resolver() {
-    check_route("resolver_v2", &VERSIONS);
+    check_simulated("resolver_v2", &VERSIONS);
 }
 
 #[test]
@@ -118,7 +129,7 @@ fn an_old_driver_has_its_gap_stated_and_copies_still_repaired() {
     }
 }
 
-fn exports(sandbox: &Sandbox, library: &Path) -> BTreeSet<String> {
+pub fn exports(sandbox: &Sandbox, library: &Path) -> BTreeSet<String> {
     let listing = sandbox.command("nm", &["-D", "--defined-only"]).arg(library).ran().ok().stdout;
     listing.lines().filter_map(|line| Some(line.split_whitespace().last()?.into())).collect()
 }

@@ -20,12 +20,13 @@ Peek cuSimulatedPeek;
 static CUstream stream;
 // Launch n of a step copies words[n] to words[n + 1], so any lost or late launch shows at the end.
 static CUdeviceptr words;
+static __typeof__(cuLaunchKernel) *launch_kernel = cuLaunchKernel;
 
 static CUresult try_hop(int n, unsigned blocks, unsigned shared_bytes) {
     CUdeviceptr from = words + 4 * n, to = from + 4;
     unsigned one = 1;
-    CUresult status = cuLaunchKernel(gw_copy, blocks, 1, 1, 1, 1, 1, shared_bytes, stream,
-                                     (void *[]){&from, &to, &one}, NULL);
+    CUresult status = launch_kernel(gw_copy, blocks, 1, 1, 1, 1, 1, shared_bytes, stream,
+                                    (void *[]){&from, &to, &one}, NULL);
     // The arguments have to have been copied by now.
     *(volatile CUdeviceptr *)&from = *(volatile CUdeviceptr *)&to = 0;
     return status;
@@ -65,6 +66,8 @@ static void peek_with(Peek *peek) {
 
 static void by_dlsym(void) { peek_with(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuSimulatedPeek")); }
 
+static void by_unversioned_name(void) { peek_with(dlsym(dlopen("libcuda.so", RTLD_NOW), "cuSimulatedPeek")); }
+
 static void by_default_lookup(void) { peek_with(dlsym(RTLD_DEFAULT, "cuSimulatedPeek")); }
 
 static void by_next_lookup(void) { peek_with(dlsym(RTLD_NEXT, "cuSimulatedPeek")); }
@@ -73,6 +76,11 @@ static void by_resolver(void) {
     void *peek;
     CHECK(cuGetProcAddress_v2("cuSimulatedPeek", &peek, 12000, 0, NULL));
     peek_with(peek);
+}
+
+static void launched_by_resolver(void) {
+    CHECK(cuGetProcAddress_v2("cuLaunchKernel", (void **)&launch_kernel, 12000, 0, NULL));
+    by_resolver();
 }
 
 #ifdef LINKED_TO_PEEK
@@ -117,6 +125,21 @@ static volatile bool has_run;
 static void polling(void) {
     leave_queued();
     while (*(volatile unsigned *)(words + 4 * LAST_LAUNCHES) != PATTERN) usleep(100);
+}
+
+// The launch that builds the first graphs is queued too, when the deadline's thread has gone to sleep.
+static void polling_after_a_pause(void) {
+    enum { SIGHTINGS = 3, TAIL = 5 };
+    for (unsigned step = 1; step <= SIGHTINGS; step++) {
+        submit(step, LAUNCHES);
+        REQUIRE(word(LAUNCHES) == step);
+    }
+    usleep(300000);
+    submit(PATTERN, TAIL);
+    for (int ms = 0; *(volatile unsigned *)(words + 4 * TAIL) != PATTERN; ms++) {
+        REQUIRE(ms < 60000);
+        usleep(1000);
+    }
 }
 
 static void *wait_and_read(void *unused) {
@@ -219,6 +242,122 @@ static void flood(void) {
     steps();
 }
 
+// The cases below change what the driver does, and so need `loader.c`.
+static void *redirect(const char *name, void *function) {
+    void *(*in_loader)(const char *, void *) = dlsym(RTLD_DEFAULT, "loader_redirect");
+    REQUIRE(in_loader);
+    return in_loader(name, function);
+}
+
+static __typeof__(cuStreamWaitValue32_v2) *real_wait_value;
+static sem_t has_waited, may_return;
+
+static CUresult wait_value_and_stall(CUstream on, CUdeviceptr address, uint32_t value, unsigned flags) {
+    CUresult status = real_wait_value(on, address, value, flags);
+    sem_post(&has_waited);
+    while (sem_wait(&may_return) != 0) {}
+    return status;
+}
+
+static void *wait_for_flag(void *flag) {
+    CHECK(cuCtxSetCurrent(context));
+    CHECK(cuStreamWaitValue32_v2(new_stream(CU_STREAM_NON_BLOCKING), (CUdeviceptr)flag, 1, 0));
+    return NULL;
+}
+
+// The driver has the wait, and the shim has yet to record it.
+static void beside_a_value_wait(void) {
+    pthread_t thread;
+    CUdeviceptr flag = filled(0);
+    REQUIRE(!sem_init(&has_waited, 0, 0) && !sem_init(&may_return, 0, 0));
+    real_wait_value = redirect("cuStreamWaitValue32_v2", wait_value_and_stall);
+    REQUIRE(!pthread_create(&thread, NULL, wait_for_flag, (void *)flag));
+    while (sem_wait(&has_waited) != 0) {}
+    for (unsigned step = 1; step <= STEPS; step++) {
+        submit(step, LAUNCHES);
+        CHECK(cuStreamSynchronize(stream));
+    }
+    CHECK(cuMemsetD32Async(flag, 1, 1, stream));
+    sem_post(&may_return);
+    REQUIRE(!pthread_join(thread, NULL));
+}
+
+enum { OUT_OF_RESOURCES = 701 };
+
+static CUresult refuse(void) { return OUT_OF_RESOURCES; }
+
+static void refused_graphs(void) {
+    steps();
+    redirect("cuGraphLaunch", refuse);
+    steps();
+}
+
+// The shim sends queued launches by cuLaunchKernelEx, and the program's own go by cuLaunchKernel.
+static void refuse_the_tail(void) {
+    steps();
+    redirect("cuLaunchKernelEx", refuse);
+    submit(PATTERN, LAST_LAUNCHES);
+}
+
+static void refused_before_stream_wait(void) {
+    CUstream other = new_stream(CU_STREAM_NON_BLOCKING);
+    CUdeviceptr block;
+    refuse_the_tail();
+    CHECK(cuStreamSynchronize(other));
+    CHECK(cuMemAlloc_v2(&block, BYTES));
+    REQUIRE(cuStreamSynchronize(stream) == OUT_OF_RESOURCES);
+    steps();
+}
+
+static void refused_before_event_wait(void) {
+    CUevent event = new_event();
+    refuse_the_tail();
+    CHECK(cuEventRecord(event, stream));
+    REQUIRE(cuEventSynchronize(event) == OUT_OF_RESOURCES);
+    CHECK(cuCtxSynchronize());
+}
+
+static void refused_before_context_wait(void) {
+    refuse_the_tail();
+    usleep(100000);
+    REQUIRE(cuCtxSynchronize() == OUT_OF_RESOURCES);
+}
+
+static void refused_before_copy(void) {
+    stream = CU_STREAM_LEGACY;
+    refuse_the_tail();
+    REQUIRE(cuMemcpyDtoH_v2(&(unsigned){0}, words, 4) == OUT_OF_RESOURCES);
+}
+
+static __typeof__(cuGraphExecDestroy) *real_destroy;
+static __typeof__(cuCtxGetCurrent) *real_get_current;
+static _Atomic int destroyed, context_queries;
+
+static CUresult count_destroy(CUgraphExec exec) {
+    destroyed++;
+    return real_destroy(exec);
+}
+
+static CUresult count_query(CUcontext *current) {
+    context_queries++;
+    return real_get_current(current);
+}
+
+// While the mode is engaged, the hook of cuFuncSetAttribute asks for the current context.
+static void stopped(void) {
+    enum { MAX_DYNAMIC_SHARED = 8 };
+    CUresult (*set_attribute)(CUfunction, int, int) = dlsym(RTLD_DEFAULT, "cuFuncSetAttribute");
+    real_destroy = redirect("cuGraphExecDestroy", count_destroy);
+    real_get_current = redirect("cuCtxGetCurrent", count_query);
+    steps();
+    CHECK(set_attribute(gw_copy, MAX_DYNAMIC_SHARED, 1024));
+    REQUIRE(destroyed == 0 && dlsym(RTLD_NEXT, "cuSimulatedPeek") && destroyed > 0);
+    context_queries = 0;
+    CHECK(set_attribute(gw_copy, MAX_DYNAMIC_SHARED, 2048));
+    REQUIRE(context_queries == 0);
+    steps();
+}
+
 #define CASE(name)                                                                                 \
     if (!strcmp(argv[1], #name)) name(), has_run = true
 
@@ -248,5 +387,15 @@ int main(int argc, char **argv) {
     CASE(at_exit);
     CASE(forks);
     CASE(flood);
+    CASE(by_unversioned_name);
+    CASE(launched_by_resolver);
+    CASE(polling_after_a_pause);
+    CASE(beside_a_value_wait);
+    CASE(refused_graphs);
+    CASE(refused_before_stream_wait);
+    CASE(refused_before_event_wait);
+    CASE(refused_before_context_wait);
+    CASE(refused_before_copy);
+    CASE(stopped);
     REQUIRE(has_run);
 }

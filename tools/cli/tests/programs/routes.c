@@ -1,7 +1,7 @@
 // One racy program that takes its driver functions by a chosen route, and prints how many of its
 // rounds gave wrong data.
 //
-//     routes linked|handle|global|resolver|resolver_v2 CUDA_VERSION legacy|per-thread
+//     routes linked|handle|unversioned|global|resolver|resolver_v2 CUDA_VERSION legacy|per-thread
 //
 // The route `linked` needs -DLINKED and the driver on the linker's command line.
 #define UNLINKED
@@ -62,6 +62,8 @@ static void *find(const char *name, const char *symbol) {
     void *found = NULL;
     uint64_t flags = per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
                                 : CU_GET_PROC_ADDRESS_LEGACY_STREAM;
+    // Another library of the process may open the driver under its other name.
+    if (!strcmp(route, "unversioned")) driver = dlopen("libcuda.so", RTLD_NOW);
     REQUIRE(driver);
     // As cudart does, each resolver is first asked for itself.
     if (!strcmp(route, "resolver")) {
