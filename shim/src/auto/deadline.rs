@@ -1,13 +1,13 @@
 //! The thread that flushes a queue when no call comes, as from a host that polls mapped memory.
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
 use super::lane::Lane;
-use super::lanes::{self, QUEUED, SLOTS};
+use super::lanes::{self, SLOTS};
+use super::queued::QUEUED;
 use super::tally::TALLY;
 use crate::boundary::entry::shielded;
 use crate::boundary::os;
@@ -18,8 +18,6 @@ const TICK: Duration = Duration::from_micros(500);
 const TICKS_BEFORE_SLEEP: u32 = 200;
 
 static WATCHER: OnceLock<Thread> = OnceLock::new();
-static ASLEEP: AtomicBool = AtomicBool::new(false);
-static STIRRED: AtomicBool = AtomicBool::new(false);
 
 pub fn start() -> Option<()> {
     let spawn = || thread::Builder::new().name("graphwarden".into()).spawn(|| shielded(watch));
@@ -27,27 +25,18 @@ pub fn start() -> Option<()> {
     WATCHER.set(watcher.thread().clone()).ok()
 }
 
-/// Comes after a lane has joined `QUEUED`.
-#[inline]
-pub fn wake() {
-    STIRRED.store(true, Relaxed);
-    if ASLEEP.load(SeqCst) {
-        WATCHER.get().inspect(|watcher| watcher.unpark());
-    }
+pub fn unpark() {
+    WATCHER.get().inspect(|watcher| watcher.unpark());
 }
 
 fn watch() {
     let (mut tickets, mut quiet) = (SLOTS.each_ref().map(|_| 0), TICKS_BEFORE_SLEEP);
     loop {
         if quiet >= TICKS_BEFORE_SLEEP {
-            ASLEEP.store(true, SeqCst);
-            if QUEUED.load(SeqCst) == 0 {
-                thread::park();
-            }
-            ASLEEP.store(false, SeqCst);
+            QUEUED.sleep(thread::park);
         }
-        let queued = QUEUED.load(SeqCst);
-        quiet = if STIRRED.swap(false, Relaxed) || queued != 0 { 0 } else { quiet + 1 };
+        let (was_notified, queued) = (QUEUED.take_notification(), QUEUED.get());
+        quiet = if was_notified || queued != 0 { 0 } else { quiet + 1 };
         for index in lanes::members(queued) {
             let ticket = SLOTS[index].ticket.load(Relaxed);
             // A lane that is held may be blocked in the driver, and must not hold up the others.

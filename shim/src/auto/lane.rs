@@ -9,11 +9,11 @@ use graphwarden_core::payoff::{Judge, Plan, Progress, Run};
 
 use super::batch::{Batch, Offer};
 use super::functions::Licence;
-use super::quiet;
 use super::recurring::{Place, Recurring};
 use super::tally::TALLY;
 use super::template::Outcome;
 use super::wishes::Wishes;
+use super::{quiet, refusals};
 use crate::boundary::cuda::{FunctionHandle, Status};
 use crate::boundary::replay::Api;
 use crate::boundary::{imports, os};
@@ -201,7 +201,13 @@ impl Lane {
             for index in 0..count {
                 let status =
                     api.launch(&self.batch.packed(index, &self.recurring.functions), stream);
-                self.refusal = self.refusal.or(status.is_failure().then_some(status));
+                if status.is_failure() && self.refusal.is_none() {
+                    self.refusal = Some(status);
+                    // The driver repeats a sticky error by itself, until the context is reset.
+                    if !status.is_sticky() {
+                        refusals::add(&self.stream, status);
+                    }
+                }
             }
             TALLY.spilled.fetch_add(count as u64, Relaxed);
         });

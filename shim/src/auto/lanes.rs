@@ -13,6 +13,7 @@ use graphwarden_core::event::StreamKind;
 
 use super::deadline;
 use super::lane::Lane;
+use super::queued::QUEUED;
 use crate::boundary::cuda::StreamHandle;
 use crate::boundary::latch::{self, Latch};
 use crate::boundary::{driver, os};
@@ -49,11 +50,9 @@ pub static SLOTS: [Slot; COUNT] = [const {
     }
 }; COUNT];
 
-/// Sets of lanes. One leaves `QUEUED` only once the driver has its launches.
+/// The set of the lanes that belong to a stream.
 static TAKEN: AtomicU64 = AtomicU64::new(0);
-
-pub static QUEUED: AtomicU64 = AtomicU64::new(0);
-/// The threads that are in a call which gives a stream work.
+/// The threads that are in a call which gives a stream work, or something to wait for.
 static SUBMITTING: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
@@ -147,14 +146,8 @@ impl Drop for Held {
     #[inline]
     fn drop(&mut self) {
         INSIDE.set(false);
-        let (bit, has_queued) =
-            (1 << self.index, self.lane.as_ref().is_some_and(|lane| lane.has_queued()));
-        if has_queued != (QUEUED.load(Relaxed) & bit != 0) {
-            QUEUED.fetch_xor(bit, SeqCst);
-            if has_queued {
-                deadline::wake();
-            }
-        }
+        let has_queued = self.lane.as_ref().is_some_and(|lane| lane.has_queued());
+        QUEUED.update(self.index, has_queued, deadline::unpark);
     }
 }
 
@@ -171,8 +164,10 @@ pub fn visit<T>(index: usize, work: impl FnOnce(&mut Lane) -> T) -> Option<T> {
     Some(result)
 }
 
-pub fn visit_all(work: impl Fn(&mut Lane)) {
+/// Says whether it could. A thread that holds a lane cannot.
+pub fn visit_all(work: impl Fn(&mut Lane)) -> bool {
     os::keeping_errno(|| members(TAKEN.load(SeqCst)).for_each(|index| _ = visit(index, &work)));
+    !INSIDE.get()
 }
 
 /// Ends this thread's run, and gives the driver all that any thread has queued. `stream` is the one
@@ -180,13 +175,13 @@ pub fn visit_all(work: impl Fn(&mut Lane)) {
 #[inline]
 pub fn flush_all(stream: Option<StreamHandle>) {
     LAST.set(None);
-    flush(QUEUED.load(SeqCst), stream);
+    flush(QUEUED.get(), stream);
 }
 
 /// The same before a launch on `own`, except for that lane. Says whether none was passed over.
 #[inline]
 pub fn flush_others(own: usize, stream: StreamHandle) -> bool {
-    flush(QUEUED.load(SeqCst) & !(1 << own), Some(stream))
+    flush(QUEUED.get() & !(1 << own), Some(stream))
 }
 
 #[inline]
@@ -249,9 +244,9 @@ impl Drop for Submitting {
 /// with work on its way to the driver. If so it stays that: others wait as for a flush.
 pub fn alone(index: usize, work: impl FnOnce(bool)) {
     SLOTS[index].building.store(true, SeqCst);
-    QUEUED.fetch_or(1 << index, SeqCst);
+    QUEUED.insert(index, deadline::unpark);
     // In this order: a thread that queues a launch is counted until its lane is in the set.
-    work(SUBMITTING.load(SeqCst) == 1 && QUEUED.load(SeqCst) == 1 << index);
+    work(SUBMITTING.load(SeqCst) == 1 && QUEUED.get() == 1 << index);
     SLOTS[index].building.store(false, SeqCst);
 }
 

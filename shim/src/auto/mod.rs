@@ -10,8 +10,10 @@ pub mod effects;
 mod functions;
 mod lane;
 mod lanes;
+mod queued;
 pub mod quiet;
 mod recurring;
+pub mod refusals;
 pub mod tally;
 mod template;
 mod wishes;
@@ -35,6 +37,7 @@ use effects::Effect;
 use lane::{Answer, Lane};
 use lanes::SLOTS;
 pub use lanes::{Seat, Submitting};
+use queued::QUEUED;
 
 /// A resting lane is asked once in this many launches whether its rest is over.
 const RESTING_LAUNCHES: u32 = 1024;
@@ -87,7 +90,7 @@ pub fn start() {
 pub fn stop(reason: &str) {
     if is_wanted() && STOPPED.set(reason.into()).is_ok() {
         if is_engaged() {
-            lanes::visit_all(Lane::flush);
+            disengage(reason.is_empty());
         }
         if !reason.is_empty() {
             os::keeping_errno(|| os::say(&format!("--auto-graph is off: {reason}.")));
@@ -95,6 +98,19 @@ pub fn stop(reason: &str) {
         if session::is_on() {
             tally::tell(&mut Out::new(), reason);
         }
+    }
+}
+
+/// Comes after `STOPPED` is set, which a launch checks under its lane's lock. So a lane that has been
+/// visited stays empty, and later calls have nothing to flush.
+fn disengage(is_exiting: bool) {
+    // The graphs go first: nothing will tell the lanes that a module or a context has ended. At the
+    // exit that would only cost time.
+    if is_exiting {
+        lanes::visit_all(Lane::flush);
+    } else if lanes::visit_all(Lane::forget) {
+        attributes::forget();
+        ENGAGED.store(false, SeqCst);
     }
 }
 
@@ -114,7 +130,9 @@ pub fn failed(status: Status) {
 #[cold]
 fn refused(status: Status) {
     failed(status);
-    stop(&format!("the driver refused a queued launch with {status}, so that launch was lost"));
+    stop(&format!(
+        "the driver refused a queued launch with {status}, which the next wait for it returns"
+    ));
 }
 
 fn check_imports() {
@@ -167,16 +185,13 @@ pub fn let_pass(stream: &Stream, is_captured: bool) -> Option<Submitting> {
     if !is_captured {
         stream.seat.pass_by()?;
     }
-    Some(Submitting::begin()).filter(|_| lanes::QUEUED.load(SeqCst) == 0)
+    Some(Submitting::begin()).filter(|_| QUEUED.get() == 0)
 }
 
 /// The lane of `stream`, if it alone has launches queued and this thread's last call was one of them.
 #[inline(always)]
 pub fn open_lane(stream: &Stream) -> Option<usize> {
-    stream
-        .seat
-        .taken()
-        .filter(|&lane| lanes::QUEUED.load(SeqCst) == 1 << lane && lanes::has_turn(lane))
+    stream.seat.taken().filter(|&lane| QUEUED.get() == 1 << lane && lanes::has_turn(lane))
 }
 
 /// Queues a launch on an [`open_lane`], or changes nothing. The thread need not count as

@@ -113,6 +113,13 @@ impl About {
         self.nature == Nature::Work && self.object.0 == ObjectKind::FUNCTION
     }
 
+    /// Whether the call can leave a stream with something that ends only after a later call: work,
+    /// or a wait for a value, a semaphore or an event.
+    #[inline(always)]
+    pub fn submits_to_stream(&self) -> bool {
+        self.nature == Nature::Work || (self.nature == Nature::Other && self.stream.is_some())
+    }
+
     /// Of a graph, and not of an executable.
     #[inline(always)]
     pub fn edits_node(&self) -> bool {

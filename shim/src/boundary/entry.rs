@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use graphwarden_core::event::Remedy;
 
-use super::about::{About, Nature};
+use super::about::About;
 use super::cuda::{Status, StreamHandle};
 use super::{local, os, pool};
 use crate::calls::steady::{Launch, Submit};
@@ -86,8 +86,8 @@ pub fn follow(
             if let Some(flight) = &mut thread.flight {
                 flight.enter(about().call().0, about().object, about().stream_handle());
             }
-            let is_work = about().nature == Nature::Work;
-            let _submitting = (is_work && auto::is_engaged()).then(auto::Submitting::begin);
+            let submits = about().submits_to_stream();
+            let _submitting = (submits && auto::is_engaged()).then(auto::Submitting::begin);
             if !about().launches_kernel() {
                 auto::interrupt_for(about().stream.map(|_| StreamHandle(about().stream_handle())));
             }
@@ -96,7 +96,7 @@ pub fn follow(
             }
             let visit = sharing::enter(thread, &about());
             let guarded = captures::guards(thread, about().nature);
-            let status = if guarded {
+            let mut status = if guarded {
                 captures::guard::call(thread, &about(), forward, &mut |thread, forward| {
                     handle(thread, forward, &result, default_stream, &handler)
                 })
@@ -104,6 +104,12 @@ pub fn follow(
                 handle(thread, forward, &result, default_stream, &handler)
             };
             sabotage::point("after-call");
+            if status == Status::SUCCESS
+                && let Some(error) = auto::refusals::take(about().call())
+            {
+                status = error;
+                result.set(Some(error));
+            }
             visit.leave(&mut thread.out);
             if let Some(flight) = &mut thread.flight {
                 flight.leave(status);

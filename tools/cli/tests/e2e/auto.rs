@@ -2,6 +2,7 @@
 
 use graphwarden_daemon::report::{AutoGraphReport, Totals};
 
+use crate::loader::Wsl;
 use crate::support::{Launch, ReportExt, Sandbox, Watched};
 
 const ALWAYS: &[&str] = &["--auto-graph=always"];
@@ -82,6 +83,50 @@ fn a_host_that_makes_no_call_is_served_by_the_deadline() {
     let (totals, auto) = case(&compiled(), "polling");
     assert_mostly_replayed(&totals);
     assert!(auto.deadline_flushes >= 1);
+}
+
+#[test]
+fn the_deadline_also_serves_the_launch_that_built_the_graphs() {
+    let (_, auto) = case(&compiled(), "polling_after_a_pause");
+    assert!(auto.executables_built > 0 && auto.deadline_flushes > 0, "{auto:?}");
+}
+
+/// Runs cases that change what the driver does, which they can behind the test loader.
+fn redirected<const N: usize>(names: [&str; N]) -> [(Totals, AutoGraphReport); N] {
+    let wsl = Wsl::new();
+    wsl.0.compile("auto");
+    names.map(|name| tally(&wsl.watch("local", ALWAYS, &["./auto", name])))
+}
+
+#[test]
+fn nothing_is_instantiated_while_another_thread_submits_a_value_wait() {
+    let [(_, auto)] = redirected(["beside_a_value_wait"]);
+    assert_eq!((auto.executables_built, auto.off_because), (0, None));
+}
+
+#[test]
+fn the_launches_of_a_refused_graph_go_eagerly() {
+    let [(totals, auto)] = redirected(["refused_graphs"]);
+    assert!(totals.auto_launches > 0 && auto.spilled_launches > 0, "{totals:?} {auto:?}");
+    assert_eq!(auto.off_because, None);
+}
+
+#[test]
+fn a_refused_launch_gives_its_error_once_at_the_first_wait_that_covers_it() {
+    for (_, auto) in redirected([
+        "refused_before_stream_wait",
+        "refused_before_event_wait",
+        "refused_before_context_wait",
+        "refused_before_copy",
+    ]) {
+        assert!(auto.off_because.unwrap().contains("LAUNCH_OUT_OF_RESOURCES"));
+    }
+}
+
+#[test]
+fn once_off_it_frees_its_graphs_and_takes_no_part_in_calls() {
+    let [(totals, auto)] = redirected(["stopped"]);
+    assert!(totals.auto_launches > 0 && auto.off_because.is_some(), "{totals:?} {auto:?}");
 }
 
 #[test]
