@@ -24,6 +24,7 @@ const FAULTY_RUNS: &[(Mode, u32)] = &[
     (Mode::Repair, 100),
     (Mode::Repair, 100),
 ];
+const RACY_FREE_RUNS: &[(Mode, u32)] = &[(Mode::Bare, 0), (Mode::Repair, 0), (Mode::Repair, 100)];
 const GPU_RUNS: &[(Mode, u32)] = &[(Mode::Bare, 0), (Mode::Repair, 0)];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,6 +68,7 @@ pub fn check(sandbox: &Sandbox, driver: Driver, seeds: &[u64], results: &mut Res
     let runs = match (driver, class) {
         (Driver::Installed, _) => GPU_RUNS,
         (_, Class::MayBeFaulty) => FAULTY_RUNS,
+        (_, Class::RacyFrees) => RACY_FREE_RUNS,
         _ => CORRECT_RUNS,
     };
     for (&(mode, shuffle), index) in runs.iter().zip(0..) {

@@ -15,9 +15,10 @@ const SHOWN_FOR_EACH_KIND: usize = 5;
 
 /// Runs up to `jobs` processes at a time.
 pub fn run(driver: Driver, seeds: &[u64], jobs: usize) -> Results {
-    let classes = [Class::Unfollowed, Class::Correct, Class::MayBeFaulty].map(|class| {
-        Vec::from_iter(seeds.iter().copied().filter(|seed| Class::of(*seed) == class))
-    });
+    let classes =
+        [Class::Unfollowed, Class::Correct, Class::RacyFrees, Class::MayBeFaulty].map(|class| {
+            Vec::from_iter(seeds.iter().copied().filter(|seed| Class::of(*seed) == class))
+        });
     let size = match driver {
         Driver::Simulated => BATCH,
         Driver::Installed => seeds.len().div_ceil(jobs).clamp(1, BATCH),

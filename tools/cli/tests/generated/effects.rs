@@ -120,16 +120,19 @@ pub fn each_work(job: &Job, visit: &mut impl FnMut(Work)) {
     }
 }
 
+/// Whether a job has any work that is as `wanted`.
+pub fn does(job: &Job, wanted: impl Fn(Work) -> bool) -> bool {
+    let mut found = false;
+    each_work(job, &mut |work| found |= wanted(work));
+    found
+}
+
 /// Whether a step submits any work that is as `wanted`.
 pub fn submits(program: &Program, step: &Step, wanted: impl Fn(Work) -> bool) -> bool {
     match *step {
         Step::Run { work, .. } => wanted(work),
         Step::Launch { graph, .. } => {
-            let mut found = false;
-            for node in &program.graphs[graph].nodes {
-                each_work(&node.job, &mut |work| found |= wanted(work));
-            }
-            found
+            program.graphs[graph].nodes.iter().any(|node| does(&node.job, &wanted))
         }
         _ => false,
     }

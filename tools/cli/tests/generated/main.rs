@@ -24,7 +24,8 @@ use judge::{Mode, Tally};
 
 const QUICK_PROGRAMS: u64 = 400;
 /// Shares are asserted only where chance cannot explain a miss.
-const ENOUGH_FOR_SHARES: u64 = 200;
+const ENOUGH_FOR_SHARES: u64 = 40;
+const ENOUGH_FOR_ALL_CONTENTS: u64 = 200;
 
 fn setting(name: &str, default: u64) -> u64 {
     let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} is not a number"));
@@ -35,23 +36,22 @@ fn jobs(default: usize) -> usize {
     setting("GRAPHWARDEN_JOBS", default as u64).max(1) as usize
 }
 
-fn check(faulty: bool) -> Tally {
+fn check(classes: &[Class]) -> Tally {
     let first = setting("GRAPHWARDEN_FIRST_SEED", 0);
     let seeds = first..first + setting("GRAPHWARDEN_PROGRAMS", QUICK_PROGRAMS);
-    let seeds: Vec<_> =
-        seeds.filter(|seed| (Class::of(*seed) == Class::MayBeFaulty) == faulty).collect();
-    // Correct programs mostly sleep, and faulty ones never do.
+    let seeds: Vec<_> = seeds.filter(|seed| classes.contains(&Class::of(*seed))).collect();
+    // Programs with hidden order mostly sleep.
+    let jobs_per_core = if classes == [Class::MayBeFaulty] { 1 } else { 8 };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let results =
-        campaign::run(Driver::Simulated, &seeds, jobs(if faulty { cores } else { 8 * cores }));
+    let results = campaign::run(Driver::Simulated, &seeds, jobs(jobs_per_core * cores));
     campaign::expect_none(&results.failures);
     results.tally
 }
 
 #[test]
 fn correct_programs_are_not_harmed() {
-    let tally = check(false);
-    if tally.get("programs") >= ENOUGH_FOR_SHARES {
+    let tally = check(&[Class::Correct, Class::Unfollowed]);
+    if tally.get("programs") >= ENOUGH_FOR_ALL_CONTENTS {
         assert_eq!(tally.missing_contents(), [""; 0]);
     }
 }
@@ -65,13 +65,23 @@ fn rare_programs_are_judged_right() {
 
 #[test]
 fn every_missing_edge_is_found_and_repaired() {
-    let tally = check(true);
+    let tally = check(&[Class::MayBeFaulty]);
     // Right data after a repair shows something only if the same programs go wrong without one.
     if tally.get("programs") >= ENOUGH_FOR_SHARES {
         let faulty = tally.get("faulty");
         assert!(faulty * 2 > tally.get("programs"));
         assert!(tally.get("wrong bare, and right in every repaired run") * 3 > faulty);
         assert!(tally.get("repairs between streams") > 0 && tally.get("repairs in graphs") > 0);
+    }
+}
+
+#[test]
+fn frees_are_repaired_in_spite_of_hidden_order() {
+    let tally = check(&[Class::RacyFrees]);
+    if tally.get("programs") >= ENOUGH_FOR_SHARES {
+        assert!(
+            tally.get("wrong bare, and right in every repaired run") * 5 > tally.get("programs")
+        );
     }
 }
 

@@ -1,6 +1,6 @@
 //! What CUDA orders, by brute force: every operation keeps the set of all that precede it.
 
-use crate::effects::Effects;
+use crate::effects::{Effects, does};
 use crate::program::{
     Buffer, EVENTS, HostWait, Job, MOST_CONTEXTS, MOST_STEPS, Node, Program, Step, Stream,
     StreamKind, Work,
@@ -16,7 +16,7 @@ impl Set {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0 == Self::default().0
+        self.0 == [0, 0]
     }
 
     pub fn with(mut self, index: usize) -> Self {
@@ -25,7 +25,7 @@ impl Set {
     }
 
     pub fn add(&mut self, other: Self) {
-        self.0 = [self.0[0] | other.0[0], self.0[1] | other.0[1], self.0[2] | other.0[2]];
+        self.0 = [self.0[0] | other.0[0], self.0[1] | other.0[1]];
     }
 
     pub fn includes(&self, other: Self) -> bool {
@@ -167,7 +167,9 @@ pub fn node_order(nodes: &[Node], more_edges: &[(usize, usize)]) -> Vec<Set> {
         let mut set = Set::default().with(index);
         node.after.iter().chain(more).for_each(|from| set.add(sets[*from]));
         if let Job::Work(Work::Await { flag: awaited, .. }) = node.job {
-            let signals = |node: &Node| matches!(node.job, Job::Work(Work::Signal { flag, .. }) if flag == awaited);
+            // A signal inside a child graph comes after all of that graph's other work.
+            let is_it = |work| matches!(work, Work::Signal { flag, .. } if flag == awaited);
+            let signals = |node: &Node| does(&node.job, is_it);
             nodes.iter().position(signals).into_iter().for_each(|from| set.add(sets[from]));
         }
         sets.push(set);

@@ -14,8 +14,8 @@ pub const SLOTS: usize = 4;
 pub const MOST_CONTEXTS: usize = 2;
 pub const EVENTS_PER_CONTEXT: usize = 6;
 pub const EVENTS: usize = MOST_CONTEXTS * EVENTS_PER_CONTEXT;
-pub const MOST_STEPS: usize = 384;
-pub const MOST_FLAGS: usize = 384;
+pub const MOST_STEPS: usize = 256;
+pub const MOST_FLAGS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum StreamKind {

@@ -9,7 +9,10 @@ pub enum Class {
     Correct,
     /// Correct too, but it may be blamed for pointers that its kernels never follow.
     Unfollowed,
+    /// All its order is visible, and some may be missing.
     MayBeFaulty,
+    /// It has hidden order, and its frees of pool memory may lack any.
+    RacyFrees,
 }
 
 impl Class {
@@ -17,13 +20,18 @@ impl Class {
         match seed % 10 {
             0 => Self::Unfollowed,
             2 | 4 | 6 | 8 => Self::Correct,
+            9 => Self::RacyFrees,
             _ => Self::MayBeFaulty,
         }
+    }
+
+    pub fn is_correct(self) -> bool {
+        matches!(self, Self::Correct | Self::Unfollowed)
     }
 }
 
 pub fn is_portable(seed: u64) -> bool {
-    Class::of(seed) != Class::MayBeFaulty && (seed / 10).is_multiple_of(2)
+    Class::of(seed).is_correct() && (seed / 10).is_multiple_of(2)
 }
 
 pub struct Features {
@@ -31,8 +39,10 @@ pub struct Features {
     /// How often an order that memory needs is left out, between streams and inside graphs.
     pub stream_fault_percent: usize,
     pub node_fault_percent: usize,
+    /// The same for the order before a free of pool memory.
+    pub free_fault_percent: usize,
     /// Flags and event nodes can hide a race, and a host function shows the shim what has
-    /// finished without leaving a record. So only correct programs get them.
+    /// finished without leaving a record. So programs whose reports are judged get neither.
     pub hidden_order: bool,
     /// Waits for flags that are signalled later.
     pub gates: bool,
@@ -48,7 +58,7 @@ pub struct Features {
     pub unfollowed: bool,
     pub edits: bool,
     pub threads: usize,
-    /// Events are matched with steps by their times, so a faulty program's threads take turns.
+    /// Events are matched with steps by their times, so where they are judged, threads take turns.
     pub concurrent: bool,
     contexts: usize,
 }
@@ -56,27 +66,29 @@ pub struct Features {
 impl Features {
     pub fn choose(seed: u64, random: &mut Random) -> Self {
         let class = Class::of(seed);
-        let is_correct = class != Class::MayBeFaulty;
-        let (stream_fault_percent, node_fault_percent) = match is_correct {
-            true => (0, 0),
-            false => random.one_of([(15, 0), (80, 0), (0, 50), (15, 15), (50, 50), (100, 100)]),
+        let is_exact = class == Class::MayBeFaulty;
+        let (stream_fault_percent, node_fault_percent) = match is_exact {
+            true => random.one_of([(15, 0), (80, 0), (0, 50), (15, 15), (50, 50), (100, 100)]),
+            false => (0, 0),
         };
-        let hidden_order = is_correct && random.chance(65);
+        let has_racy_frees = class == Class::RacyFrees;
+        let hidden_order = !is_exact && (random.chance(65) || has_racy_frees);
         let threads = random.one_of([1, 1, 1, 2, 3]);
         Self {
             class,
             stream_fault_percent,
             node_fault_percent,
+            free_fault_percent: if has_racy_frees { 70 } else { stream_fault_percent },
             hidden_order,
             gates: hidden_order && random.chance(80),
             host_sleeps: hidden_order && random.chance(35),
             may_stall: hidden_order && random.chance(3),
-            indirect_order: is_correct && random.chance(35),
+            indirect_order: class.is_correct() && random.chance(35),
             end_pointers: random.chance(60),
             unfollowed: class == Class::Unfollowed,
             edits: random.chance(65),
             threads,
-            concurrent: is_correct && threads > 1 && random.chance(70),
+            concurrent: !is_exact && threads > 1 && random.chance(70),
             contexts: random.one_of([1, 1, 2]),
         }
     }

@@ -118,24 +118,11 @@ impl Generator {
     /// A graph of two branches with no edge between them, which hand over to each other by flags.
     /// Its flags stay set, so it is launched once.
     fn launch_graph_that_takes_turns(&mut self) {
-        let (mut chain, mut nodes) = (Vec::new(), Vec::new());
+        let mut chain = Vec::new();
         self.chains_nodes = true;
         self.top_level(&mut chain, false);
         self.chains_nodes = false;
-        let (mut ends, mut branch) = ([None; 2], 0);
-        let mut extend = |branch: usize, job| {
-            let after = ends[branch].replace(nodes.len()).into_iter().collect();
-            nodes.push(Node { job, after });
-        };
-        for Node { job, .. } in chain {
-            if self.random.chance(35) {
-                let flag = self.new_flag();
-                extend(branch, Job::Work(self.signal(flag, Site::Graph)));
-                branch = 1 - branch;
-                extend(branch, Job::Work(self.wait_for(flag, Site::Graph)));
-            }
-            extend(branch, job);
-        }
+        let nodes = self.share_between_branches(chain);
         let context = self.random.below(self.program.context_count());
         let built = self.new_graph(context, nodes, None);
         self.instantiate_from(built);
@@ -143,5 +130,43 @@ impl Generator {
         self.push(Step::ListEdges { graph: built.graph });
         self.built.pop();
         self.execs.pop();
+    }
+
+    fn share_between_branches(&mut self, chain: Vec<Node>) -> Vec<Node> {
+        let (mut nodes, mut ends, mut branch) = (Vec::new(), [None; 2], 0);
+        let mut extend = |nodes: &mut Vec<Node>, branch: usize, job| {
+            let after = ends[branch].replace(nodes.len()).into_iter().collect();
+            nodes.push(Node { job, after });
+        };
+        // What a child graph on the other branch is waiting for.
+        let mut answer = None;
+        for Node { job, .. } in chain {
+            if self.random.chance(35) {
+                let flag = answer.take().unwrap_or_else(|| self.new_flag());
+                let signal = self.signal(flag, Site::Graph);
+                match nodes.last_mut() {
+                    // The child ends only after the other branch's turn, so an edge from it to
+                    // that branch deadlocks.
+                    Some(Node { job: last @ Job::Work(_), .. }) if self.random.chance(50) => {
+                        let next = *answer.insert(self.new_flag());
+                        let rest = [signal, self.wait_for(next, Site::Graph)].map(Job::Work);
+                        let jobs = [last.clone()].into_iter().chain(rest).enumerate();
+                        let link = |(index, job): (usize, _)| Node {
+                            job,
+                            after: index.checked_sub(1).into_iter().collect(),
+                        };
+                        *last = Job::Child(jobs.map(link).collect());
+                    }
+                    _ => extend(&mut nodes, branch, Job::Work(signal)),
+                }
+                branch = 1 - branch;
+                extend(&mut nodes, branch, Job::Work(self.wait_for(flag, Site::Graph)));
+            }
+            extend(&mut nodes, branch, job);
+        }
+        if let Some(flag) = answer {
+            extend(&mut nodes, branch, Job::Work(self.signal(flag, Site::Graph)));
+        }
+        nodes
     }
 }

@@ -24,11 +24,17 @@ impl Generator {
         };
         let mut needs = self.needs_that_stay(&effects, step);
         let named = [effects.used(), effects.frees.clone()].concat();
+        let fault_percent = match step {
+            Step::Free { buffer, .. } | Step::HostFree { buffer }
+                if !self.live[&buffer].from_graph =>
+            {
+                self.features.free_fault_percent
+            }
+            _ => self.features.stream_fault_percent,
+        };
         let births = named.iter().map(|buffer| self.live[buffer].born);
         let uses = effects.frees.iter().flat_map(|buffer| &self.live[buffer].uses).copied();
-        needs.extend(
-            births.chain(uses).filter(|_| !self.random.chance(self.features.stream_fault_percent)),
-        );
+        needs.extend(births.chain(uses).filter(|_| !self.random.chance(fault_percent)));
         // The latest first, since its order often brings the others with it.
         needs.sort_unstable_by(|a, b| b.cmp(a));
         if let (Step::Launch { graph, .. }, Some(need)) = (step, needs.first())

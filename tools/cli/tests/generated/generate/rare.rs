@@ -5,6 +5,7 @@ use crate::program::{
     StreamKind, Via, Work,
 };
 
+/// Their last digits give their classes.
 const REUSED_WITH_ANOTHER_SIZE: u64 = u64::MAX;
 const ORDERED_BY_A_LEGACY_WRITE: u64 = u64::MAX - 1;
 pub const RARE_SEEDS: [u64; 2] = [REUSED_WITH_ANOTHER_SIZE, ORDERED_BY_A_LEGACY_WRITE];

@@ -135,15 +135,15 @@ impl Case {
     }
 
     pub fn judge(&mut self, run: &Run) -> Result<(), Problem> {
-        let may_be_faulty = Class::of(self.seed) == Class::MayBeFaulty;
-        ensure!(may_be_faulty || !self.is_faulty(), Generator, "it made a fault by mistake");
+        let class = Class::of(self.seed);
+        ensure!(!class.is_correct() || !self.is_faulty(), Generator, "it made a fault by mistake");
         self.runs += 1;
         self.adjoins |= tally::adjoins(&self.program, run.trace);
         self.judge_calls(run.trace)?;
         let stale = run.during_program().find(|body| matches!(body, Body::StalePointer(_)));
         ensure!(stale.is_none(), FalseReport, "{stale:?}");
-        let mut must_be_right = !self.is_faulty();
-        if run.mode != Mode::Bare && may_be_faulty {
+        let mut must_be_right = !self.is_faulty() || run.mode == Mode::Repair;
+        if run.mode != Mode::Bare && class == Class::MayBeFaulty {
             let (stream_edges, graphs) = (streams::judge(self, run)?, nodes::judge(self, run)?);
             if run.mode == Mode::Repair {
                 (self.stream_edges, self.node_edges) = (stream_edges, graphs.edges);
@@ -156,7 +156,7 @@ impl Case {
             ensure!(!must_be_right, WrongData, "buffer0[{slot}] holds {found}, not {right}");
             self.wrong_bare |= run.mode == Mode::Bare;
         }
-        if run.mode != Mode::Bare && !may_be_faulty {
+        if run.mode != Mode::Bare && class.is_correct() {
             (self.stream_edges, self.node_edges) = correct::judge(&self.program, run)?;
         }
         Ok(())
