@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use graphwarden_daemon::service::recorder;
 use serde::Serialize;
 
 /// An open file that still holds what it held. If it is dropped unused, it is left as it was found.
@@ -20,6 +21,7 @@ impl Output {
         let Some(path) = path else { return Ok(None) };
         let remove_on_drop = fs::symlink_metadata(path).is_err();
         let file = File::options().write(true).create(true).truncate(false).open(path);
+        let file = file.and_then(|file| recorder::check_unused(&file, path).map(|()| file));
         Ok(Some(Self {
             file: file.with_context(|| cannot_write(path))?,
             path: path.into(),
