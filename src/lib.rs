@@ -19,5 +19,6 @@ pub mod recording;
 pub mod ring;
 pub mod settings;
 pub mod status;
+pub mod supervision;
 pub mod wire;
 pub mod word;

@@ -2,7 +2,11 @@
 //!
 //! It is laid out over plain atomic words, so both sides are safe code and a hostile or dead
 //! peer can cause nothing worse than wrong events. A writer never waits: it drops and counts.
+//!
+//! A header and every ring's controls come first, and then each ring's data. Both sides map a ring's
+//! data only once a thread has claimed it.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
@@ -35,18 +39,39 @@ pub struct Shape {
 }
 
 /// A process's: 1 MiB a thread. Only the pages that have been written take memory.
-pub const SHAPE: Shape = Shape { rings: 512, ring_words: 1 << 17 };
+pub const SHAPE: Shape = Shape { rings: 4096, ring_words: 1 << 17 };
+/// The fewest rings that are of use: the shim's own threads take some.
+pub const SMALLEST_SHAPE: Shape = Shape { rings: 4, ..SHAPE };
 
 impl Shape {
     /// The words that a region of this shape needs, if it is a possible shape.
     pub const fn words(self) -> Option<usize> {
-        if !self.ring_words.is_power_of_two() || self.ring_words > 1 << 17 || self.rings > 1 << 10 {
+        let is_too_large = self.ring_words > SHAPE.ring_words || self.rings > SHAPE.rings;
+        if !self.ring_words.is_power_of_two() || is_too_large {
             return None;
         }
-        Some(BLOCK + self.rings * (BLOCK + self.ring_words))
+        Some(self.data(self.rings).start)
+    }
+
+    /// A process's shape, with as many of its rings as fit in `words`.
+    pub fn fitting(words: usize) -> Option<Self> {
+        let rings = words.saturating_sub(BLOCK) / (BLOCK + SHAPE.ring_words);
+        (rings >= SMALLEST_SHAPE.rings).then_some(Self { rings: rings.min(SHAPE.rings), ..SHAPE })
+    }
+
+    /// The words of the header and the controls.
+    pub const fn control_words(self) -> usize {
+        BLOCK * (1 + self.rings)
+    }
+
+    /// Where one ring's data lies.
+    pub const fn data(self, ring: usize) -> Range<usize> {
+        let start = self.control_words() + ring * self.ring_words;
+        start..start + self.ring_words
     }
 }
 
+/// `words` reaches at least to the end of the controls.
 pub struct Region<'a, W = AtomicU64> {
     words: &'a [W],
     shape: Shape,
@@ -59,47 +84,54 @@ pub struct Garbled;
 impl<'a, W: Word> Region<'a, W> {
     /// Formats zeroed memory.
     pub fn create(words: &'a [W], shape: Shape) -> Option<Self> {
-        words.get(..shape.words()?)?;
+        shape.words().and_then(|_| words.get(..shape.control_words()))?;
         words[RING_COUNT].store(shape.rings as u64, Relaxed);
         words[RING_WORDS].store(shape.ring_words as u64, Relaxed);
         words[0].store(MAGIC, Release);
         Some(Self { words, shape })
     }
 
-    /// `None` unless the memory holds a whole region of this version.
+    /// `None` unless the memory begins with a region of this version.
     pub fn open(words: &'a [W]) -> Option<Self> {
         if words.get(..BLOCK)?[0].load(Acquire) != MAGIC {
             return None;
         }
         let read = |index: usize| usize::try_from(words[index].load(Relaxed)).ok();
         let shape = Shape { rings: read(RING_COUNT)?, ring_words: read(RING_WORDS)? };
-        words.get(..shape.words()?)?;
+        shape.words().and_then(|_| words.get(..shape.control_words()))?;
         Some(Self { words, shape })
     }
 
-    /// The memory after the rings, which a reader of this version need not know.
-    pub fn rest(&self) -> &'a [W] {
-        &self.words[self.shape.words().unwrap_or(self.words.len())..]
+    pub fn shape(&self) -> Shape {
+        self.shape
     }
 
     fn controls(&self, ring: usize) -> &'a [W; BLOCK] {
         &self.words.as_chunks().0[1 + ring]
     }
 
-    fn data(&self, ring: usize) -> &'a [W] {
-        let Shape { rings, ring_words } = self.shape;
-        &self.words[BLOCK * (1 + rings) + ring * ring_words..][..ring_words]
+    /// For a region that is mapped whole.
+    pub fn claim(&self) -> Option<Writer<'a, W>> {
+        self.claim_mapping(|ring| self.words.get(self.shape.data(ring)))
     }
 
-    /// Takes the lowest free ring, so that short-lived threads keep reusing the same pages.
-    pub fn claim(&self) -> Option<Writer<'a, W>> {
+    /// Takes the lowest free ring, so that short-lived threads keep reusing the same pages. `map`
+    /// gives that ring's data.
+    pub fn claim_mapping(
+        &self,
+        map: impl FnOnce(usize) -> Option<&'a [W]>,
+    ) -> Option<Writer<'a, W>> {
         let ring = (0..self.shape.rings).find(|&ring| {
             self.controls(ring)[OWNED].compare_exchange(0, 1, AcqRel, Relaxed).is_ok()
         })?;
-        self.words[RINGS_USED].fetch_max(ring as u64 + 1, Release);
         let controls = self.controls(ring);
+        let Some(data) = map(ring) else {
+            controls[OWNED].store(0, Release);
+            return None;
+        };
+        self.words[RINGS_USED].fetch_max(ring as u64 + 1, Release);
         let (head, tail) = (controls[HEAD].load(Relaxed), controls[TAIL].load(Acquire));
-        Some(Writer { controls, data: self.data(ring), head, tail })
+        Some(Writer { controls, data, head, tail })
     }
 
     /// Counts an event from a thread that found no free ring.
@@ -111,9 +143,10 @@ impl<'a, W: Word> Region<'a, W> {
         self.words[RINGS_USED].load(Acquire).min(self.shape.rings as u64) as usize
     }
 
-    /// Moves all that one ring holds to the end of `bytes`.
+    /// Moves all that one ring holds to the end of `bytes`. One that is not mapped yet keeps it.
     pub fn drain(&self, ring: usize, bytes: &mut Vec<u8>) -> Result<(), Garbled> {
-        let (controls, data) = (self.controls(ring), self.data(ring));
+        let Some(data) = self.words.get(self.shape.data(ring)) else { return Ok(()) };
+        let controls = self.controls(ring);
         let (head, tail) = (controls[HEAD].load(Acquire), controls[TAIL].load(Relaxed));
         let pending = head.wrapping_sub(tail);
         if pending == 0 {
@@ -267,6 +300,23 @@ mod tests {
     }
 
     #[test]
+    fn a_ring_keeps_its_events_until_the_reader_maps_it_and_stays_free_if_the_writer_cannot() {
+        let memory = memory();
+        let controls = Region::create(&memory[..SHAPE.control_words()], SHAPE).unwrap();
+        assert!(controls.claim().is_none() && controls.rings_used() == 0);
+        push(&mut controls.claim_mapping(|ring| memory.get(SHAPE.data(ring))).unwrap(), 7);
+        assert_eq!((times(&controls), times(&Region::open(&memory).unwrap())), (vec![], vec![7]));
+    }
+
+    #[test]
+    fn a_shape_takes_the_rings_that_fit() {
+        let least = SMALLEST_SHAPE.words().unwrap();
+        let rings =
+            [least - 1, least, usize::MAX].map(|words| Shape::fitting(words).map(|it| it.rings));
+        assert_eq!(rings, [None, Some(SMALLEST_SHAPE.rings), Some(super::SHAPE.rings)]);
+    }
+
+    #[test]
     fn every_event_is_delivered_in_order_or_counted() {
         let memory = memory();
         let region = Region::create(&memory, SHAPE).unwrap();
@@ -290,7 +340,7 @@ mod tests {
         assert!(Region::open(&memory).is_none());
         let region = Region::create(&memory, SHAPE).unwrap();
         assert!(Region::open(&memory).is_some());
-        assert!(Region::open(&memory[..100]).is_none());
+        assert!(Region::open(&memory[..SHAPE.control_words() - 1]).is_none());
         region.controls(0)[HEAD].store(1 << 40, Relaxed);
         assert_eq!(region.drain(0, &mut Vec::new()), Err(Garbled));
         memory[RING_WORDS].store(63, Relaxed);

@@ -1,6 +1,6 @@
 //! The options that pass from the command line to the shim, as environment variables.
 
-use std::ffi::OsString;
+use std::ffi::{CStr, OsString};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -11,6 +11,9 @@ pub const OBSERVE: &str = "GRAPHWARDEN_OBSERVE";
 pub const REPAIR: &str = "GRAPHWARDEN_REPAIR";
 pub const AUTO_GRAPH: &str = "GRAPHWARDEN_AUTO_GRAPH";
 pub const ARGUMENT_VALUES: &str = "GRAPHWARDEN_ARGUMENT_VALUES";
+
+/// The option that lets a program built with AddressSanitizer start behind a preloaded library.
+pub const ASAN_LINK_ORDER: &CStr = c"verify_asan_link_order=0";
 
 /// The line with which a shim hands the daemon its rings.
 pub const ATTACH_REQUEST: &[u8] = b"{\"request\":\"attach\"}\n";

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use graphwarden_core::event::{Event, Gap, GapKind};
 use graphwarden_core::settings;
+use graphwarden_core::supervision::{self, Notice};
 use graphwarden_core::wire::Frame;
 
 use crate::boundary::entry::shielded;
+use crate::boundary::link::runs::{self, Run};
 use crate::boundary::{fault, link, os};
 use crate::thread::Out;
 use crate::{introductions, listings, origin, sabotage, session};
@@ -24,33 +26,57 @@ pub struct Attachment {
     /// Anyone could take a path in `/tmp` first, or once its daemon has left. So a daemon of
     /// another user is trusted only at a path that was given, and only that user from then on.
     trusted: Option<u32>,
-    has_attached: bool,
+    /// The pid of the latest daemon that was sent the rings. Zero is one in another PID namespace.
+    daemon: Option<u32>,
 }
 
 impl Attachment {
-    pub fn new(given: Option<&PathBuf>) -> Self {
-        Self {
-            path: given.cloned().unwrap_or_else(|| settings::default_socket(os::user_id())),
-            trusted: given.is_none().then(os::user_id),
-            has_attached: false,
+    /// Attaches if it can, and tells each enclosing `run` how that went.
+    pub fn begin(given: Option<&PathBuf>) -> Self {
+        runs::tell_driver_loaded();
+        let runs = Vec::from_iter(runs::enclosing());
+        let (path, trusted) = match (given, runs.first()) {
+            (Some(path), _) => (path.clone(), None),
+            // The variable was lost on the way.
+            (None, Some(run)) => (supervision::run_socket(run.user, run.pid), Some(run.user)),
+            (None, None) => (settings::default_socket(os::user_id()), Some(os::user_id())),
+        };
+        let mut attachment = Self { path, trusted, daemon: None };
+        if let Some(daemon) = attachment.connect() {
+            if !link::has_file() {
+                os::say(
+                    "there is no shared memory to be had, so nothing is reported. Repairs go on.",
+                );
+            }
+            attachment.hand_over(daemon);
         }
+        let notice = |run: &Run| match attachment.daemon {
+            Some(pid) if pid == run.pid => Notice::Attached,
+            Some(_) => Notice::AttachedElsewhere,
+            None if link::has_file() => Notice::NotConnected,
+            None => Notice::NoSharedMemory,
+        };
+        runs.iter().for_each(|run| run.tell(notice(run), &os::program_name()));
+        attachment
     }
 
-    pub fn connect(&mut self) -> Option<()> {
-        let user = link::connect(&self.path)?;
-        let is_trusted = *self.trusted.get_or_insert(user) == user || user == os::user_id();
-        is_trusted.then_some(()).or_else(|| {
+    /// Gives the daemon's pid.
+    fn connect(&mut self) -> Option<u32> {
+        let peer = link::connect(&self.path)?;
+        let is_trusted =
+            *self.trusted.get_or_insert(peer.uid) == peer.uid || peer.uid == os::user_id();
+        is_trusted.then_some(peer.pid as u32).or_else(|| {
             link::hang_up();
             None
         })
     }
 
     /// Comes after a connection has been made.
-    pub fn hand_over(&mut self) {
+    fn hand_over(&mut self, daemon: u32) {
         if link::hand_over().is_none() {
             return link::hang_up();
         }
-        if !std::mem::replace(&mut self.has_attached, true) {
+        if self.daemon.replace(daemon).is_none() {
             fault::watch();
         }
     }
@@ -63,7 +89,7 @@ impl Attachment {
     }
 
     fn watch(mut self, mut out: Out) {
-        let (mut is_attached, mut pause) = (self.has_attached, PAUSES[0]);
+        let (mut is_attached, mut pause) = (self.daemon.is_some(), PAUSES[0]);
         while session::is_on() && link::has_file() {
             if is_attached {
                 let was_refused = link::await_hang_up();
@@ -72,20 +98,23 @@ impl Attachment {
             }
             thread::sleep(pause);
             sabotage::point("attachment");
-            is_attached = link::has_file() && self.connect().is_some();
-            if is_attached {
-                self.rejoin(&mut out);
+            let daemon = link::has_file().then(|| self.connect()).flatten();
+            is_attached = daemon.is_some();
+            if let Some(daemon) = daemon {
+                self.rejoin(daemon, &mut out);
             }
         }
     }
 
     /// Tells a new daemon what the process said of itself when there was another, or none.
-    fn rejoin(&mut self, out: &mut Out) {
+    fn rejoin(&mut self, daemon: u32, out: &mut Out) {
         origin::forget_sent();
         listings::forget_sent();
         let mut events = introductions::all();
         let gap = Gap { kind: GapKind::REJOINED, reserved: 0 };
-        events.extend(self.has_attached.then(|| Event::new(os::now(), gap, b"")));
+        // A busy daemon may hang up, and has lost nothing when the process comes back.
+        let is_another = self.daemon.is_some_and(|earlier| earlier != daemon || daemon == 0);
+        events.extend(is_another.then(|| Event::new(os::now(), gap, b"")));
         let mut events = events.iter().map(Frame::of).peekable();
         let mut send = || {
             while let Some(frame) = events.next_if(|frame| out.can_spare(8 * frame.words())) {
@@ -95,7 +124,7 @@ impl Attachment {
         };
         // As much as fits goes first, so that the events that have been waiting find their names.
         send();
-        self.hand_over();
+        self.hand_over(daemon);
         for _ in 0..PATIENCE.0 {
             if send() {
                 break;

@@ -6,11 +6,12 @@ use std::sync::{Mutex, Once, OnceLock};
 
 use graphwarden_core::event::{GapKind, ProcessStarted};
 use graphwarden_core::flight::{Board, Parting};
-use graphwarden_core::ring::Region;
+use graphwarden_core::ring::{Region, Writer};
 use graphwarden_core::settings::{self, AutoGraph, BadSetting, Repairs};
 
 use crate::attachment::Attachment;
 use crate::boundary::entry::{shielded, with_thread};
+use crate::boundary::link::memory::SharedMemory;
 use crate::boundary::{driver, link, os, python, table};
 use crate::objects::context;
 use crate::thread::Out;
@@ -21,7 +22,7 @@ const ON: u8 = 1;
 const OFF: u8 = 2;
 
 static STATE: AtomicU8 = AtomicU8::new(IDLE);
-static REGION: OnceLock<Region<'static>> = OnceLock::new();
+static MEMORY: OnceLock<SharedMemory> = OnceLock::new();
 /// With the process that it is of. A forked child shares the memory, and must not write it.
 static BOARD: OnceLock<(Board<'static>, u32)> = OnceLock::new();
 /// cudart asks for its entry points before `cuInit`, when there is nobody to tell yet.
@@ -75,7 +76,11 @@ pub fn is_on() -> bool {
 
 /// The rings, unless there was no shared memory to be had.
 pub fn region() -> Option<&'static Region<'static>> {
-    REGION.get()
+    MEMORY.get().map(|memory| &memory.region)
+}
+
+pub fn claim_ring() -> Option<Writer<'static>> {
+    MEMORY.get()?.claim()
 }
 
 /// For callers that run only while the shim is on.
@@ -129,20 +134,14 @@ fn begin(process: &ProcessStarted, describes_parameters: bool) {
     }
     listings::privacy::start();
     table::number_hooks();
-    let mut attachment = Attachment::new(settings().socket.as_ref());
-    let (is_connected, region) = (attachment.connect().is_some(), link::create());
-    if let Some(region) = region {
-        if let Some(board) = Board::create(region.rest(), table::names()) {
+    if let Some(memory) = SharedMemory::create() {
+        if let Some(board) = Board::create(memory.board, table::names()) {
             BOARD.get_or_init(|| (board, process.pid));
             os::at_quick_exit(exiting_quickly);
         }
-        REGION.get_or_init(|| region);
-    } else if is_connected {
-        os::say("there is no shared memory to be had, so nothing is reported. Repairs go on.");
+        MEMORY.get_or_init(|| memory);
     }
-    if is_connected {
-        attachment.hand_over();
-    }
+    let attachment = Attachment::begin(settings().socket.as_ref());
     os::at_exit_and_fork(exiting, forked);
     let mut out = Out::new();
     out.count_call();

@@ -91,7 +91,7 @@ pub struct Out {
 
 impl Out {
     pub fn new() -> Self {
-        Self { id: os::thread_id(), ring: session::region().and_then(|region| region.claim()) }
+        Self { id: os::thread_id(), ring: session::claim_ring() }
     }
 
     #[inline]

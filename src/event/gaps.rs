@@ -21,5 +21,10 @@ super::codes::codes! {
         GARBLED = 6,
         /// A graph has a node of a type that the shim does not know. The text is its number.
         UNKNOWN_NODE = 7,
+        /// The collector had no address space left for a process's rings, and wrote this.
+        UNMAPPED_RINGS = 32,
+        /// Of the whole command, and not of the event's process: some process was not followed. The
+        /// text is the report's sentence. Written by `run`.
+        NOT_FOLLOWED = 33,
     }
 }

@@ -16,9 +16,9 @@ pub mod threads;
 mod tests;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use graphwarden_core::event::{Body, Event};
+use graphwarden_core::event::{Body, Event, Gap, GapKind};
 use graphwarden_core::finding::{Finding, Severity};
 use graphwarden_core::recording::ProcessKey;
 
@@ -35,9 +35,11 @@ use threads::view::ProcessThreads;
 const MOST_LAST_WORDS: usize = 1024;
 /// The heap that one process's analysis may take, and that all may.
 const MOST_BYTES: [isize; 2] = [128 << 20, 512 << 20];
-/// Only a recording can have more.
-const MOST_RUNNING: usize = 4096;
-const MOST_ENDED: usize = 4096;
+const MOST_RUNNING: usize = 16_384;
+/// Past this many, an ended process with no error, warning or gap only adds to the totals.
+const MOST_LISTED: usize = 8192;
+const MOST_ENDED: usize = 16_384;
+const MOST_GAPS: usize = 64;
 /// An ended process keeps the tables of its busiest keys.
 const MOST_ENDED_KEYS: usize = 256;
 
@@ -76,6 +78,12 @@ pub struct Analysis {
     is_overcrowded: bool,
     /// An ended process with an error or a warning.
     has_forgotten: bool,
+    /// The driver calls and the totals of the processes past [`MOST_LISTED`].
+    unlisted: (u64, Totals),
+    /// The most executable graphs that a listed, ended process had. A budget is checked on that list.
+    peak_live_graphs: u64,
+    /// Those that belong to no process.
+    gaps: BTreeSet<String>,
 }
 
 impl Analysis {
@@ -84,8 +92,14 @@ impl Analysis {
     }
 
     pub fn feed(&mut self, key: ProcessKey, event: &Event) {
-        if let Body::ProcessEnded(_) = event.body {
-            return self.end(key);
+        match event.body {
+            Body::ProcessEnded(_) => return self.end(key),
+            Body::Gap(Gap { kind: GapKind::NOT_FOLLOWED, .. }) => {
+                return self
+                    .gaps
+                    .extend((self.gaps.len() < MOST_GAPS).then(|| event.text().into()));
+            }
+            _ => {}
         }
         let Some(process) = self.admit(key) else { return };
         let growth = meter::growth(|| process.feed(event));
@@ -101,7 +115,9 @@ impl Analysis {
 
     /// Feeds an event, and tells of the steps that it ends.
     pub fn trace(&mut self, key: ProcessKey, event: &Event, mut tell: impl FnMut(TracedStep)) {
-        if let Some(process) = self.admit(key) {
+        if !matches!(event.body, Body::Gap(_))
+            && let Some(process) = self.admit(key)
+        {
             if let Body::ProcessEnded(_) = event.body {
                 process.close();
             }
@@ -139,6 +155,15 @@ impl Analysis {
             summary.process.keys.sort_by_key(|key| Reverse(key.steps));
             summary.process.keys.truncate(MOST_ENDED_KEYS);
         }
+        let Counters { calls, dropped, totals, .. } = summary.counters;
+        let is_dull = summary.findings.iter().all(|finding| finding.severity == Severity::Note)
+            && (summary.gaps.len(), dropped) == (0, 0)
+            && totals.peak_live_graphs <= self.peak_live_graphs;
+        if self.ended.len() >= MOST_LISTED && is_dull {
+            self.unlisted.0 = self.unlisted.0.saturating_add(calls);
+            return self.unlisted.1.add(&totals);
+        }
+        self.peak_live_graphs = self.peak_live_graphs.max(totals.peak_live_graphs);
         self.ended.insert(key, summary);
         self.is_overcrowded |= self.ended.len() > MOST_ENDED;
         self.keep_ended(MOST_ENDED);
@@ -236,12 +261,12 @@ impl Analysis {
     }
 
     pub fn assemble(&self, summaries: impl IntoIterator<Item = Summary>) -> Report {
-        let (gaps, blind_spots) = Default::default();
+        let ((gaps, blind_spots), (calls, totals)) = (Default::default(), self.unlisted);
         let mut report = Report {
             schema: SCHEMA,
             simulated: false,
-            coverage: Coverage { calls: 0, dropped: 0, complete: true, gaps, blind_spots },
-            totals: Totals::default(),
+            coverage: Coverage { calls, dropped: 0, complete: true, gaps, blind_spots },
+            totals,
             findings: Vec::new(),
             processes: Vec::new(),
             thresholds: self.thresholds,
@@ -261,6 +286,7 @@ impl Analysis {
             report.processes.push(process);
             gaps.into_iter().for_each(|gap| report.add_gap(gap));
         }
+        self.gaps.iter().for_each(|gap| report.add_gap(gap.clone()));
         if report.processes.is_empty() {
             report.add_gap("No CUDA call was seen, so nothing was checked.".into());
         }

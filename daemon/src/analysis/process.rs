@@ -140,6 +140,7 @@ impl Process {
             GapKind::REJOINED => "A process was attached to another daemon before, which got its earlier events.".into(),
             GapKind::CONTINUED => "This recording continues an earlier file, which has the earlier events.".into(),
             GapKind::GARBLED => "A process wrote over its shared memory, and was no longer followed.".into(),
+            GapKind::UNMAPPED_RINGS => "graphwarden ran out of address space (`ulimit -v`), and could not read some threads' events.".into(),
             GapKind(other) => format!("The shim reported a limit (number {other}) that this version cannot explain."),
         };
         if self.gaps.len() < MOST_GAPS {

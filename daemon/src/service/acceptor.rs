@@ -1,21 +1,30 @@
 //! Accepts connections, and serves each on a thread of its own.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{Resource, getrlimit};
 
 use super::seats::{Client, Seats};
 
 const MOST_CONNECTIONS: usize = 256;
+/// The most that a connection has open while it is served.
+const DESCRIPTORS_A_CONNECTION: usize = 4;
 /// An honest client has asked long before this.
 const FAIR_STAY: Duration = Duration::from_millis(250);
 const LAST_PATIENCE: Duration = Duration::from_secs(1);
+/// How long the last connections wait for ended processes to give their descriptors back.
+const DESCRIPTOR_PATIENCE: Duration = Duration::from_secs(5);
 const STACK_BYTES: usize = 512 << 10;
+
+pub fn descriptor_limit() -> usize {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(usize::MAX, |(soft, _)| soft as usize)
+}
 
 /// Whether `stopped` has closed, after waiting for that or for `other`.
 pub fn has_stopped(stopped: &UnixStream, other: Option<BorrowedFd>, wait: PollTimeout) -> bool {
@@ -35,13 +44,33 @@ pub fn accept_all<C, Rest>(
     C: AsFd + Send + Sync + 'static,
     Rest: FnOnce(),
 {
-    let seats = Seats::new(MOST_CONNECTIONS, FAIR_STAY);
+    let limit = descriptor_limit();
+    let connections = (limit / 4 / DESCRIPTORS_A_CONNECTION).clamp(1, MOST_CONNECTIONS);
+    let seats = Seats::new(connections, FAIR_STAY);
+    // A memory file that arrives with no descriptor free is lost, whereas one in the backlog keeps
+    // its events. The kernel hands out the lowest free number, so counting can wait for a high one.
+    let has_room = |highest: usize| {
+        let reserve = connections * DESCRIPTORS_A_CONNECTION;
+        let open = || std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+        highest + 2 * reserve < limit || open() + reserve < limit
+    };
     thread::scope(|scope| {
         // A client that keeps connecting must not keep the daemon from stopping.
-        let (mut stopping, mut stragglers) = (false, 16 * MOST_CONNECTIONS);
+        let (mut stopping, mut stragglers, mut highest) = (false, 16 * MOST_CONNECTIONS, 0);
         while stragglers > 0 {
+            let mut last_running = Instant::now();
+            while !has_room(highest) && last_running.elapsed() < DESCRIPTOR_PATIENCE {
+                thread::sleep(Duration::from_millis(10));
+                if !has_stopped(stopped, None, PollTimeout::ZERO) {
+                    last_running = Instant::now();
+                }
+            }
+            if last_running.elapsed() >= DESCRIPTOR_PATIENCE {
+                break;
+            }
             match accept().map(Arc::new) {
                 Ok(client) => {
+                    highest = highest.max(client.as_fd().as_raw_fd() as usize);
                     let (seat, serve) = (seats.take(Arc::clone(&client) as Client), &serve);
                     // Without a thread, the client is hung up on.
                     let _ = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(

@@ -10,11 +10,10 @@ use graphwarden_core::recording::ProcessKey;
 
 use super::api::is_picked;
 use super::metrics::Metrics;
-use super::recorder::Recorder;
 use super::sink::Sink;
 use super::source::Source;
 use super::symbols::Symbols;
-use super::{Notice, Options, Outcome, Reaped};
+use super::{Notice, Options, Reaped, Stopped};
 use crate::analysis::News;
 use crate::analysis::threads::view::ThreadsReport;
 use crate::report::{Detail, SCHEMA, Status};
@@ -30,6 +29,7 @@ const UPKEEP: Duration = Duration::from_millis(200);
 const SYMBOL_PATIENCE: Duration = Duration::from_secs(60);
 /// How long the last report waits for the rings to be empty.
 const BACKLOG_PATIENCE: Duration = Duration::from_secs(5);
+/// Of a daemon. `run` takes all of its command's that it can.
 const MOST_PROCESSES: usize = 1024;
 const MOST_SUBSCRIBERS: usize = 32;
 const MOST_UNREAD_NEWS: usize = 1024;
@@ -62,6 +62,8 @@ pub struct Collector {
     sink: Sink,
     sources: Vec<(ProcessKey, Box<Source>)>,
     attached: u32,
+    /// The pid of each process that has attached, kept only for `run`.
+    followed: Vec<u32>,
     /// When the rings are to be read next, even in the middle of an answer.
     drain_at: Instant,
     keep_ended: Option<usize>,
@@ -81,6 +83,7 @@ impl Collector {
             sink: Sink { analysis, recording, symbols: Symbols::start()? },
             sources: Vec::new(),
             attached: 0,
+            followed: Vec::new(),
             drain_at: Instant::now(),
             keep_ended,
             notice_tx,
@@ -92,7 +95,7 @@ impl Collector {
     }
 
     /// Runs until every sender has gone.
-    pub fn run(mut self, message_rx: &Receiver<Message>) -> Outcome {
+    pub fn run(mut self, message_rx: &Receiver<Message>) -> Stopped {
         let (mut pause, mut kept_up) = (UPKEEP, Instant::now());
         loop {
             match message_rx.recv_timeout(pause) {
@@ -121,9 +124,7 @@ impl Collector {
         self.keep_up();
         self.sink.take_symbols(SYMBOL_PATIENCE);
         self.keep_up();
-        let Sink { analysis, recording, .. } = self.sink;
-        let recording = recording.and_then(|recorder| recorder.map_or(Ok(()), Recorder::finish));
-        Outcome { report: analysis.finish(), recording }
+        Stopped { sink: self.sink, followed: self.followed }
     }
 
     /// Says whether there were any events.
@@ -187,7 +188,7 @@ impl Collector {
             known.reconnect(*source);
             return Ok(());
         }
-        if self.sources.len() >= MOST_PROCESSES {
+        if self.child.is_none() && self.sources.len() >= MOST_PROCESSES {
             self.metrics.iter_mut().for_each(|metrics| metrics.refused += 1);
             return Err(io::Error::other(format!(
                 "this daemon has its most of {MOST_PROCESSES} processes"
@@ -195,6 +196,7 @@ impl Collector {
         }
         let process = ProcessKey(self.attached);
         self.attached = self.attached.wrapping_add(1);
+        self.followed.extend(self.child.as_ref().map(|_| source.pid()));
         self.sink.symbols.admit(process, source.files());
         self.sink.deliver(process, &source.arrival());
         self.sources.push((process, source));

@@ -1,7 +1,7 @@
 //! How a process that has gone ended. Only its parent is sure to be told, so there are several
 //! kinds of evidence.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -9,6 +9,7 @@ use std::process::ExitStatus;
 use graphwarden_core::flight::Parting;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 
+use super::acceptor::descriptor_limit;
 use super::{Reaped, shared};
 
 /// What the kernel says of a process whose rings are no longer mapped.
@@ -56,7 +57,9 @@ impl Witness {
         let pid = getsockopt(socket, PeerCredentials).ok().map(|peer| peer.pid());
         let pid = pid.filter(|&pid| pid > 0);
         let started = pid.and_then(stat).map(|stat| stat.started);
-        Self { pid, started, process: shared::peer_process(socket) }
+        // It only adds to the evidence, so it is not worth a descriptor that another process needs.
+        let is_spare = |process: &OwnedFd| (process.as_raw_fd() as usize) < descriptor_limit() / 4;
+        Self { pid, started, process: shared::peer_process(socket).filter(is_spare) }
     }
 
     pub fn pid(&self) -> Option<i32> {

@@ -1,18 +1,20 @@
-//! Maps a shim's memory file.
+//! Maps a shim's memory file: its flight board, and its rings as far as threads have claimed them.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicU64;
 
-use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
+use graphwarden_core::flight::{self, Board};
+use graphwarden_core::ring::{Region, SHAPE};
+use memmap2::{MmapOptions, MmapRaw, RemapOptions, UncheckedAdvice};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 
-const LARGEST_MAPPING: u64 = 1 << 30;
-
 pub struct Mapping {
-    memory: MmapRaw,
+    rings: MmapRaw,
+    board: Option<MmapRaw>,
+    file_bytes: usize,
     device: u64,
     inode: u64,
 }
@@ -24,13 +26,33 @@ impl Mapping {
         let found = file.metadata()?;
         // Reading a huge page raises SIGBUS too, when the machine has none left.
         let is_plain = fstatfs(file).is_ok_and(|system| system.filesystem_type() == TMPFS_MAGIC);
-        if !seals.contains(SealFlag::F_SEAL_SHRINK) || !is_plain || found.len() > LARGEST_MAPPING {
+        if !seals.contains(SealFlag::F_SEAL_SHRINK) || !is_plain {
             return Err(io::Error::other(
-                "the rings must be a memory file of at most 1 GiB, sealed against shrinking",
+                "the rings must be a memory file, sealed against shrinking",
             ));
         }
-        let memory = MmapOptions::new().len(found.len() as usize).map_raw(file)?;
-        Ok(Self { memory, device: found.dev(), inode: found.ino() })
+        let file_bytes = found.len() as usize;
+        let map =
+            |start: usize, bytes| MmapOptions::new().offset(start as u64).len(bytes).map_raw(file);
+        let rings = map(0, file_bytes.min(8 * SHAPE.control_words()))?;
+        let rings_end = Region::open(words(&rings))
+            .and_then(|region| Some(8 * region.shape().words()?))
+            .filter(|&end| end <= file_bytes)
+            .ok_or_else(|| io::Error::other("these are not rings of this daemon's version"))?;
+        let has_board = file_bytes - rings_end >= 8 * flight::WORDS;
+        let board = has_board.then(|| map(rings_end, 8 * flight::WORDS)).transpose()?;
+        Ok(Self { rings, board, file_bytes, device: found.dev(), inode: found.ino() })
+    }
+
+    /// Extends the mapping over every ring that has been claimed.
+    pub fn grow(&mut self) -> io::Result<()> {
+        let Some(region) = Region::open(self.words()) else { return Ok(()) };
+        let bytes = self.file_bytes.min(8 * region.shape().data(region.rings_used()).start);
+        if bytes <= self.rings.len() {
+            return Ok(());
+        }
+        // SAFETY: the file is that long and cannot shrink, and nothing borrows the old mapping.
+        unsafe { self.rings.remap(bytes, RemapOptions::new().may_move(true)) }
     }
 
     pub fn is_same_file(&self, other: &Self) -> bool {
@@ -40,7 +62,7 @@ impl Mapping {
     /// Takes the pages out of this process. They keep their contents, and come back when read.
     pub fn release(&self) {
         // SAFETY: the mapping is shared, so nothing that it shows changes.
-        let _ = unsafe { self.memory.unchecked_advise(UncheckedAdvice::DontNeed) };
+        let _ = unsafe { self.rings.unchecked_advise(UncheckedAdvice::DontNeed) };
     }
 
     /// Whether another process has the same file mapped.
@@ -54,8 +76,16 @@ impl Mapping {
     }
 
     pub fn words(&self) -> &[AtomicU64] {
-        // SAFETY: the mapping is page-aligned, writable, cannot shrink and lives as long as
-        // `self`. Atomics allow the other process to write at any time.
-        unsafe { std::slice::from_raw_parts(self.memory.as_ptr().cast(), self.memory.len() / 8) }
+        words(&self.rings)
     }
+
+    pub fn board(&self) -> Option<Board<'_>> {
+        Board::open(words(self.board.as_ref()?))
+    }
+}
+
+fn words(memory: &MmapRaw) -> &[AtomicU64] {
+    // SAFETY: each mapping begins at a whole word of a file that cannot shrink, and is writable.
+    // Atomics allow the other process to write at any time.
+    unsafe { std::slice::from_raw_parts(memory.as_ptr().cast(), memory.len() / 8) }
 }

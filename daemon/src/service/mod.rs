@@ -31,6 +31,8 @@ use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
+use graphwarden_core::event::{Event, Gap, GapKind};
+use graphwarden_core::recording::ProcessKey;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::Report;
@@ -39,6 +41,7 @@ use crate::thresholds::Thresholds;
 pub use api::Request;
 use collector::Collector;
 use recorder::Recorder;
+use sink::Sink;
 use socket::Socket;
 
 #[derive(Default)]
@@ -75,15 +78,36 @@ pub struct Outcome {
     pub recording: io::Result<()>,
 }
 
+/// All has been collected, and the report and the recording are still open.
+pub struct Stopped {
+    sink: Sink,
+    /// The pid of each process that attached, where [`Options::child`] was given.
+    pub followed: Vec<u32>,
+}
+
+impl Stopped {
+    /// States a gap that belongs to none of the processes that attached.
+    pub fn add_gap(&mut self, gap: &str) {
+        let event = Event::new(0, Gap { kind: GapKind::NOT_FOLLOWED, reserved: 0 }, gap.as_bytes());
+        self.sink.deliver(ProcessKey(u32::MAX), &event);
+    }
+
+    pub fn finish(self) -> Outcome {
+        let Sink { analysis, recording, .. } = self.sink;
+        let recording = recording.and_then(|recorder| recorder.map_or(Ok(()), Recorder::finish));
+        Outcome { report: analysis.finish(), recording }
+    }
+}
+
 pub struct Service {
     stop: UnixStream,
     servers: Vec<JoinHandle<()>>,
-    collector: JoinHandle<Outcome>,
+    collector: JoinHandle<Stopped>,
 }
 
 impl Service {
     pub fn start(socket: Socket, options: Options) -> io::Result<Self> {
-        // Each process takes three descriptors. With too few, some are turned away.
+        // Each process takes a descriptor or more. With too few, some wait for others to end.
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 16), hard));
         let (stop, stopped) = UnixStream::pair()?;
@@ -111,8 +135,12 @@ impl Service {
         self.collector.is_finished()
     }
 
-    /// Takes in every process that has connected, however briefly, and reports on them all.
     pub fn finish(self) -> Outcome {
+        self.stop().finish()
+    }
+
+    /// Takes in every process that has connected, however briefly.
+    pub fn stop(self) -> Stopped {
         drop(self.stop);
         let outcome = self
             .servers

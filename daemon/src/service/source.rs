@@ -1,7 +1,9 @@
 //! One attached process: its events, and how it ends.
 
+use std::fs;
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 
@@ -13,6 +15,7 @@ use graphwarden_core::recording::ProcessKey;
 use graphwarden_core::ring::Region;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt::PeerCredentials};
+use nix::unistd::geteuid;
 
 use super::Reaped;
 use super::fate::{self, Fate, Witness};
@@ -38,6 +41,7 @@ pub struct Source {
     /// The process has gone, and it is known how.
     accounted_for: bool,
     has_named_failure: bool,
+    has_failed_to_map: bool,
 }
 
 struct Death {
@@ -47,14 +51,13 @@ struct Death {
 
 impl Source {
     pub fn new(socket: UnixStream, mapping: Mapping) -> io::Result<Self> {
-        Region::open(mapping.words())
-            .ok_or_else(|| io::Error::other("these are not rings of this daemon's version"))?;
         let (peer, witness) = (getsockopt(&socket, PeerCredentials)?, Witness::new(&socket));
         Ok(Self {
-            files: Files::of(witness.pid(), peer.uid()),
+            files: files_of(witness.pid(), peer.uid()),
             witness,
             accounted_for: false,
             has_named_failure: false,
+            has_failed_to_map: false,
             socket,
             peer,
             mapping,
@@ -77,8 +80,13 @@ impl Source {
         self.files.clone()
     }
 
+    /// As the daemon's kernel knows it.
+    pub fn pid(&self) -> u32 {
+        self.peer.pid() as u32
+    }
+
     pub fn arrival(&self) -> Event {
-        self.own_event(Attached { host_pid: self.peer.pid() as u32, user: self.peer.uid() }.into())
+        self.own_event(Attached { host_pid: self.pid(), user: self.peer.uid() }.into())
     }
 
     pub fn is_behind(&self) -> bool {
@@ -86,7 +94,10 @@ impl Source {
     }
 
     /// Says whether there were any events.
-    pub fn drain(&mut self, deliver: impl FnMut(&Event)) -> bool {
+    pub fn drain(&mut self, mut deliver: impl FnMut(&Event)) -> bool {
+        if self.mapping.grow().is_err() && !std::mem::replace(&mut self.has_failed_to_map, true) {
+            deliver(&self.own_event(Gap { kind: GapKind::UNMAPPED_RINGS, reserved: 0 }.into()));
+        }
         let any = self.rings.drain(self.mapping.words(), deliver);
         if self.rings.bytes_read.wrapping_sub(self.released_at) >= MOST_MAPPED_BYTES {
             self.released_at = self.rings.bytes_read;
@@ -146,13 +157,10 @@ impl Source {
             && !self.mapping.is_shared_with(self.peer.pid())
     }
 
-    fn board(&self) -> Option<Board<'_>> {
-        Board::open(Region::open(self.mapping.words())?.rest())
-    }
-
     /// Delivers what the process's threads are doing, or were when it died.
     pub fn survey(&mut self, mut deliver: impl FnMut(&Event)) {
-        let Some(mut board) = self.board().map(|board| board.survey(self.rings.newest)) else {
+        let Some(mut board) = self.mapping.board().map(|board| board.survey(self.rings.newest))
+        else {
             return;
         };
         if let Some(pid) = self.witness.pid().filter(|_| !self.accounted_for) {
@@ -171,7 +179,7 @@ impl Source {
         if self.accounted_for {
             return None;
         }
-        let board = self.board();
+        let board = self.mapping.board();
         let fault = board.as_ref().and_then(Board::fault);
         let evidence = fate::Evidence {
             kernel: self.witness.ask(child.and_then(OnceLock::get)),
@@ -206,11 +214,27 @@ impl Source {
     }
 }
 
+/// The processes that have the daemon's user and see its files share one descriptor for them.
+fn files_of(pid: Option<i32>, user: u32) -> Files {
+    static OWN: OnceLock<Files> = OnceLock::new();
+    let own = std::process::id() as i32;
+    let view = |pid| {
+        let identity = |link| fs::metadata(format!("/proc/{pid}/{link}")).ok();
+        Some([identity("root")?, identity("ns/mnt")?].map(|found| (found.dev(), found.ino())))
+    };
+    // One that has gone already is read through the daemon's root in any case.
+    let is_alike = |pid| view(pid).is_none_or(|seen| Some(seen) == view(own));
+    if user == geteuid().as_raw() && pid.is_some_and(is_alike) {
+        return OWN.get_or_init(|| Files::of(Some(own), user)).clone();
+    }
+    Files::of(pid, user)
+}
+
 /// A thread may have been renamed since its last call. In another PID namespace its id names no
 /// thread of the process, and the name stays.
 fn refresh_name(pid: i32, event: &mut Event) {
     if let Body::ThreadSurveyed(_) = event.body
-        && let Ok(mut name) = std::fs::read(format!("/proc/{pid}/task/{}/comm", event.thread.0))
+        && let Ok(mut name) = fs::read(format!("/proc/{pid}/task/{}/comm", event.thread.0))
     {
         name.pop();
         event.data = name;

@@ -1,13 +1,16 @@
-//! The functions of the C library that the shim catches, to see how a process ends.
+//! The functions of the C library that the shim catches, to see how a process ends and what it starts.
 //!
-//! Until a daemon has taken the rings, each only passes its call on. They can be called from signal
+//! They can be called from signal
 //! handlers and after `vfork`, so they do nothing that is not safe there.
 
+mod exec;
+
 use std::arch::naked_asm;
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use graphwarden_core::flight::Parting;
+use graphwarden_core::settings;
 use libc::{SIG_DFL, SIG_ERR, sighandler_t};
 
 use super::dlsym::Library;
@@ -40,7 +43,9 @@ pub fn look_up() {
     NOTICED
         .iter()
         .chain(&[&SIGACTION, &SIGNAL, &SYSV_SIGNAL, &SIGSET])
+        .chain(exec::WRAPPED)
         .for_each(|next| _ = next.address());
+    os::keeping_errno(exec::on_load);
 }
 
 /// Stands for a function that this C library lacks, as those before 2.34 lack `execveat`.
@@ -59,7 +64,7 @@ macro_rules! noticed {
 
             pub static NEXT: Next = Next::new(concat!(stringify!($name), "\0"));
 
-            extern "C" fn notice($first: c_int) -> usize {
+            extern "C" fn notice($first: usize) -> usize {
                 os::keeping_errno(|| shielded(|| {
                     sabotage::point("libc");
                     $notice
@@ -98,9 +103,18 @@ macro_rules! noticed {
 
 noticed! {
     [_exit, _Exit] |_| session::part(Parting::Exit);
-    [execl, execle, execlp, execv, execve, execvp, execvpe, execveat, fexecve] |_| session::part(Parting::Exec);
+    [execl] |path| exec::before_variadic(path as *const c_char, exec::Variadic::Execl);
+    [execlp] |name| exec::before_variadic(name as *const c_char, exec::Variadic::Execlp);
+    [execle] |path| exec::before_variadic(path as *const c_char, exec::Variadic::Execle);
     [abort] |_| fault::before_raising(libc::SIGABRT);
-    [raise] |signal| fault::before_raising(signal);
+    [raise] |signal| fault::before_raising(signal as c_int);
+}
+
+/// AddressSanitizer refuses to start unless it is the first library, lest another replace `malloc`.
+/// The shim does not. A program's own function of this name wins, as does `ASAN_OPTIONS`.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const c_char {
+    settings::ASAN_LINK_ORDER.as_ptr()
 }
 
 static SIGACTION: Next = Next::new("sigaction\0");

@@ -1,7 +1,9 @@
-//! The sealed memory file that holds this process's rings and flight board, and the socket over which
-//! a daemon is handed it.
+//! The socket over which a daemon is handed this process's memory file.
 //!
-//! The socket stays open so that each side sees it close when the other ends.
+//! It stays open so that each side sees it close when the other ends.
+
+pub mod memory;
+pub mod runs;
 
 use std::mem::zeroed;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
@@ -10,8 +12,6 @@ use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI32, AtomicU64};
 
-use graphwarden_core::flight;
-use graphwarden_core::ring::{Region, SHAPE};
 use graphwarden_core::settings::ATTACH_REQUEST;
 
 /// Lower descriptors are left to the program, which may count on getting them.
@@ -55,35 +55,35 @@ impl Kept {
     }
 }
 
-/// `None` where there is no shared memory to be had.
-pub fn create() -> Option<Region<'static>> {
-    let (file, words) = shared_words(SHAPE.words()? + flight::WORDS)?;
-    FILE.set(file)?;
-    Region::create(words, SHAPE)
-}
-
 /// Whether there still is a file to hand over.
 pub fn has_file() -> bool {
     FILE.get().is_some()
 }
 
-/// Gives the user of whoever listens at `path`. It never waits.
-pub fn connect(path: &Path) -> Option<u32> {
+/// Gives the credentials of whoever listens at `path`. It never waits.
+pub fn connect(path: &Path) -> Option<libc::ucred> {
+    // One that failed to connect is used again, since a new one takes a low number for a moment.
+    let socket = SOCKET.get().or_else(|| SOCKET.set(owned(new_socket())?))?;
+    connect_to(socket, path.as_os_str().as_bytes())
+}
+
+fn new_socket() -> RawFd {
+    let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::socket(libc::AF_UNIX, kind, 0) }
+}
+
+/// A name that begins with a zero is an abstract one.
+fn connect_to(socket: RawFd, name: &[u8]) -> Option<libc::ucred> {
     // SAFETY: zeros are a valid address.
     let mut address: libc::sockaddr_un = unsafe { zeroed() };
     address.sun_family = libc::AF_UNIX as _;
-    let path = path.as_os_str().as_bytes();
-    address.sun_path.get(path.len())?;
-    address.sun_path.iter_mut().zip(path).for_each(|(to, &byte)| *to = byte as _);
-    let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
-    // SAFETY: the address is a local, passed with its size.
-    unsafe {
-        // One that failed to connect is used again, since a new one takes a low number for a moment.
-        let socket =
-            SOCKET.get().or_else(|| SOCKET.set(owned(libc::socket(libc::AF_UNIX, kind, 0))?))?;
-        let result = libc::connect(socket, (&raw const address).cast(), size_of_val(&address) as _);
-        (result == 0).then(|| peer_user(socket))?
-    }
+    address.sun_path.get(name.len())?;
+    address.sun_path.iter_mut().zip(name).for_each(|(to, &byte)| *to = byte as _);
+    let len = std::mem::offset_of!(libc::sockaddr_un, sun_path) + name.len();
+    // SAFETY: the address is a local, passed with the size of the part that is used.
+    let result = unsafe { libc::connect(socket, (&raw const address).cast(), len as _) };
+    (result == 0).then(|| peer(socket))?
 }
 
 pub fn hand_over() -> Option<()> {
@@ -130,7 +130,7 @@ fn owned(fd: i32) -> Option<OwnedFd> {
     (fd >= 0).then(|| unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-fn peer_user(socket: RawFd) -> Option<u32> {
+fn peer(socket: RawFd) -> Option<libc::ucred> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut len = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: the buffer is a local, passed with its size.
@@ -143,37 +143,7 @@ fn peer_user(socket: RawFd) -> Option<u32> {
             &mut len,
         )
     };
-    (result == 0).then_some(peer.uid)
-}
-
-fn shared_words(words: usize) -> Option<(OwnedFd, &'static [AtomicU64])> {
-    let bytes = words * 8;
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the name and the limit outlive the calls. The mapping is new, page-aligned, as
-    // long as the slice, sealed against shrinking and never unmapped.
-    unsafe {
-        // Growing a file past this limit raises SIGXFSZ, which would kill the program.
-        if libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) != 0 || limit.rlim_cur < bytes as u64 {
-            return None;
-        }
-        let file = owned(libc::memfd_create(
-            c"graphwarden".as_ptr(),
-            libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING,
-        ))?;
-        let fd = file.as_raw_fd();
-        if libc::ftruncate(fd, bytes as _) != 0
-            || libc::fcntl(fd, libc::F_ADD_SEALS, libc::F_SEAL_SHRINK) != 0
-        {
-            return None;
-        }
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let start = libc::mmap(std::ptr::null_mut(), bytes, access, libc::MAP_SHARED, fd, 0);
-        if start == libc::MAP_FAILED {
-            return None;
-        }
-        libc::madvise(start, bytes, libc::MADV_DONTDUMP);
-        Some((file, std::slice::from_raw_parts(start.cast(), words)))
-    }
+    (result == 0).then_some(peer)
 }
 
 fn send_file(socket: RawFd, file: RawFd) -> Option<()> {

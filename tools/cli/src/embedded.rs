@@ -11,11 +11,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
+use graphwarden_core::settings;
 use graphwarden_daemon::service::socket::{default_path, private_folder};
 use nix::sys::statvfs::{FsFlags, statvfs};
+use tempfile::TempDir;
 
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgraphwarden_shim.so"));
 const SIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgraphwarden_sim.so"));
+const SIM_FILES: &[File] = &[("libcuda.so.1", SIM)];
 
 macro_rules! python {
     ($($name:literal),*) => { &[$(($name, include_bytes!(concat!("../../../python/", $name)))),*] };
@@ -33,6 +36,8 @@ pub const PYTHON_FOLDER: &str = "python";
 pub const PRELOAD: &str = "LD_PRELOAD";
 pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 pub const PYTHON_PATH: &str = "PYTHONPATH";
+/// A list like those, with colons between its entries.
+pub const ASAN_OPTIONS: &str = "ASAN_OPTIONS";
 
 /// A relative path, and the contents.
 type File = (&'static str, &'static [u8]);
@@ -41,18 +46,27 @@ pub fn shim() -> Result<PathBuf> {
     Ok(unpack(&[(SHIM_NAME, SHIM)])?.join(SHIM_NAME))
 }
 
+/// The shim offers it as a default too, which a program with defaults of its own hides.
+pub fn asan_option() -> &'static Path {
+    OsStr::from_bytes(settings::ASAN_LINK_ORDER.to_bytes()).as_ref()
+}
+
 pub fn is_own_shim(path: &Path) -> bool {
     fs::read(path).is_ok_and(|found| found == SHIM)
 }
 
 /// A folder in which the simulated driver has both of the names that programs look for.
 pub fn sim_folder() -> Result<PathBuf> {
-    let folder = unpack(&[("libcuda.so.1", SIM)])?;
-    // A link, so that the loader sees one library however it is named.
+    let folder = unpack(SIM_FILES)?;
+    add_alias(&folder)?;
+    Ok(folder)
+}
+
+/// A link, so that the loader sees one library however it is named.
+fn add_alias(folder: &Path) -> std::io::Result<()> {
     let alias = folder.join("libcuda.so");
     std::os::unix::fs::symlink("libcuda.so.1", &alias)
-        .or_else(|error| if alias.exists() { Ok(()) } else { Err(error) })?;
-    Ok(folder)
+        .or_else(|error| if alias.exists() { Ok(()) } else { Err(error) })
 }
 
 /// A folder that, on Python's path, makes every interpreter feed the shim.
@@ -86,6 +100,21 @@ pub fn prepended(variable: &str, entry: &Path) -> OsString {
 
 pub fn use_sim(command: &mut Command) -> Result<&mut Command> {
     Ok(command.env(LIBRARY_PATH, prepended(LIBRARY_PATH, &sim_folder()?)))
+}
+
+/// Gives the command a copy of the simulated driver that no other command opens, where one can be
+/// made: `run` counts the opens. The usual one stays on the path, for processes that outlive the copy.
+pub fn use_own_sim(command: &mut Command) -> Result<Option<TempDir>> {
+    let mut folders = prepended(LIBRARY_PATH, &sim_folder()?);
+    let copy = tempfile::Builder::new().prefix("graphwarden-").tempdir().ok().and_then(|root| {
+        let folder = unpack_in(&std::path::absolute(root.path()).ok()?, SIM_FILES).ok()?;
+        add_alias(&folder).ok().map(|()| (root, folder))
+    });
+    if let Some((_, folder)) = &copy {
+        folders = [folder.as_os_str(), &folders].join(OsStr::new(":"));
+    }
+    command.env(LIBRARY_PATH, folders);
+    Ok(copy.map(|(root, _)| root))
 }
 
 /// Tries the user's cache folder, then a private one beside the default socket.

@@ -1,12 +1,16 @@
 //! The `graphwarden` command.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
+mod boundary;
+mod descendants;
 mod embedded;
 mod gate;
 mod news;
 mod output;
 mod recordings;
+mod signals;
 mod supervise;
 mod trial;
 mod typed;
@@ -40,11 +44,11 @@ enum Verb {
     Kernels(verbs::kernels::Args),
     /// Collect from every process that has the shim preloaded
     Daemon(verbs::daemon::Args),
-    /// List the processes that a daemon knows
+    /// List the processes that a daemon, or a run that is still going, knows
     Status(verbs::status::Args),
-    /// Watch a daemon's processes, keys and findings live
+    /// Watch the processes, keys and findings of a daemon or a run, live
     Top(verbs::top::Args),
-    /// Report on a recording, or on what a daemon has seen
+    /// Report on a recording, or on what a daemon or a run has seen so far
     Report(verbs::report::Args),
     /// Turn a recording into a Perfetto trace, or its graphs into a drawing
     Export(verbs::export::Args),
@@ -59,6 +63,9 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
+    if signals::group::is_probe() {
+        return signals::group::answer();
+    }
     let outcome = match Verb::parse() {
         Verb::Run(args) => verbs::run::main(args),
         Verb::Demo(args) => verbs::demo::main(&args),

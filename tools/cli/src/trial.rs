@@ -8,7 +8,8 @@ use graphwarden_daemon::Report;
 use graphwarden_daemon::service::{Options, Reaped};
 use graphwarden_kernels::{Outcome, Scenario, probe, scenarios};
 
-use crate::{embedded, supervise};
+use crate::embedded;
+use crate::supervise::Listening;
 
 pub fn scenario(name: &str) -> Result<&'static Scenario> {
     scenarios().iter().find(|scenario| scenario.name == name).ok_or_else(|| {
@@ -80,12 +81,13 @@ impl Bench {
 }
 
 fn watch(scenario: &Scenario, command: &mut Command, repairs: Repairs) -> Result<(Ended, Report)> {
-    let listening = supervise::prepare(command, repairs)?;
+    let listening = Listening::unlisted()?;
+    listening.prepare(command, repairs)?;
     let (ended, collected) = listening.collect(Options::default(), || {
         let ended = Ended::run(scenario, command)?;
         Ok((Reaped { pid: ended.pid, status: ended.status }, ended))
     })?;
-    Ok((ended, collected.report))
+    Ok((ended, collected.finish().report))
 }
 
 /// A scenario's process that has ended, perhaps before it could give a result.

@@ -10,7 +10,7 @@ use graphwarden_core::settings;
 
 use super::SocketArg;
 use crate::embedded::{
-    self, LIBRARY_PATH, PRELOAD, PYTHON_FOLDER, PYTHON_PATH, SHIM_NAME, prepended,
+    self, ASAN_OPTIONS, LIBRARY_PATH, PRELOAD, PYTHON_FOLDER, PYTHON_PATH, SHIM_NAME, prepended,
 };
 use crate::view::shell_word;
 
@@ -89,6 +89,7 @@ fn variables(args: &Args, folder: Option<&Path>) -> Result<Vec<(&'static str, Os
     let is_shell = args.format == Format::Shell;
     let mut lists =
         vec![(PRELOAD, folder.map_or_else(embedded::shim, |it| Ok(it.join(SHIM_NAME)))?)];
+    lists.push((ASAN_OPTIONS, embedded::asan_option().into()));
     if args.sim {
         lists.push((LIBRARY_PATH, embedded::sim_folder()?));
     }

@@ -11,6 +11,7 @@ pub mod export;
 pub mod kernels;
 pub mod report;
 pub mod run;
+mod server;
 pub mod status;
 pub mod top;
 
@@ -18,9 +19,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use graphwarden_core::settings;
-use graphwarden_daemon::service::{Request, client, socket};
+use graphwarden_daemon::service::socket;
 use graphwarden_daemon::thresholds::{self, Thresholds};
-use serde::de::DeserializeOwned;
 
 #[derive(clap::Args)]
 pub struct SocketArg {
@@ -39,11 +39,6 @@ impl SocketArg {
 
     fn path(&self) -> PathBuf {
         self.chosen().unwrap_or_else(socket::default_path)
-    }
-
-    fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        client::ask(&self.path(), request)
-            .with_context(|| format!("cannot ask {}", self.path().display()))
     }
 }
 

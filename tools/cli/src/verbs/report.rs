@@ -9,7 +9,8 @@ use graphwarden_daemon::analysis::drawings::Drawings;
 use graphwarden_daemon::report::Detail;
 use graphwarden_daemon::service::Request;
 
-use super::{SocketArg, ThresholdArg};
+use super::ThresholdArg;
+use super::server::ServerArgs;
 use crate::gate::{self, GateArgs};
 use crate::{output, recordings, say, view};
 
@@ -18,7 +19,7 @@ use crate::{output, recordings, say, view};
   graphwarden report run.gwr --format html > report.html
   graphwarden report new.gwr --baseline old.gwr --fail-on warning")]
 pub struct Args {
-    /// A recording, or a JSON report. Without one, the daemon is asked
+    /// A recording, or a JSON report. Without one, the daemon is asked, or a run that is still going
     file: Option<PathBuf>,
     #[arg(long, default_value = "text")]
     format: Format,
@@ -28,7 +29,7 @@ pub struct Args {
     #[command(flatten)]
     thresholds: ThresholdArg,
     #[command(flatten)]
-    socket: SocketArg,
+    server: ServerArgs,
     #[command(flatten)]
     gate: GateArgs,
 }
@@ -66,7 +67,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
                 "--threshold needs a recording: a daemon goes by the thresholds that it was started with"
             )
         }
-        None => args.socket.ask(Request::Report { charts })?,
+        None => args.server.choose()?.ask(Request::Report { charts })?,
     };
     let are_given = !args.thresholds.threshold.is_empty() || !settings.thresholds.is_empty();
     if are_given && report.thresholds != thresholds {

@@ -4,23 +4,30 @@ use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, ExitStatus};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use graphwarden_core::settings::{self, AutoGraph, Repairs};
 use graphwarden_daemon::service::recorder::Recorder;
 use graphwarden_daemon::service::{Options, Reaped};
 
 use super::ThresholdArg;
+use crate::descendants::Watch;
 use crate::embedded::PYTHON_PATH;
 use crate::gate::{self, GateArgs};
 use crate::output::{Output, cannot_write};
-use crate::supervise::{self, Forwarder};
+use crate::signals::Forwarder;
+use crate::supervise::Listening;
 use crate::{TROUBLE, embedded, news, say, view};
 
 // As a shell exits.
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
+/// How long processes may outlive the command, as helpers do that end when they see it gone.
+const GRACE: Duration = Duration::from_millis(250);
+/// The same where one that is left fails a gate.
+const GRACE_UNDER_A_GATE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -68,6 +75,13 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<ExitCode> {
+    // Every file and socket is closed by then, since a death by a signal runs no destructor.
+    let (forwarder, status, code) = supervise(args)?;
+    Ok(forwarder.end(status, code))
+}
+
+/// Gives how the command ended, and the code to exit with unless that was by a signal.
+fn supervise(args: Args) -> Result<(Forwarder, ExitStatus, u8)> {
     let file = args.gate.settings()?;
     let repairs = match (args.observe, args.repair, file.observe, file.repair) {
         (true, ..) | (_, None, Some(true), _) => Repairs::NONE,
@@ -86,42 +100,48 @@ pub fn main(args: Args) -> Result<ExitCode> {
     }
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).env(settings::AUTO_GRAPH, auto_graph.name());
-    if args.sim {
-        embedded::use_sim(&mut command)?;
-    }
+    let mut forwarder = Forwarder::new();
+    let _sim = args.sim.then(|| embedded::use_own_sim(&mut command)).transpose()?;
     if args.allocators || file.allocators == Some(true) {
         command.env(PYTHON_PATH, embedded::prepended(PYTHON_PATH, &embedded::python_folder()?));
     }
     if let Some(wanted) = args.argument_values.then_some(true).or(file.argument_values) {
         command.env(settings::ARGUMENT_VALUES, if wanted { "1" } else { "0" });
     }
-    let listening = supervise::prepare(&mut command, repairs)?;
-    let mut forwarder = Forwarder::new().context("cannot catch signals")?;
-    let mut child = match command.spawn() {
+    let listening = Listening::for_run()?;
+    listening.prepare(&mut command, repairs)?;
+    let watch = Watch::prepare(&command);
+    let child = match forwarder.spawn(&mut command) {
         Ok(child) => child,
         Err(error) => {
             let missing = error.kind() == ErrorKind::NotFound;
             let cause = if missing { "command not found".into() } else { error.to_string() };
             say(&format!("cannot run {}: {cause}", args.command[0].display()));
-            return Ok(if missing { NOT_FOUND } else { CANNOT_EXECUTE }.into());
+            let code = if missing { NOT_FOUND } else { CANNOT_EXECUTE };
+            return Ok((forwarder, ExitStatus::default(), code));
         }
     };
 
     // From here on the command is running, and no trouble of ours may cut it short.
+    let watching = watch.and_then(Watch::start);
     let mut troubles = Vec::new();
     let record =
         record.and_then(|record| record.begin().map_err(|error| troubles.push(error)).ok());
     let (recording, notice_tx) = (record.map(Recorder::single), news::foretell(gate.rules.clone()));
     let options = Options { recording, thresholds, notice_tx, ..Options::default() };
-    let (status, outcome) = listening.collect(options, || {
-        forwarder.wait(&mut child).map(|status| (Reaped { pid: child.id(), status }, status))
+    let grace = if gate.is_asked_for() { GRACE_UNDER_A_GATE } else { GRACE };
+    let ((status, watch), mut stopped) = listening.collect(options, || {
+        let (pid, status) = (child.pid, forwarder.wait(child));
+        let watch = watching.map(|watching| watching.finish(grace, || forwarder.is_interrupted()));
+        Ok((Reaped { pid, status }, (status, watch)))
     })?;
+    let gaps = watch.map_or_else(
+        |error| vec![format!("Not checked: whether every process was followed ({error}).")],
+        |watch| watch.gaps(&stopped.followed),
+    );
+    gaps.iter().for_each(|gap| stopped.add_gap(gap));
+    let outcome = stopped.finish();
     let mut report = outcome.report;
-    if gate.is_asked_for() && report.processes.iter().any(|process| process.status.running) {
-        report.add_gap(
-            "A process outlived the command, and what it did later was not checked.".into(),
-        );
-    }
     gate.apply(&mut report);
     troubles.extend(json.and_then(|json| json.write_json(&report).err()));
     let mut text = view::report::text(&report, false);
@@ -140,10 +160,10 @@ pub fn main(args: Args) -> Result<ExitCode> {
     let _ = anstream::stderr().write_all(text.as_bytes());
     troubles.iter().for_each(|trouble| say(&format!("{trouble:#}")));
 
-    Ok(match status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8 {
+    let code = match status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8 {
         0 if !troubles.is_empty() => TROUBLE,
         0 if gate::has_failed(&report) => gate::FAILED,
         code => code,
-    }
-    .into())
+    };
+    Ok((forwarder, status, code))
 }

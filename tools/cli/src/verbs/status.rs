@@ -8,14 +8,14 @@ use graphwarden_daemon::analysis::threads::view::ThreadsReport;
 use graphwarden_daemon::report::Status;
 use graphwarden_daemon::service::Request;
 
-use super::SocketArg;
+use super::server::ServerArgs;
 use crate::{output, view};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: graphwarden status --threads 4711")]
 pub struct Args {
     #[command(flatten)]
-    socket: SocketArg,
+    server: ServerArgs,
     /// Show what each thread is doing, in one running process or in all
     #[arg(long, value_name = "PID")]
     threads: Option<Option<u32>>,
@@ -28,7 +28,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     if let Some(pid) = args.threads {
         return threads(args, pid);
     }
-    let status: Status = args.socket.ask(Request::Status)?;
+    let status: Status = args.server.choose()?.ask(Request::Status)?;
     if args.json {
         output::print_json(&status)?;
     } else {
@@ -38,7 +38,7 @@ pub fn main(args: &Args) -> Result<ExitCode> {
 }
 
 fn threads(args: &Args, pid: Option<u32>) -> Result<ExitCode> {
-    let report: ThreadsReport = args.socket.ask(Request::Threads { pid })?;
+    let report: ThreadsReport = args.server.choose()?.ask(Request::Threads { pid })?;
     if let Some(pid) = pid.filter(|_| report.processes.is_empty()) {
         bail!(
             "the daemon has no running process {pid}; `graphwarden status` lists those that it has"

@@ -14,7 +14,7 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::SocketArg;
+use super::server::ServerArgs;
 use crate::view::top::Top;
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -25,21 +25,21 @@ const REQUEST: Request = Request::Report { charts: false };
 #[command(after_help = "The arrow keys pick a process, and q leaves.\n\nExample: graphwarden top")]
 pub struct Args {
     #[command(flatten)]
-    socket: SocketArg,
+    server: ServerArgs,
 }
 
 pub fn main(args: &Args) -> Result<ExitCode> {
     if !std::io::stdout().is_terminal() {
         bail!("top needs a terminal; `graphwarden status` prints a table once");
     }
-    let mut top = Top::default();
-    top.update(Ok(args.socket.ask(REQUEST)?), Instant::now());
+    let (server, mut top) = (args.server.choose()?, Top::default());
+    top.update(Ok(server.ask(REQUEST)?), Instant::now());
     let stop = Arc::new(AtomicBool::new(false));
     for signal in [SIGHUP, SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::clone(&stop))?;
     }
     // On a thread of its own, so that a daemon which hangs does not take the keyboard with it.
-    let ((report_tx, report_rx), path) = (sync_channel(1), args.socket.path());
+    let ((report_tx, report_rx), path) = (sync_channel(1), server.0);
     std::thread::spawn(move || {
         let mut asking = std::iter::repeat_with(|| {
             std::thread::sleep(REFRESH);

@@ -125,7 +125,7 @@ fn being_told_to_stop_is_a_note_if_the_process_was_busy() {
     let sandbox = sandbox();
     for (case, expected) in [("stopped", &[][..]), ("stopped_while_stuck", &["note crash x1"])] {
         let line = ["./crashes", case, "--alone"];
-        sandbox.run(&["--json", "report.json"], &line).ran().exited(128 + libc::SIGTERM);
+        sandbox.run(&["--json", "report.json"], &line).ran().killed_by(libc::SIGTERM);
         assert_eq!(sandbox.read_json::<Report>("report.json").brief(), expected);
     }
 }
@@ -144,7 +144,7 @@ fn assert_shows_the_hang(finding: &Finding) {
 fn sigkill_is_seen_in_a_child_in_a_grandchild_and_by_a_daemon() {
     let sandbox = sandbox();
     let alone = ["./crashes", "killed", "--alone"];
-    sandbox.run(&["--json", "report.json"], &alone).ran().exited(128 + libc::SIGKILL);
+    sandbox.run(&["--json", "report.json"], &alone).ran().killed_by(libc::SIGKILL);
     let of_child: Report = sandbox.read_json("report.json");
     assert_eq!(of_child.brief(), ["error crash x1"]);
     assert_shows_the_hang(of_child.only("crash"));
@@ -218,7 +218,7 @@ fn a_rust_test_that_divides_by_zero_has_its_function_named() {
     let this = std::env::current_exe().unwrap();
     let line =
         [this.to_str().unwrap(), "--ignored", "--test-threads", "16", "shared_cuda::divides"];
-    sandbox.run(&["--json", "report.json"], &line).ran().exited(128 + libc::SIGFPE);
+    sandbox.run(&["--json", "report.json"], &line).ran().killed_by(libc::SIGFPE);
     let report: Report = sandbox.read_json("report.json");
     let finding = report.only("crash");
     let function = "e2e::scenarios::shared_cuda::blocks_for_cached_kernel";

@@ -104,6 +104,6 @@ fn a_killed_process_loses_no_finding() {
     let mut running = sandbox.run(&["--json", "report.json"], &line).start();
     running.await_output("right");
     kill(Pid::from_raw(sandbox.read_json("pid")), Signal::SIGKILL).unwrap();
-    running.finish().exited(128 + Signal::SIGKILL as i32);
+    running.finish().killed_by(Signal::SIGKILL as i32);
     assert!(sandbox.read_json::<Report>("report.json").only("alloc-not-ordered").repaired);
 }

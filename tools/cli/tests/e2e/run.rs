@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Launch, ReportExt, Sandbox, Twins};
 
+const GRAPHWARDEN: &str = env!("CARGO_BIN_EXE_graphwarden");
 const GATE_FAILED: i32 = 66;
 
 fn with_race() -> Sandbox {
@@ -80,21 +81,8 @@ fn input_output_and_arguments_pass_through() {
 #[test]
 fn it_exits_as_the_command_did() {
     let sandbox = Sandbox::new();
-    for (script, code) in [("exit 0", 0), ("exit 3", 3), ("exit 255", 255), ("kill -9 $$", 137)] {
+    for (script, code) in [("exit 0", 0), ("exit 3", 3), ("exit 255", 255), ("exit 137", 137)] {
         sandbox.run(&[], &["sh", "-c", script]).ran().exited(code);
-    }
-}
-
-#[test]
-fn signals_are_forwarded() {
-    let sandbox = Sandbox::new();
-    let script = "trap 'exit 41' TERM; trap 'exit 42' USR1; trap 'exit 43' USR2
-                  echo ready; while :; do sleep 0.02; done";
-    for (signal, code) in [(Signal::SIGTERM, 41), (Signal::SIGUSR1, 42), (Signal::SIGUSR2, 43)] {
-        let mut running = sandbox.run(&[], &["sh", "-c", script]).start();
-        running.await_output("ready");
-        running.signal(signal);
-        running.finish().exited(code);
     }
 }
 
@@ -106,15 +94,8 @@ fn a_terminated_run_still_reports() {
     running.signal(Signal::SIGTERM);
     // The end of its input would stop the program before the signal does.
     running.await_output("alloc-not-ordered");
-    running.finish().exited(128 + Signal::SIGTERM as i32);
+    running.finish().killed_by(Signal::SIGTERM as i32);
     assert!(sandbox.read_json::<Report>("report.json").only("alloc-not-ordered").repaired);
-}
-
-#[test]
-fn a_signal_that_was_ignored_stays_ignored_for_the_command() {
-    let script = r#"trap '' HUP; exec "$0" run --sim -- sh -c 'kill -HUP $$; echo alive'"#;
-    let line = ["-c", script, env!("CARGO_BIN_EXE_graphwarden")];
-    assert_eq!(Sandbox::new().command("sh", &line).ran().ok().stdout, "alive\n");
 }
 
 #[test]
@@ -144,7 +125,7 @@ fn a_gap_in_coverage_fails_the_gate() {
 #[test]
 fn a_storm_fails_the_gate_for_warnings_only() {
     let sandbox = Sandbox::new();
-    let storm = [env!("CARGO_BIN_EXE_graphwarden"), "kernels", "run", "cache-storm", "--sim"];
+    let storm = [GRAPHWARDEN, "kernels", "run", "cache-storm", "--sim"];
     sandbox.run(&["--fail-on", "warning"], &storm).ran().exited(GATE_FAILED);
     sandbox.run(&["--fail-on", "error"], &storm).ran().ok();
 }
@@ -195,4 +176,59 @@ fn a_damaged_copy_of_the_shim_is_replaced() {
     let sandbox = with_race();
     fs::write(&sandbox.shim, "half a library").unwrap();
     assert_eq!(sandbox.watch(&[], &["./race"]).ran.stdout, "right\n");
+}
+
+#[test]
+fn a_program_built_with_address_sanitizer_starts_and_is_repaired() {
+    let sandbox = Sandbox::new();
+    if !sandbox.can("test -f $(cc -print-file-name=libasan.so)") {
+        return;
+    }
+    sandbox.cc("plain", &["race"], &["-fsanitize=address", "-lcuda"]);
+    sandbox.cc("own_defaults", &["race", "asan_defaults"], &["-fsanitize=address", "-lcuda"]);
+    for line in ["./plain", "./own_defaults", "ASAN_OPTIONS=protect_shadow_gap=0 ./plain"] {
+        sandbox.watch(&[], &["sh", "-c", line]).report.assert_repaired("alloc-not-ordered", 1);
+        let script = format!(r#"eval "$("$0" env --sim)"; {line}"#);
+        assert_eq!(
+            sandbox.command("sh", &["-c", &script, GRAPHWARDEN]).ran().ok().stdout,
+            "right\n"
+        );
+    }
+    let mut run = sandbox.run(&[], &["printenv", "ASAN_OPTIONS"]);
+    assert!(run.env("ASAN_OPTIONS", "verbosity=1").ran().ok().stdout.ends_with(":verbosity=1\n"));
+}
+
+#[test]
+fn report_and_status_reach_a_run_that_is_still_going() {
+    let sandbox = with_race();
+    // A folder of default sockets that has only this test's.
+    let private =
+        "mkdir -p -m 700 /tmp/graphwarden-0 && mount -t tmpfs -o mode=700 none /tmp/graphwarden-0";
+    if !sandbox.can(&format!("unshare --map-root-user --mount sh -c '{private}'")) {
+        return;
+    }
+    let script = r#"unset GRAPHWARDEN_SOCKET; mkfifo in; exec 3<> in
+        "$0" run --sim -- ./race --stay < in > /dev/null 3>&- & first=$!
+        until "$0" report > only 2>&1 && grep -q alloc-not-ordered only; do sleep 0.02; done
+        "$0" run -- cat < in 3>&- & second=$!
+        until "$0" status --run $second > second 2>&1; do sleep 0.02; done
+        "$0" status 2> both; echo "$?" "$(grep -c -e "--run $first" both)"
+        "$0" status --run $first > first
+        kill -KILL $second; wait $second; "$0" status > left
+        exec 3>&-; wait; "$0" status --run $first 2> gone || true"#;
+    let line = [
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        &format!("{private} || exit; {script}"),
+        GRAPHWARDEN,
+    ];
+    assert_eq!(sandbox.command("unshare", &line).ran().ok().stdout, "2 1\n");
+    for (file, words) in
+        [("first", "race"), ("second", "No CUDA process"), ("left", "race"), ("gone", "has no")]
+    {
+        let text = fs::read_to_string(sandbox.path(file)).unwrap();
+        assert!(text.contains(words), "{file}: {text}");
+    }
 }

@@ -141,6 +141,12 @@ impl Ran {
     }
 
     #[track_caller]
+    pub fn killed_by(self, signal: i32) -> Self {
+        assert_eq!(self.signal, Some(signal), "{self:?}");
+        self
+    }
+
+    #[track_caller]
     pub fn ok(self) -> Self {
         self.exited(0)
     }

@@ -20,7 +20,7 @@ static MEMORY: LazyLock<Vec<AtomicU64>> =
 // Each write is a byte that picks the rings, the board or a read, three of a place, and the word.
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let region = Region::create(&MEMORY, SHAPE).unwrap();
-    Board::create(region.rest(), [&b"cuInit"[..]].into_iter());
+    Board::create(&MEMORY[RING_WORDS..], [&b"cuInit"[..]].into_iter());
     let _writers = [region.claim(), region.claim()];
     let (mut rings, mut analysis, mut written) =
         (Rings::default(), Analysis::default(), Vec::new());
@@ -34,7 +34,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             rings.drain(&MEMORY, |event| analysis.feed(ProcessKey(0), event));
         }
     }
-    if let Some(board) = Region::open(&MEMORY).and_then(|region| Board::open(region.rest())) {
+    if let Some(board) = Board::open(&MEMORY[RING_WORDS..]) {
         board.survey(0).iter().for_each(|event| analysis.feed(ProcessKey(0), event));
         std::hint::black_box((board.parting(), board.fault().map(|fault| board.remains(fault))));
     }
