@@ -122,7 +122,7 @@ fn preload() -> Finding {
 }
 
 fn shared_memory() -> Finding {
-    let bytes = 8 * (ring::SHAPE.words().unwrap_or(0) + flight::WORDS) as u64;
+    let bytes = 8 * (ring::SMALLEST_SHAPE.words().unwrap_or(0) + flight::WORDS) as u64;
     let limit = |resource| getrlimit(resource).map_or(u64::MAX, |(soft, _)| soft);
     for (resource, mend) in [
         (Resource::RLIMIT_FSIZE, "Raise the limit on file sizes: `ulimit -f unlimited`."),

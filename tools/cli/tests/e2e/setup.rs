@@ -35,6 +35,7 @@ fn lines_for_an_image_and_a_unit_are_quoted_in_their_own_ways() {
         [
             "RUN graphwarden env --install '/usr/local/lib/graphwarden'",
             r#"ENV LD_PRELOAD="/usr/local/lib/graphwarden/libgraphwarden_shim.so${LD_PRELOAD:+:$LD_PRELOAD}""#,
+            r#"ENV ASAN_OPTIONS="verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}""#,
             r#"ENV PYTHONPATH="/usr/local/lib/graphwarden/python${PYTHONPATH:+:$PYTHONPATH}""#,
             r#"ENV GRAPHWARDEN_SOCKET="/a \"\$b%""#,
         ]
@@ -62,7 +63,7 @@ fn the_doctor_passes_a_sound_setup_and_says_how_to_mend_each_fault() {
         ("LD_LIBRARY_PATH=broken", 1, "FAIL  driver", "--gpus all"),
         ("GRAPHWARDEN_SIM_DRIVER_VERSION=12020", 0, "note  driver", "12.4"),
         ("LD_PRELOAD=/gone/libgraphwarden_shim.so", 1, "FAIL  preload", "graphwarden env"),
-        ("ulimit -f 100000;", 1, "FAIL  shared memory", "ulimit -f"),
+        ("ulimit -f 16000;", 1, "FAIL  shared memory", "ulimit -f"),
         ("GRAPHWARDEN_SOCKET=nowhere", 0, "note  socket", "graphwarden daemon"),
         (&format!("GRAPHWARDEN_SOCKET={}", "x".repeat(200)), 1, "FAIL  socket", "108"),
     ] {
