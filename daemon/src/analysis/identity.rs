@@ -6,12 +6,15 @@ use crate::report::{Device, Label};
 
 const MOST_DEVICES: usize = 32;
 const LONGEST_NAME: usize = 256;
+const NO_PYTHON_FRAMES: &str = "Findings have no Python lines for this interpreter. Frames are read from \
+                                CPython 3.10 to 3.14, except free-threaded and Py_TRACE_REFS builds.";
 
 #[derive(Default)]
 pub struct Identity {
     pub label: Label,
     pub started: ProcessStarted,
     pub is_python: bool,
+    lacks_python_frames: bool,
     /// Whether it tells of its own allocator's blocks.
     pub is_fed: bool,
     /// The latest of each kind, and of each device.
@@ -58,6 +61,11 @@ impl Identity {
             event.body,
             ProcessStarted(_) | Labelled(_) | Attached(_) | DeviceUsed(_) | AllocatorFed(_)
         )
+    }
+
+    /// What the report has to say of a Python whose frames cannot be read.
+    pub fn blind_spot(&self) -> Option<&'static str> {
+        self.lacks_python_frames.then_some(NO_PYTHON_FRAMES)
     }
 
     pub fn introduction(&self) -> impl Iterator<Item = Event> {

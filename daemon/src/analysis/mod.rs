@@ -274,12 +274,13 @@ impl Analysis {
             baseline: None,
             gate: None,
         };
-        for Summary { process, findings, gaps, blind_spot, .. } in summaries {
+        for Summary { process, findings, gaps, blind_spots, .. } in summaries {
             let (status, coverage) = (&process.status, &mut report.coverage);
             report.simulated |= status.simulated;
             coverage.calls = coverage.calls.saturating_add(status.calls);
             coverage.dropped = coverage.dropped.saturating_add(status.dropped);
-            coverage.blind_spots.extend(blind_spot.map(String::from));
+            coverage.blind_spots.extend(blind_spots.into_iter().flatten().map(String::from));
+            coverage.blind_spots.sort();
             coverage.blind_spots.dedup();
             report.totals.add(&status.totals);
             report.findings.extend(findings);

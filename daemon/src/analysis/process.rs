@@ -29,7 +29,7 @@ pub struct Summary {
     pub(super) process: ProcessReport,
     pub(super) findings: Vec<Finding>,
     pub(super) gaps: Vec<String>,
-    pub(super) blind_spot: Option<&'static str>,
+    pub(super) blind_spots: [Option<&'static str>; 2],
     pub(super) counters: Counters,
 }
 
@@ -250,7 +250,8 @@ impl Process {
         };
         let may_cache = self.identity.is_python || process.framework.is_some();
         let is_blind = may_cache && counters.totals.graph_launches > 0 && !self.identity.is_fed;
-        let (gaps, blind_spot) = (self.gaps.iter().cloned().collect(), is_blind.then_some(UNFED));
-        Summary { process, findings, gaps, blind_spot, counters }
+        let gaps = self.gaps.iter().cloned().collect();
+        let blind_spots = [is_blind.then_some(UNFED), self.identity.blind_spot()];
+        Summary { process, findings, gaps, blind_spots, counters }
     }
 }
