@@ -158,6 +158,8 @@ events! {
         refusal: u32,
         /// Where the graph was captured or made.
         stack: StackId,
+        /// For an instantiation, when the oldest memory that its first nodes name was allocated.
+        oldest_memory: u64,
     }
     /// A copy to or from the host followed the stream's work.
     12 HostCopy { stream: StreamId, reserved: u32, waited: u64 }
@@ -168,8 +170,7 @@ events! {
         missing: MissingEdge,
         verdict: Verdict,
         repaired: u32,
-        /// Whether the pointer was found only inside a struct argument.
-        inferred: u32,
+        reference: Reference,
         address: u64,
         bytes: u64,
         earlier_stream: StreamId,
@@ -181,14 +182,14 @@ events! {
         use_kind: UseKind,
         later_stack: StackId,
         allocation_stack: StackId,
-        reserved: u32,
+        action: Action,
     }
     /// Two nodes of a graph need a path between them and have none.
     15 UnorderedNodes {
         exec: ExecId,
         missing: MissingEdge,
         outcome: Outcome,
-        inferred: u32,
+        reference: Reference,
         /// How many pairs of the graph this one stands for.
         count: u64,
         address: u64,
@@ -200,13 +201,13 @@ events! {
         from: u32,
         to: u32,
     }
-    /// A graph was launched that names memory freed since it was built.
+    /// A graph was launched that names freed memory.
     16 StalePointer {
         exec: ExecId,
         stream: StreamId,
         kernel: KernelId,
         use_kind: UseKind,
-        inferred: u32,
+        reference: Reference,
         memory: MemoryKind,
         reuse: Reuse,
         address: u64,
@@ -216,9 +217,19 @@ events! {
         built: Origin,
         freed: Origin,
         launched: Origin,
+        /// Of the block that has the address now.
+        reallocated: Origin,
     }
     /// A graph was launched whose copy nodes read pageable memory. The first is described.
-    17 PageableCopy { exec: ExecId, copies: u32, address: u64, bytes: u64, built: Origin }
+    17 PageableCopy {
+        exec: ExecId,
+        copies: u32,
+        address: u64,
+        bytes: u64,
+        built: Origin,
+        /// Whether they read static storage, which lives as long as the program or its library.
+        is_static: u64,
+    }
     18 GraphMemory {
         exec: ExecId,
         fate: Fate,
@@ -340,8 +351,8 @@ events! {
         probes: u64,
         saved: i64,
     }
-    /// The text is the command without its arguments. Ranks are given plus one.
-    36 Labelled { rank: u32, local_rank: u32, is_python: u32, reserved: u32 }
+    /// The text is the command without its arguments, or the process title. Ranks are given plus one.
+    36 Labelled { rank: u32, local_rank: u32, is_python: u32, lacks_python_frames: u16, is_title: u16 }
     /// The process has a context on this device. The text is the device's PCI address.
     37 DeviceUsed { ordinal: u32, reserved: u32 }
     /// The program has begun to tell of its own allocator's blocks.

@@ -39,9 +39,13 @@ impl<T: Timeline> Stamp<T> {
 /// clock by the streams with work in flight.
 pub struct Clock<T>(Vec<Stamp<T>>);
 
+impl<T> Clock<T> {
+    pub const EMPTY: Self = Self(Vec::new());
+}
+
 impl<T> Default for Clock<T> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self::EMPTY
     }
 }
 

@@ -39,7 +39,7 @@ pub fn label(out: &mut Out) {
         rank: rank(&label::RANK),
         local_rank: rank(&label::LOCAL_RANK),
         is_python: python::is_present().into(),
-        reserved: 0,
+        ..Labelled::default()
     };
     let line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
     let arguments = line.split(|&byte| byte == 0).skip(1).filter(|word| !word.is_empty());

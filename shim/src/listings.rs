@@ -125,7 +125,8 @@ impl<'a> Subject<'a> {
         let bytes = listing.to_bytes();
         payer.spend(self.now, bytes.len() + size_of::<Listed>());
         if listing.lines().len() < MOST_LINES && out.can_spare(bytes.len()) {
-            let (work, outline, total) = (*self.work, self.outline, bytes.len() as u32);
+            let (work, outline, total) =
+                (privacy::redacted(*self.work), self.outline, bytes.len() as u32);
             for (piece, offset) in bytes.chunks(MAX_TEXT).zip((0..).step_by(MAX_TEXT)) {
                 out.emit_dated(self.now, &Listed { work, outline, offset, total }, piece);
             }

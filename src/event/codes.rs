@@ -47,6 +47,8 @@ codes! {
         PLAIN = 0, MANAGED = 1, PINNED = 2, REGISTERED = 3, MAPPED = 4, POOLED = 5, GRAPH = 6,
         /// From a framework's own allocator.
         CACHED = 7,
+        /// Opened from another process.
+        IMPORTED = 8,
     }
     /// What became of a pair of nodes with no path between them.
     Outcome {
@@ -59,6 +61,30 @@ codes! {
         BESIDE_CYCLE = 3,
         /// It came with an update, which cannot change an executable's edges.
         AFTER_INSTANTIATION = 4,
+        /// The later node may wait for the earlier through a flag or host nodes.
+        UNSEEN_ORDER = 5,
+        /// The earlier may wait for the later in that way, so its edge could hang the graph.
+        MAY_HANG = 6,
+    }
+    /// How an operation names an address, from the surest sign of a use to the weakest.
+    Reference {
+        /// As a kernel's parameter, or an end of a copy or memset.
+        DIRECT = 0,
+        /// Inside a struct argument, where padding can hold old pointers.
+        INFERRED = 1,
+        /// One past the end of another block that the kernel names.
+        RANGE_END = 2,
+    }
+    /// What was done about a pair of operations on two streams.
+    Action {
+        NONE = 0,
+        /// The later stream waits.
+        WAIT = 1,
+        MOVED_FREE = 2,
+        /// A wait that was reported earlier has stalled, and was released.
+        RELEASED = 3,
+        /// Nothing, since a wait in the same place had to be released.
+        LEFT_ALONE = 4,
     }
     /// What has happened to a freed block's address since.
     Reuse { NONE = 0, SAME_BLOCK = 1, OTHER_BLOCK = 2 }

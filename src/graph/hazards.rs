@@ -7,7 +7,7 @@
 use super::paths::Paths;
 use super::plan::{Pair, Party};
 use super::{Access, Graph, Level, Role};
-use crate::event::{MissingEdge, Outcome};
+use crate::event::{MissingEdge, Outcome, Reference};
 use crate::hash::WordMap;
 
 /// What counts as sharing a buffer.
@@ -34,7 +34,7 @@ fn accesses<'a>(
             let is_use = !matches!(uses.role, Role::Allocate { .. } | Role::Free { .. });
             uses.accesses
                 .iter()
-                .filter(move |_| is_use)
+                .filter(move |access| is_use && access.reference != Reference::RANGE_END)
                 .map(move |access| (Party::new(level, member, node), access))
         })
     })
@@ -85,7 +85,11 @@ impl Candidates<'_> {
                 later,
                 address,
                 bytes: if exact { bytes } else { 0 },
-                inferred: self.inferred || !exact,
+                reference: if exact && !self.inferred {
+                    Reference::DIRECT
+                } else {
+                    Reference::INFERRED
+                },
             });
         }
     }
@@ -135,7 +139,9 @@ fn by_address(graph: &Graph, level: &Level, paths: &Paths, search: Search) -> Ve
     cuts.sort_unstable();
     cuts.dedup();
     // Through such nodes a graph can order its branches without an edge.
-    let hidden_order = |node: &super::Node| matches!(node.role, Role::Gate | Role::WaitEvent(_));
+    let hidden_order = |node: &super::Node| {
+        matches!(node.role, Role::Gate | Role::Unknown(_) | Role::WaitEvent(_))
+    };
     let mut found =
         Candidates { paths, inferred: graph.nodes.iter().any(hidden_order), pairs: Vec::new() };
     let mut pieces = vec![History::default(); cuts.len()];
@@ -185,7 +191,7 @@ pub fn unordered(graph: &Graph, level: &Level, paths: &Paths, search: Search) ->
     if search == Search::Allocations {
         pairs.extend(by_buffer(graph, level, paths));
     }
-    pairs.sort_by_key(|pair| (pair.link(), pair.inferred));
+    pairs.sort_by_key(|pair| (pair.link(), pair.reference));
     pairs.dedup_by_key(|pair| pair.link());
     let mut ordered = paths.connect(pairs.iter().map(Pair::link)).into_iter();
     pairs.retain(|_| ordered.next() == Some(false));

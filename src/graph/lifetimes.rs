@@ -1,14 +1,13 @@
 //! Uses of memory that a graph's own nodes allocate or free.
 
-use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use rangemap::RangeMap;
 
 use super::paths::{Link, Paths};
 use super::plan::{Pair, Party};
-use super::{Adjacency, Graph, Level, Role};
-use crate::event::{MissingEdge, Outcome};
+use super::{Access, Graph, Level, Role};
+use crate::event::{MissingEdge, Outcome, Reference};
 use crate::hash::WordMap;
 
 /// One allocation. Either end may be in another graph.
@@ -60,19 +59,29 @@ pub fn unordered(graph: &Graph, level: &Level, paths: &Paths) -> Vec<Pair> {
             Role::Free { address, .. } => {
                 if let Some(&life) = owners.get(&address) {
                     lives[life].free = Some(party);
-                    uses.push((life, party, false));
+                    uses.push((life, party, Reference::DIRECT));
                 }
             }
-            _ => uses.extend((graph.nodes[party.node as usize].accesses.iter()).filter_map(
-                |access| Some((*owners.get(&access.address)?, party, access.inferred)),
-            )),
+            role => {
+                let accesses = &graph.nodes[party.node as usize].accesses;
+                let block_of = |access: &Access| {
+                    let Life { base, bytes, .. } = lives[*owners.get(&access.address)?];
+                    Some(range(base, bytes))
+                };
+                uses.extend(accesses.iter().filter_map(|access| {
+                    let is_end =
+                        matches!(role, Role::Kernel(_)) && access.may_end_range(accesses, block_of);
+                    let reference = if is_end { Reference::RANGE_END } else { access.reference };
+                    Some((*owners.get(&access.address)?, party, reference))
+                }))
+            }
         }
     }
-    uses.sort_unstable_by_key(|&(life, party, inferred)| (life, party.node, inferred));
+    uses.sort_unstable_by_key(|&(life, party, reference)| (life, party.node, reference));
     uses.dedup_by_key(|&mut (life, party, _)| (life, party.node));
 
     let mut pairs = Vec::new();
-    for (life, user, inferred) in uses {
+    for (life, user, reference) in uses {
         let Life { base, bytes, allocation, free } = lives[life];
         let needs = [
             allocation.map(|allocation| (MissingEdge::ALLOC_TO_USE, allocation, user)),
@@ -89,7 +98,7 @@ pub fn unordered(graph: &Graph, level: &Level, paths: &Paths) -> Vec<Pair> {
                 later,
                 address: base,
                 bytes,
-                inferred,
+                reference,
             });
         }
     }
@@ -128,74 +137,4 @@ fn excuse_other_lives(pairs: &mut Vec<Pair>, lives: &[Life], paths: &Paths) {
     let excused: HashSet<_> = inside.map(|((index, _), _)| *index).collect();
     let mut indices = 0..;
     pairs.retain(|_| indices.next().is_some_and(|index| !excused.contains(&index)));
-}
-
-/// A level to which edges are being added.
-struct Growing<'a> {
-    paths: &'a Paths,
-    links: Vec<Link>,
-    more_dependents: WordMap<u64, Vec<u32>>,
-    more_dependencies: WordMap<u64, Vec<u32>>,
-}
-
-impl Growing<'_> {
-    /// Marks all that comes after `start`, or before it, with `stamp`.
-    fn spread(&self, start: u32, forward: bool, marks: &mut [usize], stamp: usize) {
-        let (own, more): (&Adjacency, _) = match forward {
-            true => (&self.paths.dependents, &self.more_dependents),
-            false => (&self.paths.dependencies, &self.more_dependencies),
-        };
-        let mut stack = vec![start];
-        while let Some(member) = stack.pop() {
-            if std::mem::replace(&mut marks[member as usize], stamp) != stamp {
-                stack.extend(own.of(member));
-                stack.extend(more.get(&member.into()).into_iter().flatten());
-            }
-        }
-    }
-
-    fn add(&mut self, (from, to): Link) {
-        self.links.push((from, to));
-        self.more_dependents.entry(from.into()).or_default().push(to);
-        self.more_dependencies.entry(to.into()).or_default().push(from);
-    }
-}
-
-/// Few edges that order all the pairs. A pair whose edge would close a cycle is marked so.
-pub fn links(paths: &Paths, pairs: &mut [Pair]) -> Vec<Link> {
-    // The allocation or free node, and the use.
-    let ends = |pair: &Pair| match pair.missing {
-        MissingEdge::ALLOC_TO_USE => (true, pair.earlier.member, pair.later.member),
-        _ => (false, pair.later.member, pair.earlier.member),
-    };
-    // Certain uses first, so that a guess cannot stand in their way; allocations before frees;
-    // and nearest first, so that one edge serves the uses behind it.
-    pairs.sort_by_key(|pair| {
-        let (forward, anchor, user) = ends(pair);
-        let distance = i64::from(paths.position(user));
-        (pair.inferred, Reverse(forward), anchor, if forward { distance } else { -distance })
-    });
-    let mut level = Growing {
-        paths,
-        links: Vec::new(),
-        more_dependents: WordMap::default(),
-        more_dependencies: WordMap::default(),
-    };
-    let (mut served, mut opposed) = (vec![0; paths.order.len()], vec![0; paths.order.len()]);
-    let same_anchor = |a: &Pair, b: &Pair| (ends(a).0, ends(a).1) == (ends(b).0, ends(b).1);
-    for (group, stamp) in pairs.chunk_by_mut(same_anchor).zip(1..) {
-        let (forward, anchor, _) = ends(&group[0]);
-        level.spread(anchor, forward, &mut served, stamp);
-        level.spread(anchor, !forward, &mut opposed, stamp);
-        for pair in group {
-            let user = ends(pair).2;
-            if opposed[user as usize] == stamp {
-                pair.outcome = Outcome::CYCLE;
-            } else if served[user as usize] != stamp {
-                level.add(pair.link());
-                level.spread(user, forward, &mut served, stamp);
-            }
-        }
-    }
-    level.links
 }

@@ -1,9 +1,12 @@
 //! A CUDA graph as the shim reads it, and the order inside it.
 
+mod access;
 mod adjacency;
 pub mod drawing;
+pub mod flags;
 mod hazards;
 mod lifetimes;
+mod links;
 mod paths;
 pub mod plan;
 pub mod signature;
@@ -15,39 +18,8 @@ use std::ops::Range;
 
 use crate::event::UseKind;
 use crate::hash::{KernelId, Op, Work, mix};
+pub use access::{Access, Memory};
 pub use adjacency::Adjacency;
-
-/// What kind of memory an access is to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Memory {
-    /// Not looked up yet, or not something whose life is followed.
-    #[default]
-    Unknown,
-    /// Host memory that the driver has not pinned.
-    Pageable,
-    /// Allocated by a node of the same graph.
-    Own,
-    /// Allocated in stream order, from a pool or by another graph.
-    Ordered,
-    /// Pinned or managed, which kernels can signal each other through.
-    Shared,
-    Plain,
-}
-
-/// An address that an operation names.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Access {
-    pub address: u64,
-    /// Zero where the extent is not known, as for every kernel.
-    pub bytes: u64,
-    /// The base of the allocation, once looked up.
-    pub buffer: u64,
-    pub memory: Memory,
-    /// For a kernel, that the parameter points to something that is not `const`.
-    pub writes: bool,
-    /// Found inside a struct argument, where padding can hold old pointers.
-    pub inferred: bool,
-}
 
 /// What an operation does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -72,6 +44,8 @@ pub enum Role {
     Gate,
     Child,
     Conditional,
+    /// A node of a type that is newer than the shim.
+    Unknown(u32),
     #[default]
     Other,
 }
@@ -98,7 +72,7 @@ impl Role {
             Self::HostFunction => UseKind::HOST_FUNCTION,
             Self::Child => UseKind::CHILD,
             Self::Conditional => UseKind::CONDITIONAL,
-            Self::Gate | Self::Other => UseKind::OTHER,
+            Self::Gate | Self::Unknown(_) | Self::Other => UseKind::OTHER,
         };
         (kind, KernelId::NONE)
     }

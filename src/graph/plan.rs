@@ -2,8 +2,8 @@
 
 use super::hazards::Search;
 use super::paths::{Link, Paths};
-use super::{Edge, Graph, Level, Role, hazards, lifetimes};
-use crate::event::{MissingEdge, Outcome};
+use super::{Edge, Graph, Level, Role, hazards, lifetimes, links};
+use crate::event::{MissingEdge, Outcome, Reference};
 use crate::settings::Repairs;
 
 /// One side of a pair.
@@ -32,7 +32,7 @@ pub struct Pair {
     pub address: u64,
     /// Zero where the extent is not known.
     pub bytes: u64,
-    pub inferred: bool,
+    pub reference: Reference,
 }
 
 impl Pair {
@@ -92,7 +92,7 @@ impl Plan {
         let all = plan.pairs.iter_mut().flat_map(|(_, pairs)| pairs);
         let (cycles, others): (Vec<_>, Vec<_>) =
             all.partition(|pair| pair.outcome == Outcome::CYCLE);
-        if cycles.iter().any(|pair| !pair.inferred) {
+        if cycles.iter().any(|pair| pair.reference == Reference::DIRECT) {
             plan.edges.clear();
             others.into_iter().for_each(|pair| pair.outcome = Outcome::BESIDE_CYCLE);
         }
@@ -139,7 +139,7 @@ fn analyse_level(
         if has_memory_nodes { lifetimes::unordered(graph, level, &paths) } else { Vec::new() };
     let mut links = Vec::new();
     if !pairs.is_empty() {
-        links = lifetimes::links(&paths, &mut pairs);
+        links = links::choose(graph, level, &paths, &mut pairs);
         // Even if they are not inserted: two lives of one address are one fault, not a hazard too.
         paths = Paths::new(graph, level, &links);
     }

@@ -46,7 +46,11 @@ fn sketch(nodes: &str, edges: &[(u32, u32)]) -> Sketch {
         ']' => (Role::Free { address: BLOCK, bytes: 256 }, vec![], None),
         'r' | 'w' | '?' => (
             Role::Kernel(op(name)),
-            vec![Access { writes: name == 'w', inferred: name == '?', ..access }],
+            vec![Access {
+                writes: name == 'w',
+                reference: crate::event::Reference((name == '?').into()),
+                ..access
+            }],
             None,
         ),
         '0' => (Role::Memset(Op::memset(0, 0, 0)), half(BLOCK), None),
@@ -153,7 +157,11 @@ fn a_use_after_the_free_leaves_the_graph_alone_unless_it_is_a_guess() {
 #[test]
 fn hazards_need_a_writer_and_are_proven_only_by_ranges() {
     let inferred = |nodes| {
-        repair(&graph(nodes, &[]), "edges").1.iter().map(|pair| pair.inferred).collect::<Vec<_>>()
+        repair(&graph(nodes, &[]), "edges")
+            .1
+            .iter()
+            .map(|pair| pair.reference != crate::event::Reference::DIRECT)
+            .collect::<Vec<_>>()
     };
     assert_eq!([inferred("rr"), inferred("01")], [[], []]);
     assert_eq!([inferred("00"), inferred("wr"), inferred("r0")], [[false], [true], [true]]);

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Fills .gpu/ with what suite.py needs on a GPU machine that has no Rust toolchain and no network:
-# the stripped release binary, a Rust test binary, llama.cpp and two versions of MLX. Bundles
+# the stripped release binary, two Rust test binaries, llama.cpp and two versions of MLX. Bundles
 # already there are kept.
 set -euo pipefail
 
@@ -10,10 +10,13 @@ mkdir -p .gpu
 
 cargo build --release --package graphwarden
 strip -o .gpu/graphwarden "${CARGO_TARGET_DIR:-target}/release/graphwarden"
-tests=$(cargo test --package graphwarden --test shared_cuda --no-run --message-format=json-render-diagnostics |
-  sed -n 's/.*"executable":"\([^"]*\/shared_cuda-[^"]*\)".*/\1/p')
+test_binary() {
+  cargo test --package graphwarden --test "$@" --no-run --message-format=json-render-diagnostics |
+    sed -n "s/.*\"executable\":\"\([^\"]*\/$1-[^\"]*\)\".*/\1/p"
+}
 # Its symbols stay, because the report of its crash must name a function.
-strip --strip-debug -o .gpu/shared_cuda "$tests"
+strip --strip-debug -o .gpu/shared_cuda "$(test_binary shared_cuda)"
+strip -o .gpu/generated "$(test_binary generated --release)"
 [[ -f .gpu/llama.tar.xz ]] || "$here/peers/get-llama.sh" .gpu
 [[ -f .gpu/mlx.tar.xz ]] || "$here/peers/get-mlx.sh" .gpu
 [[ -f .gpu/mlx-0.32.1.tar.xz ]] || "$here/peers/get-mlx.sh" .gpu 0.32.1

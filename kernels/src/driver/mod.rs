@@ -29,6 +29,7 @@ mod memory;
 mod nodes;
 mod pool;
 pub mod process;
+pub mod resolver;
 mod stream;
 mod target;
 mod virtual_memory;

@@ -135,6 +135,14 @@ impl Layout {
         self.words
     }
 
+    /// The largest whole argument that could be a number of elements. As integers, addresses and
+    /// nearly all floats are larger.
+    pub fn largest_count(&self, gathered: &Gathered) -> u32 {
+        let scalars = self.places[..self.ints_end.into()].iter();
+        let values = scalars.map(|place| gathered.words[place.word as usize]);
+        values.filter(|&value| value < 1 << 29).max().unwrap_or(0) as u32
+    }
+
     /// Copies and hashes the arguments. `found` gets each whole word of them that is `wanted`, with
     /// its parameter and whether that is a struct.
     #[inline(always)]

@@ -68,6 +68,22 @@ pub struct IpcHandle([u8; 64]);
 /// The flag of `cuEventRecordWithFlags` that makes a capture add a node.
 pub const EVENT_EXTERNAL: u32 = 1;
 
+/// The start of `CUDA_GRAPH_INSTANTIATE_PARAMS`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Instantiation {
+    flags: u64,
+    stream: StreamHandle,
+}
+
+impl Instantiation {
+    const UPLOAD: u64 = 2;
+
+    pub fn upload_stream(self) -> Option<StreamHandle> {
+        (self.flags & Self::UPLOAD != 0).then_some(self.stream)
+    }
+}
+
 /// Where the program wants a result. Only a hook's caller makes one.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -85,6 +101,20 @@ impl<T: Copy> Out<T> {
             // SAFETY: as in `get`.
             unsafe { self.0.write(value) }
         }
+    }
+
+    pub(super) fn null() -> Self {
+        Self(std::ptr::null_mut())
+    }
+
+    /// # Safety
+    /// The program has lent room for `len` results, and the call has not returned.
+    pub(super) unsafe fn slice<'a>(self, len: usize) -> &'a mut [T] {
+        if self.0.is_null() || !self.0.is_aligned() {
+            return &mut [];
+        }
+        // SAFETY: the caller vouches for the length and the lifetime.
+        unsafe { std::slice::from_raw_parts_mut(self.0, len) }
     }
 }
 
@@ -380,6 +410,11 @@ pub struct Copy3D {
 }
 
 impl Copy3D {
+    /// Of a copy between peers.
+    pub fn contexts(&self) -> [ContextHandle; 2] {
+        [self.to.context, self.from.context].map(ContextHandle)
+    }
+
     pub fn transfer(&self) -> Transfer {
         let place = |side: &Side3D| {
             let row = side.z.wrapping_mul(side.height).wrapping_add(side.y);

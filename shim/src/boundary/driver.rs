@@ -1,11 +1,10 @@
 //! The shim's own calls to the driver. They go straight to it, past every hook.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use graphwarden_core::event::CaptureMode;
 
-use super::arguments::Parameter;
 use super::cuda::*;
 use super::dlsym::Library;
 
@@ -153,17 +152,32 @@ pub fn describe_device(context: ContextHandle) -> Option<(Device, Vec<u8>)> {
     })
 }
 
-/// A stream's context, and whether it synchronises with the legacy stream.
-pub fn describe_stream(stream: StreamHandle) -> Option<(ContextHandle, bool)> {
+/// A stream's context with, if that is a green one, its primary context; and whether the stream
+/// synchronises with the legacy stream.
+pub fn describe_stream(
+    stream: StreamHandle,
+) -> Option<((ContextHandle, Option<ContextHandle>), bool)> {
     const NON_BLOCKING: u32 = 1;
+    type C = ContextHandle;
     relaxed(|| {
-        let context = fetch(
-            |context| call!(cuStreamGetCtx(stream => StreamHandle, context => &mut ContextHandle)),
-        )?;
+        let (mut context, mut green) = (C::default(), C::default());
+        // Before CUDA 13 the first version refuses a green context's stream.
+        match call!(cuStreamGetCtx_v2(stream => StreamHandle, &mut context => &mut C, &mut green => &mut C)) {
+            Status::NOT_SUPPORTED => call!(cuStreamGetCtx(stream => StreamHandle, &mut context => &mut C)),
+            status => status,
+        }
+        .ok()?;
         let flags =
             fetch(|flags| call!(cuStreamGetFlags(stream => StreamHandle, flags => &mut u32)))?;
-        Some((context, flags & NON_BLOCKING == 0))
+        let primary = (green.0 != 0).then_some(context);
+        let context = if primary.is_some() { context_of_green(green)? } else { context };
+        Some(((context, primary), flags & NON_BLOCKING == 0))
     })
+}
+
+/// The `CUcontext` that stands for a `CUgreenCtx`.
+pub fn context_of_green(green: ContextHandle) -> Option<ContextHandle> {
+    fetch(|context| call!(cuCtxFromGreenCtx(context => &mut ContextHandle, green => ContextHandle)))
 }
 
 /// Whether work can go to the stream without touching a capture. For the legacy stream the
@@ -228,47 +242,50 @@ pub fn residence(address: u64) -> Residence {
     }
 }
 
-/// A kernel's name and parameters, each where the driver can tell.
-///
-/// A launch's handle may be a `CUfunction` or a `CUkernel`, and each has its own calls.
-pub fn describe_kernel(handle: FunctionHandle) -> (Option<Vec<u8>>, Option<Vec<Parameter>>) {
-    type Name = *const c_char;
-    type H = FunctionHandle;
+/// Whether a host address is in the static storage of the program or of a library.
+pub fn is_static(address: u64) -> bool {
+    let mut file = std::mem::MaybeUninit::uninit();
+    // SAFETY: the address is only compared, and the other pointer is to a local.
+    unsafe { libc::dladdr(std::ptr::without_provenance(address as usize), file.as_mut_ptr()) != 0 }
+}
+
+/// The size of the allocation that begins at `address`.
+pub fn allocation_bytes(address: u64) -> Option<u64> {
+    fetch(
+        |bytes| call!(cuMemGetAddressRange_v2(&mut 0 => &mut u64, bytes => &mut u64, address => u64)),
+    )
+}
+
+/// For a pool's memory, the driver does not wait for the device.
+pub fn free(context: ContextHandle, address: u64) {
+    relaxed(|| in_context(context, || call!(cuMemFree_v2(address => u64))));
+}
+
+pub fn free_async(address: u64, stream: StreamHandle) {
+    relaxed(|| call!(cuMemFreeAsync(address => u64, stream => StreamHandle)));
+}
+
+/// Gives the device's address for `memory`, which has to outlive the context.
+pub fn map_host_memory<T: Sync>(context: ContextHandle, memory: &[T]) -> Option<u64> {
+    const DEVICE_MAP: u32 = 2;
+    let (start, bytes) = (memory.as_ptr().expose_provenance(), size_of_val(memory));
+    let map = || {
+        call!(cuMemHostRegister_v2(start => usize, bytes => usize, DEVICE_MAP => u32)).ok()?;
+        fetch(
+            |address| call!(cuMemHostGetDevicePointer_v2(address => &mut u64, start => usize, 0 => u32)),
+        )
+    };
+    relaxed(|| in_context(context, map))?
+}
+
+/// Has the stream write `value` to the first word, and then wait until the second has reached it.
+pub fn write_then_await(stream: StreamHandle, words: [u64; 2], value: u32) -> Option<()> {
     relaxed(|| {
-        let mut name: Name = std::ptr::null();
-        let named = call!(cuFuncGetName(&mut name => &mut Name, handle => H))
-            .ok()
-            .or_else(|| call!(cuKernelGetName(&mut name => &mut Name, handle => H)).ok());
-        // SAFETY: the driver returned a C string that lives as long as the kernel.
-        let name = named
-            .filter(|()| !name.is_null())
-            .map(|()| unsafe { CStr::from_ptr(name) }.to_bytes().to_vec());
-        let layout = parameters(|index, offset, bytes| {
-            call!(cuFuncGetParamInfo(handle => H, index => usize, offset => &mut usize, bytes => &mut usize))
-        })
-        .or_else(|| {
-            parameters(|index, offset, bytes| {
-                call!(cuKernelGetParamInfo(handle => H, index => usize, offset => &mut usize, bytes => &mut usize))
-            })
-        });
-        (name, layout)
+        call!(cuStreamWriteValue32_v2(stream => StreamHandle, words[0] => u64, value => u32, 0 => u32)).ok()?;
+        call!(cuStreamWaitValue32_v2(stream => StreamHandle, words[1] => u64, value => u32, 0 => u32)).ok()
     })
 }
 
-fn parameters(ask: impl Fn(usize, &mut usize, &mut usize) -> Status) -> Option<Vec<Parameter>> {
-    // Arguments take at most 32 KiB.
-    const MOST: usize = 1 << 15;
-    let mut layout = Vec::new();
-    while layout.len() < MOST {
-        let (mut offset, mut bytes) = (0, 0);
-        match ask(layout.len(), &mut offset, &mut bytes) {
-            Status::SUCCESS => {
-                layout.push(Parameter { offset: offset as u32, bytes: bytes as u32 })
-            }
-            // Past the last parameter.
-            Status::INVALID_VALUE => return Some(layout),
-            _ => break,
-        }
-    }
-    None
+pub fn is_idle(stream: StreamHandle) -> bool {
+    relaxed(|| call!(cuStreamQuery(stream => StreamHandle))) == Status::SUCCESS
 }

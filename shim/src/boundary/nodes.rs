@@ -1,5 +1,8 @@
 //! Asks the driver what a graph holds.
 
+pub mod edges;
+pub mod kernels;
+
 use std::ptr::null_mut;
 
 use graphwarden_core::graph::Role;
@@ -23,6 +26,7 @@ const COPY: u32 = 1;
 const MEMSET: u32 = 2;
 const HOST: u32 = 3;
 const CHILD: u32 = 4;
+const EMPTY: u32 = 5;
 const WAIT_EVENT: u32 = 6;
 const RECORD_EVENT: u32 = 7;
 const SIGNAL_SEMAPHORE: u32 = 8;
@@ -37,7 +41,8 @@ fn without_parameters(kind: u32) -> NodeParameters {
         HOST => Role::HostFunction,
         SIGNAL_SEMAPHORE | WAIT_SEMAPHORE | MEMORY_OPERATION => Role::Gate,
         CONDITIONAL => Role::Conditional,
-        _ => Role::Other,
+        EMPTY | ALLOCATE | FREE => Role::Other,
+        _ => Role::Unknown(kind),
     })
 }
 
@@ -169,49 +174,24 @@ pub fn of(graph: GraphHandle) -> Option<Vec<NodeHandle>> {
     Some(nodes)
 }
 
-/// Room for one node's dependencies at a time.
-#[derive(Default)]
-pub struct Dependencies {
-    nodes: Vec<NodeHandle>,
-    data: Vec<EdgeData>,
+pub fn destroy(graph: GraphHandle) {
+    _ = call!(cuGraphDestroy(graph => GraphHandle));
 }
 
-impl Dependencies {
-    /// In the order that an update compares.
-    pub fn of(&mut self, node: NodeHandle) -> Option<&[NodeHandle]> {
-        type N = NodeHandle;
-        // Without room for edge data the driver refuses to list a programmatic edge.
-        let list = |nodes: *mut N, data: *mut EdgeData, count: &mut usize| match call!(cuGraphNodeGetDependencies_v2(
-            node => N, nodes => *mut N, data => *mut EdgeData, &mut *count => &mut usize
-        )) {
-            Status::NOT_SUPPORTED => {
-                call!(cuGraphNodeGetDependencies(node => N, nodes => *mut N, count => &mut usize))
-            }
-            status => status,
-        };
-        let mut room = 4;
-        loop {
-            if self.nodes.len() < room {
-                self.nodes.resize(room, NodeHandle::default());
-                self.data.resize(room, EdgeData::default());
-            }
-            let mut count = room;
-            list(self.nodes.as_mut_ptr(), self.data.as_mut_ptr(), &mut count).ok()?;
-            if count < room {
-                return Some(&self.nodes[..count]);
-            }
-            room = fetch(|count| list(null_mut(), null_mut(), count))?.max(room) + 1;
-        }
-    }
+/// Instantiates a graph with the flags of another executable.
+pub fn instantiate_like(model: ExecHandle, graph: GraphHandle) -> Option<ExecHandle> {
+    let flags = fetch(|flags| call!(cuGraphExecGetFlags(model => ExecHandle, flags => &mut u64)))?;
+    fetch(
+        |exec| call!(cuGraphInstantiateWithFlags(exec => &mut ExecHandle, graph => GraphHandle, flags => u64)),
+    )
 }
 
-/// Adds an ordinary edge. The graph's other edges keep their data.
-pub fn add_edge(graph: GraphHandle, (from, to): (NodeHandle, NodeHandle)) -> Option<()> {
-    call!(cuGraphAddDependencies(graph => GraphHandle, &from => &NodeHandle, &to => &NodeHandle, 1 => usize)).ok()
+pub fn disable(exec: ExecHandle, node: NodeHandle) {
+    _ = call!(cuGraphNodeSetEnabled(exec => ExecHandle, node => NodeHandle, 0 => u32));
 }
 
-pub fn remove_edge(graph: GraphHandle, (from, to): (NodeHandle, NodeHandle)) -> Option<()> {
-    call!(cuGraphRemoveDependencies(graph => GraphHandle, &from => &NodeHandle, &to => &NodeHandle, 1 => usize)).ok()
+pub fn destroy_exec(exec: ExecHandle) {
+    _ = call!(cuGraphExecDestroy(exec => ExecHandle));
 }
 
 #[cfg(test)]

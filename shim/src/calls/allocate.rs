@@ -1,16 +1,19 @@
 //! Allocations and frees of every kind.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
-use graphwarden_core::event::{Fate, MemoryKind, Origin};
+use graphwarden_core::event::{Fate, MemoryKind, Origin, Reference};
 use graphwarden_core::graph::Role;
 
-use crate::boundary::cuda::{self, StreamHandle};
-use crate::boundary::entry::Call;
+use crate::boundary::cuda::{self, Status, StreamHandle};
+use crate::boundary::driver;
+use crate::boundary::entry::{Call, Real};
 use crate::memory::own::OwnMemory;
 use crate::memory::{Allocation, Usage, User, ledger};
 use crate::objects::exec::Exec;
 use crate::objects::stream::{Stamp, Stream};
+use crate::repair::frees;
 use crate::thread::{Out, Thread};
 use crate::{lock, origin, repair};
 
@@ -20,10 +23,38 @@ pub fn at_once(
     kind: MemoryKind,
     result: impl FnOnce() -> Option<(u64, u64)>,
 ) -> Option<()> {
-    call.real.run()?;
+    frees::make_due();
+    call.real.run_reclaiming(|| frees::reclaim(&mut call.thread.out, None))?;
     let (base, bytes) = result().filter(|&(base, bytes)| base != 0 && bytes != 0)?;
     ledger::allocated(Allocation::new(base, bytes, kind, origin::RARE.origin(&call.thread.out)));
     Some(())
+}
+
+/// Memory that has no address yet.
+pub fn physical(call: Call) -> Option<()> {
+    call.real.run_reclaiming(|| frees::reclaim(&mut call.thread.out, None))
+}
+
+/// How often each of another process's blocks is open, where that is more than once.
+static REOPENED: Mutex<BTreeMap<u64, u32>> = Mutex::new(BTreeMap::new());
+
+pub fn import(call: Call, address: cuda::Out<u64>) -> Option<()> {
+    call.real.run()?;
+    let base = address.get()?;
+    if ledger::starting_at(base).is_some_and(|block| block.kind == MemoryKind::IMPORTED) {
+        *lock(&REOPENED).entry(base).or_insert(1) += 1;
+    } else {
+        let (bytes, origin) =
+            (driver::allocation_bytes(base)?, origin::RARE.origin(&call.thread.out));
+        ledger::allocated(Allocation::new(base, bytes, MemoryKind::IMPORTED, origin));
+    }
+    Some(())
+}
+
+pub fn close_import(call: Call, address: u64) -> Option<()> {
+    let Some(opened) = lock(&REOPENED).remove(&address) else { return free(call, address) };
+    lock(&REOPENED).extend((opened > 2).then_some((address, opened - 1)));
+    call.real.run()
 }
 
 pub fn on_stream(
@@ -35,7 +66,8 @@ pub fn on_stream(
     let Thread { out, streams, .. } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
     stream.prepare()?;
-    call.real.run()?;
+    frees::make_due();
+    call.real.run_reclaiming(|| frees::reclaim(out, Some(stream)))?;
     let base = address.get().filter(|&base| base != 0 && bytes != 0)?;
     let position = stream.advance();
     stream.fence(position);
@@ -50,20 +82,23 @@ pub fn free_on_stream(call: Call, address: u64, stream: StreamHandle) -> Option<
     let Thread { out, streams, .. } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
     stream.prepare()?;
-    let allocation = ledger::starting_at(address)?;
-    let is_named = repair::before_free(out, Some(stream), &allocation);
-    call.real.run()?;
-    stream.advance();
-    freed(out, &allocation, if is_named { &origin::RARE } else { &origin::FREQUENT }.origin(out));
-    Some(())
+    free_block(out, call.real, address, Some(stream))
 }
 
 pub fn free(call: Call, address: u64) -> Option<()> {
-    let out = &mut call.thread.out;
-    let allocation = ledger::starting_at(address)?;
-    repair::before_free(out, None, &allocation);
-    call.real.run()?;
-    freed(out, &allocation, origin::RARE.origin(out));
+    free_block(&mut call.thread.out, call.real, address, None)
+}
+
+fn free_block(out: &mut Out, real: Real, address: u64, stream: Option<&Arc<Stream>>) -> Option<()> {
+    let Some(allocation) = ledger::starting_at(address) else {
+        // The driver would take this second free for the first.
+        return frees::is_waiting(address).then(|| real.replace(|| Status::INVALID_VALUE))?;
+    };
+    let free = repair::before_free(out, stream, &allocation);
+    if free.is_moved { real.replace(|| Status::SUCCESS) } else { real.run() }?;
+    stream.inspect(|stream| _ = stream.advance());
+    let is_rare = free.is_named_by_a_graph || stream.is_none();
+    freed(out, &allocation, if is_rare { &origin::RARE } else { &origin::FREQUENT }.origin(out));
     Some(())
 }
 
@@ -118,8 +153,8 @@ pub fn by_graph(
         let mut allocation = Allocation::new(base, bytes, MemoryKind::GRAPH, built);
         (allocation.born, allocation.owner) =
             (Some(Stamp { timeline: Arc::clone(stream), position }), (exec.id, count));
-        let user = User::new(&Role::Allocate { address: base, bytes }, false, exec.id);
-        allocation.add_use(stream, position, Usage { thread: out.id, user, announced: false });
+        let user = User::new(&Role::Allocate { address: base, bytes }, Reference::DIRECT, exec.id);
+        allocation.add_use(stream, position, Usage::new(out.id, user));
         if left.is_none() {
             origin::send(out, [built.stack]);
             out.emit(&allocation.fate(Fate::ALLOCATED));

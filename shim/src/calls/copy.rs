@@ -1,15 +1,19 @@
 //! Copies and memsets.
 
-use graphwarden_core::graph::{Access, Memory, Role};
+use std::sync::Arc;
+
+use graphwarden_core::graph::{Access, Role};
 
 use super::{launch, wait};
-use crate::boundary::cuda::{MemsetNode, Place, Side, StreamHandle, Transfer};
+use crate::boundary::cuda::{ContextHandle, MemsetNode, Place, Side, StreamHandle, Transfer};
 use crate::boundary::entry::Call;
 use crate::boundary::os;
 use crate::captures::escapes;
 use crate::listings;
 use crate::memory::index;
+use crate::objects::context;
 use crate::objects::reader::{describe_copy, describe_memset};
+use crate::objects::stream::Mark;
 use crate::thread::Thread;
 
 /// Whether the call is one of those without `Async` in their names.
@@ -27,7 +31,7 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
     let role = describe_copy(transfer, index::filter(true), &mut scratch.accesses);
     let is_pinned_or_managed = |side: Side| {
         index::filter(true)(side.address)
-            && index::find(side.address).is_some_and(|found| found.memory() == Memory::Shared)
+            && index::find(side.address).is_some_and(|found| found.memory().is_host_visible())
     };
     let completes = blocking == Blocking::Yes
         && (transfer.to.place == Place::Host
@@ -59,6 +63,24 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
         // CUDA documents that wait, but the call's length says nothing of it.
         wait::note_finished(&scratch.mark);
     }
+    Some(())
+}
+
+/// CUDA puts a blocking peer copy after all earlier work, and before all later work, of the current
+/// context and of both ends'.
+pub fn between_peers(call: Call, ends: [ContextHandle; 2], transfer: Transfer) -> Option<()> {
+    let Thread { out, streams, .. } = call.thread;
+    let stream = Arc::clone(streams.get(call.default_stream, call.default_stream, out)?);
+    let handles = ends.into_iter().chain([stream.context.handle]);
+    let (contexts, mut mark) =
+        (Vec::from_iter(handles.flat_map(context::covered_by)), Mark::default());
+    contexts.iter().for_each(|context| context.mark_all(&mut mark));
+    stream.join(&mark);
+    one(call, stream.handle, Blocking::Yes, transfer)?;
+    stream.mark(&mut mark);
+    // One of the ends may have had no work yet.
+    let ends = ends.into_iter().filter(|end| end.0 != 0).map(context::get);
+    contexts.into_iter().chain(ends).for_each(|context| context.await_all(&mark));
     Some(())
 }
 

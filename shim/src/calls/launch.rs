@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use graphwarden_core::event::{ExecId, GraphLaunched};
-use graphwarden_core::graph::{Memory, Role};
+use graphwarden_core::event::{ExecId, GraphLaunched, Reference};
+use graphwarden_core::graph::flags::{Flag, Flags};
+use graphwarden_core::graph::{Access, Memory, Role};
 use graphwarden_core::listing::Listing;
 
 use super::allocate;
@@ -14,10 +15,11 @@ use crate::boundary::cuda::{
 use crate::boundary::entry::Call;
 use crate::boundary::os;
 use crate::captures::escapes;
-use crate::memory::{Usage, User, index};
+use crate::memory::index::{self, Recent};
+use crate::memory::{Usage, User};
 use crate::objects::exec::Exec;
 use crate::objects::stream::Stream;
-use crate::repair::{self, Need};
+use crate::repair::{self, Need, frees};
 use crate::thread::{Out, Scratch, Thread};
 use crate::{auto, findings, lock};
 
@@ -72,27 +74,23 @@ pub fn kernel(
         auto::interrupt_for(Some(stream.handle));
         call.real.run()?;
         if transcript.is_of(stream.id)
-            && let Some(kernel) = kernels.get(launch.function, out)
+            && let Some(kernel) = kernels.of(launch, out)
         {
-            transcript.add(kernel.describe(
-                launch,
-                gathered,
-                |_| false,
-                &[],
-                &mut scratch.accesses,
-            ));
+            transcript.add(kernel.describe(launch, gathered, |_| false, &mut scratch.accesses));
         }
         return recorded
             .into_iter()
             .try_for_each(|event| events.get(event).map(|event| event.record_in_capture(stream)));
     }
-    let kernel = kernels.get(launch.function, out)?;
+    let kernel = kernels.of(launch, out)?;
     flight.as_ref().inspect(|flight| flight.identify(kernel.id.0));
-    let op = kernel.describe(launch, gathered, index::filter(true), &[], &mut scratch.accesses);
+    let op = kernel.describe(launch, gathered, index::filter(true), &mut scratch.accesses);
     let list = |listing: &mut Listing| kernel.list(launch, listing);
     // Memory that the host or another stream may be watching, or that needs a fence directly
     // after its use, cannot wait in a queue.
-    let can_wait = scratch.accesses.is_empty();
+    let is_small =
+        |it: &Access| index::find(it.address).is_none_or(|it| it.memory() == Memory::Small);
+    let can_wait = auto::is_engaged() && scratch.accesses.iter().all(is_small);
     let run = || match auto::is_engaged() {
         false => call.real.run(),
         true => {
@@ -147,31 +145,53 @@ pub fn eager(
         return submit(out).map(drop);
     }
     let Scratch { accesses, needs, recent, .. } = scratch;
-    needs.extend(accesses.drain(..).filter_map(|access| {
-        let user = User::new(&role, access.inferred, ExecId::NONE);
-        Some(Need { address: access.address, allocation: recent.borrow(access.address)?, user })
-    }));
-    let mut flags =
-        needs.iter().filter(|need| need.allocation.memory() == Memory::Shared).peekable();
-    if matches!(role, Role::Kernel(_)) && flags.peek().is_some() {
-        stream.name_flags(flags.map(|need| need.address));
-    }
-    repair::before_use(out, stream, needs);
-    let position = submit(out);
+    find_needs(role, accesses, recent, needs);
     let is_ordered = |need: &Need| need.allocation.born.is_some();
-    let fenced = position
-        .filter(|&position| needs.iter().any(is_ordered) && stream.fence(position).is_some());
+    let has_ordered = needs.iter().any(is_ordered);
+    let flags =
+        if has_ordered { Flags::of([(role, &accesses[..])].into_iter()) } else { Flags::default() };
+    repair::before_use(out, stream, needs, &flags);
+    let start = flags.all().any(|flag| flag.signals_host).then(|| stream.fence_here()).flatten();
+    let time = if flags.is_empty() { 0 } else { os::now() };
+    let position = submit(out);
+    if let Some(position) = position
+        && index::has_ordered()
+        && Flag::of(role, accesses).next().is_some()
+    {
+        stream.name_flags(Flag::of(role, accesses), position);
+    }
+    accesses.clear();
+    let fenced = position.filter(|&position| has_ordered && stream.fence(position).is_some());
     for need in needs.drain(..) {
         if let Some(position) = fenced.filter(|_| is_ordered(&need)) {
-            need.allocation.add_use(
-                stream,
-                position,
-                Usage { thread: out.id, user: need.user, announced: false },
-            );
+            let (thread, flags, start) = (out.id, flags.clone(), start.clone());
+            let usage = Usage { thread, user: need.user, flags, time, start };
+            need.allocation.add_use(stream, position, usage);
         }
         recent.give_back(need.address, need.allocation);
     }
     position.map(drop)
+}
+
+/// Looks an eager operation's accesses up, and leaves those that are to a block, each with its need.
+fn find_needs(role: Role, accesses: &mut Vec<Access>, recent: &mut Recent, needs: &mut Vec<Need>) {
+    accesses.retain_mut(|access| {
+        let Some(allocation) = recent.borrow(access.address) else { return false };
+        (access.memory, access.buffer) = (allocation.memory(), allocation.base);
+        let user = User::new(&role, access.reference, ExecId::NONE);
+        needs.push(Need { address: access.address, allocation, user });
+        true
+    });
+    for index in (0..accesses.len()).filter(|_| matches!(role, Role::Kernel(_))) {
+        let block_of = |begin: &Access| {
+            needs.iter().find(|need| need.address == begin.address).map(|it| it.allocation.range())
+        };
+        let access = accesses[index];
+        if access.address == access.buffer && access.may_end_range(accesses, block_of) {
+            (accesses[index].reference, needs[index].user.reference) =
+                (Reference::RANGE_END, Reference::RANGE_END);
+        }
+    }
 }
 
 pub fn graph(call: Call, exec: ExecHandle, stream: StreamHandle) -> Option<()> {
@@ -188,44 +208,62 @@ pub fn graph(call: Call, exec: ExecHandle, stream: StreamHandle) -> Option<()> {
         exec.refresh();
         launch = lock(&exec.launch);
     }
-    if launch.last.stamps().first().is_some_and(|last| !last.is_on(stream)) {
+    let elsewhere = launch.last.stamps().first().filter(|last| !last.is_on(stream));
+    let unknown_to_driver = elsewhere.filter(|_| launch.is_replaced).cloned();
+    if elsewhere.is_some() {
         stream.join(&launch.last);
+    }
+    if !launch.uploaded.stamps().is_empty() {
+        stream.join(&std::mem::take(&mut launch.uploaded));
     }
     // Event nodes are taken to hold back, and to follow, the whole graph. That can hide a race
     // inside it, but never invents one.
     launch.signals.waits.iter().for_each(|event| event.hold(stream));
-    if launch.signals.gate {
-        stream.set_gate(stream.position() + 1);
-    }
-    launch.signals.flags.iter().for_each(|words| stream.name_graph_flags(words));
     if !launch.arrivals.is_empty() {
         // Taken, not drained: a table that once held many would be slow to scan for one.
         scratch.needs.extend(std::mem::take(&mut launch.arrivals).into_values());
     }
     let news = (!launch.news.is_empty()).then(|| (launch.built, std::mem::take(&mut launch.news)));
-    let (needs_fence, exchanges) = (launch.ordered_addresses > 0, launch.exchanges.clone());
+    let (needs_fence, exchanges) = (launch.needs_fence(), launch.exchanges.clone());
+    let (flags, awaits_host) = (launch.signals.flags.clone(), launch.signals.awaits_host);
+    let needs_start = launch.signals.signals_host && launch.ordered_addresses > 0;
     drop(launch);
 
     if let Some((built, news)) = news {
         findings::report(out, exec, stream, built, news);
     }
-    repair::before_use(out, stream, &mut scratch.needs);
-    scratch.needs.clear();
+    unknown_to_driver.inspect(|last| stream.await_fence(last));
+    repair::before_use(out, stream, &mut scratch.needs, &flags);
     let submit = |out: &mut Out| {
-        call.real.run()?;
+        let start = needs_start.then(|| stream.fence_here()).flatten();
+        call.real.run_reclaiming(|| frees::reclaim(out, None))?;
         let (now, event) = launched(out, exec, stream, Some(began));
         if needs_fence {
             stream.fence(event.position);
+            let mut launch = lock(&exec.launch);
+            (launch.last_time, launch.last_start, launch.is_replaced) = (began, start, false);
+        }
+        if !flags.is_empty() {
+            stream.name_graph_flags(&flags, event.position, began);
+        }
+        if awaits_host {
+            stream.set_gate(event.position);
         }
         // Last, because releasing a lock would wait for the cache lines that the daemon has read.
         out.emit_at(now, &event);
         Some(event.position)
     };
-    match exchanges {
+    let position = match exchanges {
         None => submit(out),
         Some(own) => allocate::by_graph(out, exec, stream, &own, submit),
+    };
+    if position.is_none() {
+        // The next launch may be on another stream, and needs the same edges.
+        let needs = scratch.needs.drain(..).map(|need| (need.address, need));
+        lock(&exec.launch).arrivals.extend(needs);
     }
-    .map(drop)
+    scratch.needs.clear();
+    position.map(drop)
 }
 
 /// Counts a launch that the driver has just taken. Gives the time, and the event to send.
@@ -246,5 +284,6 @@ pub fn launched(
         launch.signals.record(&launch.last);
     }
     let (preparation, work) = (std::mem::take(&mut launch.preparation), launch.work);
+    let work = crate::listings::privacy::redacted(work);
     (now, GraphLaunched { stream: stream.id, exec: exec.id, position, began, preparation, work })
 }

@@ -4,6 +4,8 @@
 pub mod allocate;
 pub mod capture;
 pub mod copy;
+pub mod edges;
+pub mod exec;
 pub mod graph;
 pub mod launch;
 pub mod lifetime;

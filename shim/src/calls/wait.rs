@@ -1,12 +1,15 @@
 //! The calls that make order: events, waits by streams, and waits by the host.
 
 use graphwarden_core::event::StreamKind;
+use graphwarden_core::graph::flags::Flag;
 
 use crate::boundary::cuda::{ContextHandle, EVENT_EXTERNAL, EventHandle, Status, StreamHandle};
 use crate::boundary::entry::{Call, Real};
 use crate::boundary::{driver, os};
-use crate::objects::context::{self, CONTEXTS};
+use crate::introductions;
+use crate::objects::context;
 use crate::objects::stream::Mark;
+use crate::repair::frees;
 use crate::thread::{Out, Thread};
 
 pub fn record(call: Call, event: EventHandle, stream: StreamHandle, flags: u32) -> Option<()> {
@@ -42,27 +45,41 @@ pub fn stream_for_event(call: Call, stream: StreamHandle, event: EventHandle) ->
     Some(())
 }
 
-/// A record for a whole context. Which streams a green context holds cannot be seen, so this
-/// and its wait are taken to cover them all.
-pub fn record_all(call: Call, event: EventHandle) -> Option<()> {
+pub fn record_all(call: Call, context: ContextHandle, event: EventHandle) -> Option<()> {
     let mark = &mut call.thread.scratch.mark;
-    mark.clear();
-    CONTEXTS.all().iter().for_each(|context| context.mark_all(mark));
+    mark_context(context, mark);
     call.real.run()?;
     call.thread.events.get(event)?.record(mark);
     Some(())
 }
 
-pub fn all_for_event(call: Call, event: EventHandle) -> Option<()> {
+fn mark_context(context: ContextHandle, mark: &mut Mark) {
+    mark.clear();
+    context::covered_by(context).iter().for_each(|context| context.mark_all(mark));
+}
+
+pub fn all_for_event(call: Call, context: ContextHandle, event: EventHandle) -> Option<()> {
     call.real.run()?;
-    let event = call.thread.events.get(event)?;
-    for stream in context::all_streams() {
-        if event.captured().is_some() {
-            stream.suspect_capture();
-        } else {
-            event.hold(&stream);
-        }
-    }
+    let awaited = call.thread.events.get(event)?.awaited();
+    introductions::device(&mut call.thread.out, context);
+    context::get(context);
+    context::covered_by(context).iter().for_each(|context| context.await_all(&awaited));
+    Some(())
+}
+
+pub fn for_value(call: Call, stream: StreamHandle, address: u64) -> Option<()> {
+    on_word(call, stream, Flag { address, is_set: false, signals_host: false, awaits_host: true })
+}
+
+pub fn write_value(call: Call, stream: StreamHandle, address: u64) -> Option<()> {
+    on_word(call, stream, Flag { address, is_set: true, signals_host: true, awaits_host: false })
+}
+
+fn on_word(call: Call, stream: StreamHandle, flag: Flag) -> Option<()> {
+    let stream = call.thread.streams.get(stream, call.default_stream, &mut call.thread.out)?;
+    stream.prepare()?;
+    call.real.run()?;
+    stream.name_flags(std::iter::once(flag), stream.advance());
     Some(())
 }
 
@@ -95,7 +112,8 @@ pub fn host_function(
     let mut before = Mark::default();
     stream.mark(&mut before);
     enqueue(call.real, before)?;
-    stream.advance();
+    // It may block until other work is done.
+    stream.set_gate(stream.advance());
     Some(())
 }
 
@@ -123,8 +141,7 @@ pub fn host_for_event(call: Call, event: EventHandle) -> Option<()> {
 pub fn host_for_context(call: Call, context: ContextHandle) -> Option<()> {
     let Thread { out, scratch, poll, .. } = call.thread;
     let context = if context.0 == 0 { driver::current_context()? } else { context };
-    scratch.mark.clear();
-    CONTEXTS.get(context)?.mark_all(&mut scratch.mark);
+    mark_context(context, &mut scratch.mark);
     host_for(out, poll, call.real, &scratch.mark)
 }
 
@@ -139,7 +156,10 @@ pub struct Poll {
 /// A wait and a query differ only in that a query can come back early.
 fn host_for(out: &mut Out, poll: &mut Poll, real: Real, mark: &Mark) -> Option<()> {
     if !mark.stamps().iter().any(|stamp| stamp.timeline.has_open_step()) {
-        return real.run().map(|()| note_finished(mark));
+        real.run()?;
+        note_finished(mark);
+        frees::make_due();
+        return Some(());
     }
     let target = mark.stamps().first().map(|stamp| (stamp.timeline.id.0, stamp.position));
     let began = os::now();
@@ -161,6 +181,7 @@ fn host_for(out: &mut Out, poll: &mut Poll, real: Real, mark: &Mark) -> Option<(
 /// The host has waited for everything before `mark`, which ends those streams' steps.
 pub fn seen(out: &mut Out, mark: &Mark, now: u64, waited: u64) {
     mark.stamps().iter().for_each(|stamp| stamp.timeline.seen_at(out, stamp.position, now, waited));
+    frees::make_due();
 }
 
 /// Everything before `mark` has finished. This makes order but says nothing of steps.

@@ -40,14 +40,10 @@ pub fn kernel(
     launch: &KernelNodeV1,
 ) {
     let mut accesses = Vec::new();
-    let op = kernel.describe(
-        launch,
-        &mut Default::default(),
-        may_be_address,
-        kernel.writable(),
-        &mut accesses,
-    );
-    accesses.iter_mut().for_each(|access| access.writes |= kernel.writable().is_empty());
+    let op = kernel.describe(launch, &mut Default::default(), may_be_address, &mut accesses);
+    accesses
+        .iter_mut()
+        .for_each(|access| access.writes |= access.is_untyped && !access.is_inferred());
     note(out, own, stream, Role::Kernel(op), accesses);
 }
 
@@ -84,7 +80,7 @@ pub fn judge(thread: &mut Thread, capture: &Capture, graph: GraphHandle) -> Opti
     for access in nodes.iter().flat_map(|node| &node.accesses) {
         let known = captured.entry(access.address).or_insert(*access);
         known.writes |= access.writes;
-        known.inferred &= access.inferred;
+        known.reference = known.reference.min(access.reference);
     }
     let out = &mut thread.out;
     for Escape { user: (use_kind, kernel), stamp, accesses, in_relaxed_mode, origin } in escapes {
@@ -92,7 +88,7 @@ pub fn judge(thread: &mut Thread, capture: &Capture, graph: GraphHandle) -> Opti
         let common = accesses.iter().filter_map(|access| {
             let other =
                 captured.get(&access.address).filter(|other| access.writes || other.writes)?;
-            let inferred = access.inferred || other.inferred;
+            let inferred = access.is_inferred() || other.is_inferred();
             Some((if inferred { Overlap::INFERRED } else { Overlap::DIRECT }, access.address))
         });
         let (overlap, address) = common.max().unwrap_or_default();

@@ -4,25 +4,29 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use graphwarden_core::graph::Memory;
 use graphwarden_core::hash::slot_of;
 
 use super::Allocation;
 
-/// A freed block matters only to a graph that was captured before the free and is instantiated
-/// after it, so a short memory will do.
-const MOST_FREED: usize = 1024;
+/// Of a pool's blocks, which come and go at every step, and of all others.
+const MOST_FREED: [usize; 2] = [1024, 8192];
 const RECENT: usize = 4096;
 
 pub struct Blocks {
     /// No two overlap.
     by_base: BTreeMap<u64, Arc<Allocation>>,
-    freed: VecDeque<Arc<Allocation>>,
+    freed: [VecDeque<Arc<Allocation>>; 2],
     recent: [Option<Arc<Allocation>>; RECENT],
 }
 
 impl Blocks {
     pub const fn new() -> Self {
-        Self { by_base: BTreeMap::new(), freed: VecDeque::new(), recent: [const { None }; RECENT] }
+        Self {
+            by_base: BTreeMap::new(),
+            freed: [VecDeque::new(), VecDeque::new()],
+            recent: [const { None }; RECENT],
+        }
     }
 
     pub fn find(&mut self, address: u64) -> Option<&Arc<Allocation>> {
@@ -59,10 +63,17 @@ impl Blocks {
         self.by_base.insert(block.base, Arc::clone(block));
     }
 
+    /// The last block to have had the address by the time of `serial`, if it has been freed.
+    pub fn former(&self, address: u64, serial: u64) -> Option<&Arc<Allocation>> {
+        let all = self.freed.iter().flatten();
+        all.filter(|it| it.holds(address) && it.serial <= serial).max_by_key(|it| it.serial)
+    }
+
     pub fn remember_freed(&mut self, block: &Arc<Allocation>) {
-        self.freed.push_back(Arc::clone(block));
-        if self.freed.len() > MOST_FREED
-            && let Some(oldest) = self.freed.pop_front()
+        let class = usize::from(block.memory() != Memory::Ordered);
+        self.freed[class].push_back(Arc::clone(block));
+        if self.freed[class].len() > MOST_FREED[class]
+            && let Some(oldest) = self.freed[class].pop_front()
             && self.by_base.get(&oldest.base).is_some_and(|known| Arc::ptr_eq(known, &oldest))
         {
             self.by_base.remove(&oldest.base);

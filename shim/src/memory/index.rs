@@ -1,12 +1,14 @@
-//! The allocations that eager launches have to know of: stream-ordered, pinned and managed.
+//! The allocations that eager launches have to know of: stream-ordered, pinned and managed, and
+//! in a process with stream-ordered memory the small ones, which may hold flags.
 //!
 //! Launches must not share a lock, so an argument word meets a lock-free filter, then its
 //! thread's cache, and only then an index that is sharded by address.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use graphwarden_core::graph::Memory;
 use graphwarden_core::hash::slot_of;
 
 use super::Allocation;
@@ -25,6 +27,26 @@ static INDEX: [Shard; SHARDS] = [const { Shard(Mutex::new(BTreeMap::new())) }; S
 static LOWEST: AtomicU64 = AtomicU64::new(u64::MAX);
 static HIGHEST: AtomicU64 = AtomicU64::new(0);
 static FILTER: [AtomicU64; FILTER_WORDS] = [const { AtomicU64::new(0) }; FILTER_WORDS];
+
+static HAS_ORDERED: AtomicBool = AtomicBool::new(false);
+
+/// Until the process has stream-ordered memory, no order has to be judged.
+#[inline(always)]
+pub fn has_ordered() -> bool {
+    HAS_ORDERED.load(Relaxed)
+}
+
+pub(super) fn set_has_ordered() {
+    HAS_ORDERED.store(true, Relaxed);
+}
+
+pub(super) fn covers(allocation: &Allocation) -> bool {
+    match allocation.memory() {
+        Memory::Plain => false,
+        Memory::Small => has_ordered(),
+        _ => true,
+    }
+}
 
 #[inline]
 fn filter_bit(granule: u64) -> (&'static AtomicU64, u64) {

@@ -8,14 +8,14 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use graphwarden_core::event::{ExecId, MemoryKind, Origin, Reuse};
+use graphwarden_core::event::{ExecId, MemoryKind, Origin, Reference, Reuse, UseKind};
 use graphwarden_core::graph::{Access, Memory, Node, Role};
 use graphwarden_core::listing::Listing;
 
 use super::blocks::Blocks;
 use super::namings::{Idle, Namings};
 use super::own::OwnMemory;
-use super::{Allocation, Usage, Use, User, index};
+use super::{Allocation, Usage, Use, User, index, resolve};
 use crate::boundary::latch::Held;
 use crate::lock;
 use crate::objects::exec::{Exec, Launch, Stale};
@@ -38,9 +38,8 @@ pub fn changes() -> u64 {
 
 struct Naming {
     exec: Arc<Exec>,
-    /// How many accesses name the address, and how many of those are not inferred.
-    accesses: u32,
-    direct: u32,
+    /// How many accesses name the address, by their `Reference`.
+    accesses: [u32; 3],
     user: User,
     ordered: bool,
     /// How often the executable had been launched when the address got its present meaning.
@@ -49,7 +48,12 @@ struct Naming {
 
 impl Naming {
     fn user(&self) -> User {
-        User { inferred: self.direct == 0, ..self.user }
+        let surest = self.accesses.iter().position(|&count| count > 0).unwrap_or(0);
+        User { reference: Reference(surest as u32), ..self.user }
+    }
+
+    fn count(&self) -> u32 {
+        self.accesses.iter().sum()
     }
 
     /// From here on, launches use `allocation` through this address.
@@ -65,15 +69,14 @@ impl Naming {
 
     fn end(&self, launch: &mut Launch, address: u64, allocation: &Arc<Allocation>) {
         launch.arrivals.remove(&address);
-        if allocation.owner.0 != self.exec.id {
+        // An allocation node names what each launch allocates anew.
+        if self.user.kind != UseKind::ALLOCATE && allocation.owner.0 != self.exec.id {
             self.make_stale(launch, address, allocation);
         }
     }
 
     fn make_stale(&self, launch: &mut Launch, address: u64, allocation: &Arc<Allocation>) {
-        let allocation = Arc::clone(allocation);
-        let stale = Stale { allocation, user: self.user(), reuse: Reuse::NONE };
-        launch.news.stale.entry(address).or_insert(stale);
+        launch.news.stale.entry(address).or_insert_with(|| Stale::new(allocation, self.user()));
     }
 
     /// Lets the allocation know of the executable's launch in flight.
@@ -84,7 +87,9 @@ impl Naming {
             let usage = Usage {
                 thread: launch.last_thread,
                 user: self.user(),
-                announced: launch.signals.calls_host_last,
+                flags: launch.signals.flags.clone(),
+                time: launch.last_time,
+                start: launch.last_start.clone(),
             };
             allocation.add_use(&stamp.timeline, stamp.position, usage);
         }
@@ -93,14 +98,14 @@ impl Naming {
 
 impl Idle for Naming {
     fn is_idle(&self) -> bool {
-        self.accesses == 0
+        self.count() == 0
     }
 }
 
 impl Ledger {
     fn free(&mut self, allocation: &Arc<Allocation>, origin: Origin) {
         if allocation.freed.set(origin).is_ok() {
-            if allocation.memory() != Memory::Plain {
+            if index::covers(allocation) {
                 index::remove(allocation);
             }
             self.blocks.remember_freed(allocation);
@@ -117,27 +122,30 @@ impl Ledger {
 }
 
 pub fn allocated(allocation: Allocation) {
-    let new = Arc::new(allocation);
     let ledger = &mut *lock(&LEDGER);
     // What it overlaps was freed by a call that is still returning, with its context, or by
     // the graph launch that allocates it again.
-    for old in ledger.live(new.base..new.end()) {
+    for old in ledger.live(allocation.range()) {
         ledger.free(&old, Origin::default());
     }
+    let new = Arc::new(Allocation { serial: CHANGES.fetch_add(1, Relaxed) + 1, ..allocation });
     ledger.blocks.insert(&new);
-    CHANGES.fetch_add(1, Relaxed);
-    if new.memory() != Memory::Plain {
+    if new.memory() == Memory::Ordered && !index::has_ordered() {
+        index::set_has_ordered();
+        let all = ledger.live(0..u64::MAX);
+        all.iter().filter(|block| block.memory() == Memory::Small).for_each(index::insert);
+    }
+    if index::covers(&new) {
         index::insert(&new);
     }
     ledger.named.within(new.range(), |address, naming| {
         let exec = Arc::clone(&naming.exec);
         let launch = &mut *lock(&exec.launch);
         naming.begin(launch, address, &new);
-        if let Some(Stale { allocation: old, reuse, .. }) = launch.news.stale.get_mut(&address) {
-            let same = (old.base, old.bytes, old.kind) == (new.base, new.bytes, new.kind);
-            *reuse = if same { Reuse::SAME_BLOCK } else { Reuse::OTHER_BLOCK };
+        if let Some(stale) = launch.news.stale.get_mut(&address) {
+            stale.reused_by(&new);
             // A graph's allocation node gives the same address at every launch, by design.
-            if old.kind == MemoryKind::GRAPH && new.kind == MemoryKind::GRAPH {
+            if stale.allocation.kind == MemoryKind::GRAPH && new.kind == MemoryKind::GRAPH {
                 launch.news.stale.remove(&address);
             }
         }
@@ -243,50 +251,28 @@ pub fn pardon(block: &Arc<Allocation>) {
 
 /// A framework has handed these addresses out again.
 pub fn note_reuse(range: Range<u64>, reuse: impl Fn(&Allocation) -> Reuse) {
+    reallocated(range, Origin::default(), reuse);
+}
+
+/// A framework has handed these addresses out again, at `origin`.
+pub fn reallocated(range: Range<u64>, origin: Origin, reuse: impl Fn(&Allocation) -> Reuse) {
     lock(&LEDGER).named.within(range, |address, naming| {
         if let Some(stale) = lock(&naming.exec.launch).news.stale.get_mut(&address)
             && stale.allocation.kind == MemoryKind::CACHED
         {
-            stale.reuse = reuse(&stale.allocation);
+            (stale.reuse, stale.reallocated) = (reuse(&stale.allocation), origin);
         }
     });
 }
 
-/// Finds the memory that each access is to, and drops the kernel argument words that are to
-/// none. The nodes were added from `built` on, so memory freed before that was never theirs.
-pub fn resolve(nodes: &mut [Node], own: &OwnMemory, built: Option<u64>) {
-    let blocks = &mut lock(&LEDGER).blocks;
-    for node in nodes {
-        match &mut node.role {
-            Role::Allocate { address, .. } if own.outlives(*address) => {
-                node.accesses = vec![Access {
-                    address: *address,
-                    memory: Memory::Ordered,
-                    ..Access::default()
-                }];
-            }
-            Role::Free { address, bytes } => {
-                *bytes = blocks.find(*address).map_or(0, |block| block.bytes)
-            }
-            role => node.accesses.retain_mut(|access| {
-                let counts = |block: &&Arc<Allocation>| match block.freed.get() {
-                    Some(freed) if block.kind != MemoryKind::GRAPH => {
-                        (!access.inferred || access.address == block.base)
-                            && built.is_some_and(|built| freed.time > built)
-                    }
-                    _ => true,
-                };
-                let in_own = own.base_of(access.address).map(|base| (Memory::Own, base));
-                let found = in_own.or_else(|| {
-                    blocks.find(access.address).filter(counts).map(|b| (b.memory(), b.base))
-                });
-                if let Some(found) = found {
-                    (access.memory, access.buffer) = found;
-                }
-                found.is_some() || !matches!(role, Role::Kernel(_))
-            }),
-        }
-    }
+/// See [`resolve::nodes`].
+pub fn resolve(
+    nodes: &mut [Node],
+    own: &OwnMemory,
+    began: Option<u64>,
+    edited: &[u64],
+) -> Vec<(u64, Stale)> {
+    resolve::nodes(&mut lock(&LEDGER).blocks, nodes, own, began, edited)
 }
 
 /// A batch of changes to what one executable names.
@@ -298,7 +284,7 @@ pub struct Renaming<'a> {
 }
 
 fn is_followed(access: &Access) -> bool {
-    matches!(access.memory, Memory::Ordered | Memory::Shared | Memory::Plain)
+    !matches!(access.memory, Memory::Unknown | Memory::Pageable | Memory::Own)
 }
 
 impl<'a> Renaming<'a> {
@@ -336,29 +322,35 @@ impl<'a> Renaming<'a> {
         }
     }
 
+    /// The executable means an earlier block than the one that has the address now.
+    pub fn mark_stale(&mut self, address: u64, stale: Stale) {
+        if let Some(naming) = self.ledger.named.get_mut(address, self.exec.id) {
+            self.launch.news.stale.insert(address, Stale { user: naming.user(), ..stale });
+        }
+    }
+
     fn name(&mut self, access: &Access, role: &Role) {
         let (Ledger { blocks, named }, launch) = (&mut *self.ledger, &mut *self.launch);
         let (user, ordered) =
-            (User::new(role, access.inferred, self.exec.id), access.memory == Memory::Ordered);
+            (User::new(role, access.reference, self.exec.id), access.memory == Memory::Ordered);
         let blank = || Naming {
             exec: Arc::clone(self.exec),
-            accesses: 0,
-            direct: 0,
+            accesses: [0; 3],
             user,
             ordered,
             since: launch.count,
         };
         let naming = named.get_or_insert(access.address, self.exec.id, blank);
         if naming.is_idle() {
-            (naming.user, naming.ordered, naming.since) = (user, ordered, launch.count);
+            (naming.ordered, naming.since) = (ordered, launch.count);
         }
-        naming.accesses += 1;
-        if !access.inferred {
-            naming.direct += 1;
+        naming.accesses[access.reference.0 as usize] += 1;
+        if naming.user().reference == access.reference {
             naming.user = user;
         }
-        if naming.accesses > 1 {
+        if naming.count() > 1 {
             launch.arrivals.entry(access.address).and_modify(|need| need.user = naming.user());
+            launch.news.stale.entry(access.address).and_modify(|stale| stale.user = naming.user());
             return;
         }
         launch.ordered_addresses += usize::from(naming.ordered);
@@ -367,9 +359,14 @@ impl<'a> Renaming<'a> {
             // Not memory that a graph has yet to allocate.
             Some(block)
                 if block.freed.get().is_some_and(|freed| freed.time != 0)
-                    && (!access.inferred || block.kind != MemoryKind::GRAPH) =>
+                    && (!access.is_inferred() || block.kind != MemoryKind::GRAPH) =>
             {
-                naming.end(launch, access.address, block)
+                naming.end(launch, access.address, block);
+                launch
+                    .news
+                    .stale
+                    .entry(access.address)
+                    .and_modify(|it| it.was_already_freed = true);
             }
             _ => {}
         }
@@ -378,21 +375,15 @@ impl<'a> Renaming<'a> {
     fn unname(&mut self, access: &Access) {
         let (Ledger { blocks, named }, launch) = (&mut *self.ledger, &mut *self.launch);
         let Some(naming) = named.get_mut(access.address, self.exec.id) else { return };
-        if naming.accesses > 1 {
-            naming.accesses -= 1;
-            naming.direct -= u32::from(!access.inferred);
-            return;
+        if naming.count() == 1 {
+            // The launch in flight keeps its old arguments.
+            if naming.ordered {
+                launch.ordered_addresses -= 1;
+                blocks.find(access.address).inspect(|block| naming.hand_over(launch, block));
+            }
+            launch.arrivals.remove(&access.address);
+            launch.news.stale.remove(&access.address);
         }
-        // The launch in flight keeps its old arguments.
-        if naming.ordered {
-            launch.ordered_addresses -= 1;
-            blocks
-                .find(access.address)
-                .into_iter()
-                .for_each(|block| naming.hand_over(launch, block));
-        }
-        (naming.accesses, naming.direct) = (0, 0);
-        launch.arrivals.remove(&access.address);
-        launch.news.stale.remove(&access.address);
+        naming.accesses[access.reference.0 as usize] -= 1;
     }
 }

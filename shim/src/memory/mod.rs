@@ -6,16 +6,22 @@ pub mod index;
 pub mod ledger;
 mod namings;
 pub mod own;
+mod resolve;
 
 use std::sync::{Arc, OnceLock};
 
-use graphwarden_core::event::{ExecId, Fate, GraphMemory, MemoryKind, Origin, ThreadId, UseKind};
+use graphwarden_core::event::{
+    ExecId, Fate, GraphMemory, MemoryKind, Origin, Reference, ThreadId, UseKind,
+};
+use graphwarden_core::graph::flags::Flags;
 use graphwarden_core::graph::{Memory, Role};
 use graphwarden_core::hash::KernelId;
 
 use crate::boundary::latch::Latch;
 use crate::lock;
 use crate::objects::stream::{Stamp, Stream};
+
+const LARGEST_FOR_FLAGS: u64 = 4096;
 
 /// One life of a block. The next allocation at the same address is another `Allocation`.
 pub struct Allocation {
@@ -25,6 +31,8 @@ pub struct Allocation {
     pub has_size: bool,
     pub kind: MemoryKind,
     pub origin: Origin,
+    /// [`ledger::changes`] once it had been allocated.
+    pub serial: u64,
     /// For memory that is allocated in stream order.
     pub born: Option<Stamp>,
     /// For a graph's memory, the executable and which of its launches allocated it.
@@ -40,23 +48,32 @@ pub struct User {
     pub kind: UseKind,
     pub kernel: KernelId,
     pub exec: ExecId,
-    pub inferred: bool,
+    pub reference: Reference,
 }
 
 impl User {
-    pub fn new(role: &Role, inferred: bool, exec: ExecId) -> Self {
+    pub fn new(role: &Role, reference: Reference, exec: ExecId) -> Self {
         let (kind, kernel) = role.user();
-        Self { kind, kernel, exec, inferred }
+        Self { kind, kernel, exec, reference }
     }
 }
 
 /// A use of an allocation, apart from its place in the order.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Usage {
     pub thread: ThreadId,
     pub user: User,
-    /// Whether the program can learn that the use is over before its fence is reached.
-    pub announced: bool,
+    /// By these the program can learn that the use is over before its fence is reached.
+    pub flags: Flags,
+    /// With flags, when it was submitted, and a fence before it if one can signal the host.
+    pub time: u64,
+    pub start: Option<Stamp>,
+}
+
+impl Usage {
+    pub fn new(thread: ThreadId, user: User) -> Self {
+        Self { thread, user, flags: Flags::default(), time: 0, start: None }
+    }
 }
 
 pub type Use = (Stamp, Usage);
@@ -70,6 +87,7 @@ impl Allocation {
             has_size: true,
             kind,
             origin,
+            serial: 0,
             born: None,
             owner,
             freed: OnceLock::new(),
@@ -98,7 +116,9 @@ impl Allocation {
     pub fn memory(&self) -> Memory {
         match self.kind {
             MemoryKind::POOLED | MemoryKind::GRAPH => Memory::Ordered,
-            MemoryKind::MANAGED | MemoryKind::PINNED | MemoryKind::REGISTERED => Memory::Shared,
+            MemoryKind::MANAGED => Memory::Managed,
+            MemoryKind::PINNED | MemoryKind::REGISTERED => Memory::Pinned,
+            MemoryKind::PLAIN if self.bytes <= LARGEST_FOR_FLAGS => Memory::Small,
             _ => Memory::Plain,
         }
     }
@@ -121,7 +141,7 @@ impl Allocation {
         let mut uses = lock(&self.uses);
         match uses.iter_mut().find(|(stamp, _)| stamp.is_on(stream)) {
             Some((stamp, old))
-                if (stamp.position, !old.user.inferred) < (position, !usage.user.inferred) =>
+                if (stamp.position, usage.user.reference) < (position, old.user.reference) =>
             {
                 (stamp.position, *old) = (position, usage);
             }

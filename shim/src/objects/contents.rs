@@ -8,7 +8,7 @@ use graphwarden_core::graph::plan::Plan;
 use graphwarden_core::graph::{Access, Edge, Graph, Memory, Node, Role};
 use graphwarden_core::hash::{WordMap, Work};
 
-use super::exec::{Exec, Launch, Signals};
+use super::exec::{Exec, Launch, Signals, Stale};
 use crate::boundary::cuda::NodeHandle;
 use crate::memory::ledger::{self, Renaming};
 use crate::memory::own::OwnMemory;
@@ -37,6 +37,8 @@ pub struct Version {
     pub built: Origin,
     /// The ledger's count when the memory was looked up.
     pub ledger_changes: u64,
+    /// Addresses that have gone to another block since the nodes were given them.
+    pub outdated: Vec<(u64, Stale)>,
 }
 
 impl Contents {
@@ -63,12 +65,22 @@ fn succeed(
 }
 
 impl Exec {
-    /// The edges that an update's graph needs, if it has the shape of the one before it.
-    pub fn edges_for(&self, graph: &Graph) -> Vec<Edge> {
-        let contents = lock(&self.contents);
-        let alike =
-            (graph.shape, graph.nodes.len()) == (contents.graph.shape, contents.graph.nodes.len());
-        if alike { contents.inserted.clone() } else { Vec::new() }
+    /// The edges that an update's graph needs. `None` if the driver would refuse it bare, too.
+    pub fn edges_for(&self, graph: &Graph) -> Option<Vec<Edge>> {
+        let Contents { graph: old, inserted, .. } = &*lock(&self.contents);
+        ((graph.shape, graph.nodes.len()) == (old.shape, old.nodes.len())).then(|| inserted.clone())
+    }
+
+    /// For each of its nodes, the handle that the program has, the one in its place in `graph`, and
+    /// whether it is disabled. `None` if their types differ.
+    pub fn pair_with(&self, graph: &Graph) -> Option<Vec<(NodeHandle, NodeHandle, bool)>> {
+        let Contents { graph: old, disabled, .. } = &*lock(&self.contents);
+        let pairs = old.nodes.iter().zip(&graph.nodes).enumerate().map(|(index, (old, new))| {
+            (old.role.user().0 == new.role.user().0).then(|| {
+                (NodeHandle(old.handle), NodeHandle(new.handle), disabled.contains_key(&index))
+            })
+        });
+        pairs.collect()
     }
 
     /// Its outline, if an update to a chain of kernels with this hash would change nothing here.
@@ -102,7 +114,7 @@ impl Exec {
         inserted: Vec<Edge>,
         plan: Option<Plan>,
     ) {
-        let Version { mut graph, own, built, ledger_changes } = version;
+        let Version { mut graph, own, built, ledger_changes, outdated } = version;
         let contents = &mut *lock(&self.contents);
         self.orphan(out, &contents.own, &own);
         own.outliving.iter().for_each(|&(base, bytes)| ledger::expect(base, bytes));
@@ -123,12 +135,14 @@ impl Exec {
                 .for_each(|old| renaming.replace(&old.accesses, &[], &old.role));
             *contents = Contents::default();
         }
+        outdated.into_iter().for_each(|(address, stale)| renaming.mark_stale(address, stale));
         drop(renaming);
         (contents.graph, contents.inserted, contents.own) = (graph, inserted, Arc::new(own));
         contents.ledger_changes = ledger_changes;
         {
             let (mut launch, own) = (lock(&self.launch), &contents.own);
             (launch.work, launch.built) = (contents.graph.work, built);
+            launch.has_memory_nodes = !own.is_empty();
             launch.exchanges =
                 (!own.outliving.is_empty() || !own.foreign.is_empty()).then(|| Arc::clone(own));
         }
@@ -152,13 +166,17 @@ impl Exec {
         if nodes.len() != contents.graph.extent(start as u32).len() {
             return None;
         }
-        ledger::resolve(&mut nodes, &contents.own, None);
+        ledger::resolve(&mut nodes, &contents.own, None, &[]);
         // A kernel on other plain memory, the common patch, changes nothing but the hash.
         let is_plain = |node: &Node| {
             matches!(node.role, Role::Kernel(_) | Role::Child)
-                && node.accesses.iter().all(|a| a.memory != Memory::Shared)
+                && !node.accesses.iter().any(|access| access.memory.may_hold_flags())
         };
-        let (mut renaming, mut outdated) = (Renaming::new(self), !contents.own.is_empty());
+        let has_flags = !lock(&self.launch).signals.flags.is_empty();
+        let names_ordered =
+            || nodes.iter().flat_map(|it| &it.accesses).any(|it| it.memory == Memory::Ordered);
+        let mut outdated = !contents.own.is_empty() || (has_flags && names_ordered());
+        let mut renaming = Renaming::new(self);
         for (index, mut new) in (start..).zip(nodes) {
             let node = &mut contents.graph.nodes[index];
             outdated |= !is_plain(node) || !is_plain(&new);

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU8, AtomicU64};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use graphwarden_core::event::StreamKind;
 
@@ -10,6 +10,7 @@ use super::registry::{Object, Registry, Retired};
 use super::stream::{Mark, Stream};
 use crate::boundary::cuda::{ContextHandle, EventHandle};
 use crate::lock;
+use crate::repair::words::SpareWords;
 use crate::thread::Out;
 
 pub static CONTEXTS: Registry<ContextHandle, Context> = Registry::new();
@@ -32,6 +33,11 @@ pub struct Context {
     legacy_position: AtomicU64,
     /// Events of the shim's own that no stream uses any more.
     pub spare_events: Mutex<Vec<EventHandle>>,
+    pub spare_words: SpareWords,
+    /// For a green context, the primary one, whose waits and events cover it too.
+    primary: OnceLock<Arc<Context>>,
+    /// What all its future work waits for, also on streams that have had none yet.
+    awaited: Mutex<Mark>,
 }
 
 impl Object for Context {
@@ -49,6 +55,9 @@ pub fn get(handle: ContextHandle) -> Arc<Context> {
             blocking_work: AtomicU8::new(CLEAN),
             legacy_position: AtomicU64::new(0),
             spare_events: Mutex::default(),
+            spare_words: SpareWords::default(),
+            primary: OnceLock::new(),
+            awaited: Mutex::default(),
         })
     })
 }
@@ -57,7 +66,30 @@ pub fn all_streams() -> Vec<Arc<Stream>> {
     CONTEXTS.all().iter().flat_map(|context| context.streams()).collect()
 }
 
+/// A context and its green contexts.
+pub fn covered_by(handle: ContextHandle) -> Vec<Arc<Context>> {
+    let mut all = CONTEXTS.all();
+    all.retain(|context| context.is_covered_by(handle));
+    all
+}
+
 impl Context {
+    pub fn set_primary(&self, primary: Arc<Self>) {
+        lock(&self.awaited).join(&lock(&primary.awaited));
+        self.primary.get_or_init(|| primary);
+    }
+
+    pub fn is_covered_by(&self, handle: ContextHandle) -> bool {
+        self.handle == handle || self.primary.get().is_some_and(|it| it.handle == handle)
+    }
+
+    /// Orders all its future work after `mark`.
+    pub fn await_all(&self, mark: &Mark) {
+        let streams = lock(&self.streams);
+        lock(&self.awaited).join(mark);
+        streams.iter().for_each(|stream| stream.join(mark));
+    }
+
     /// Starts following a stream. A context has one legacy stream, however often it is asked.
     pub fn open(
         self: &Arc<Self>,
@@ -81,6 +113,7 @@ impl Context {
             !forget
         });
         let stream = Arc::new(make(Arc::clone(self)));
+        stream.join(&lock(&self.awaited));
         streams.push(Arc::clone(&stream));
         stream
     }
@@ -92,6 +125,7 @@ impl Context {
     /// The context is gone, with all its streams and work.
     pub fn close(&self, out: &mut Out) {
         let streams = std::mem::take(&mut *lock(&self.streams));
+        lock(&self.awaited).clear();
         for stream in streams {
             stream.close(out);
             stream.finish(u64::MAX);

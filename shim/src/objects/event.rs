@@ -11,6 +11,10 @@ use crate::lock;
 
 pub static EVENTS: Registry<EventHandle, Event> = Registry::new();
 
+/// All that has been recorded for other processes. They may wait for it before they record, so a
+/// wait for any shared event is taken to cover it.
+static SHARED: Latch<Mark> = Latch::new(Mark::EMPTY);
+
 #[derive(Default)]
 pub struct Event {
     retired: Retired,
@@ -22,8 +26,8 @@ struct State {
     mark: Mark,
     /// Last recorded in a capture, which a wait for it then joins.
     captured: Option<Point>,
-    /// Opened from another process, whose records cannot be seen.
-    imported: bool,
+    /// Another process has it too, whose records cannot be seen.
+    is_shared: bool,
 }
 
 impl Object for Event {
@@ -42,14 +46,19 @@ impl Event {
         let mut state = lock(&self.state);
         state.mark.copy_from(mark);
         state.captured = None;
+        if state.is_shared {
+            lock(&SHARED).join(mark);
+        }
     }
 
     pub fn record_in_capture(&self, stream: &Arc<Stream>) {
         lock(&self.state).captured = Some(Point::at_end_of(stream));
     }
 
-    pub fn set_imported(&self) {
-        lock(&self.state).imported = true;
+    pub fn share(&self) {
+        let mut state = lock(&self.state);
+        state.is_shared = true;
+        lock(&SHARED).join(&state.mark);
     }
 
     pub fn captured(&self) -> Option<Point> {
@@ -60,12 +69,23 @@ impl Event {
         mark.copy_from(&lock(&self.state).mark);
     }
 
+    /// What a wait for it comes after.
+    pub fn awaited(&self) -> Mark {
+        let (state, mut mark) = (lock(&self.state), Mark::default());
+        mark.join(&state.mark);
+        if state.is_shared {
+            mark.join(&lock(&SHARED));
+        }
+        mark
+    }
+
     /// Orders the stream's later work after the event.
     pub fn hold(&self, stream: &Stream) {
         let state = lock(&self.state);
         stream.join(&state.mark);
         let position = stream.advance();
-        if state.imported {
+        if state.is_shared {
+            stream.join(&lock(&SHARED));
             stream.set_gate(position);
         }
     }

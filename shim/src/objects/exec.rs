@@ -5,17 +5,18 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use graphwarden_core::event::{ExecId, Origin, Reuse, ThreadId, UnorderedNodes};
-use graphwarden_core::graph::{Access, Graph, Memory, Role};
+use graphwarden_core::graph::flags::Flags;
+use graphwarden_core::graph::{Access, Graph, Role};
 use graphwarden_core::hash::{WordMap, Work};
 
 use super::contents::Contents;
 use super::event::{self, Event};
 use super::registry::{Cache, Object, Registry, Retired};
-use super::stream::{Mark, Stream};
+use super::stream::{Mark, Stamp, Stream};
 use crate::boundary::cuda::{ContextHandle, EventHandle, ExecHandle};
 use crate::boundary::latch::Latch;
 use crate::memory::own::OwnMemory;
-use crate::memory::{Allocation, User};
+use crate::memory::{Allocation, User, index};
 use crate::repair::Need;
 
 pub static EXECS: Registry<ExecHandle, Exec> = Registry::new();
@@ -42,6 +43,14 @@ pub struct Launch {
     /// this stands for all of them.
     pub last: Mark,
     pub last_thread: ThreadId,
+    pub last_time: u64,
+    /// A fence before the latest launch, if its flags call for one.
+    pub last_start: Option<Stamp>,
+    /// The end of an upload since the latest launch, which the next one comes after.
+    pub uploaded: Mark,
+    /// The driver's executable is a new one, and does not know of the latest launch.
+    pub is_replaced: bool,
+    pub has_memory_nodes: bool,
     /// How many addresses of stream-ordered memory the graph names.
     pub ordered_addresses: usize,
     /// By address, the allocations that no launch has used yet.
@@ -55,12 +64,19 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// One with memory nodes may come to be [replaced](crate::repair::replaced).
+    #[inline(always)]
+    pub fn needs_fence(&self) -> bool {
+        (self.ordered_addresses > 0) | self.has_memory_nodes
+    }
+
     /// Whether a launch on `stream` needs nothing done before it, and no fence after it.
     #[inline(always)]
     pub fn is_routine_on(&self, stream: &Arc<Stream>) -> bool {
-        let Signals { waits, gate, flags, .. } = &self.signals;
-        !(self.outdated | gate | flags.is_some() | self.exchanges.is_some())
-            & (waits.is_empty() & self.arrivals.is_empty() & (self.ordered_addresses == 0))
+        let Signals { waits, flags, .. } = &self.signals;
+        !(self.outdated | self.needs_fence() | self.exchanges.is_some())
+            & (waits.is_empty() & self.arrivals.is_empty() & self.uploaded.stamps().is_empty())
+            && (flags.is_empty() || !index::has_ordered())
             && self.news.is_empty()
             && self.last.stamps().first().is_some_and(|last| last.is_on(stream))
     }
@@ -86,6 +102,25 @@ pub struct Stale {
     pub allocation: Arc<Allocation>,
     pub user: User,
     pub reuse: Reuse,
+    pub reallocated: Origin,
+    /// It had been freed when the executable got the address, which may since have gone to memory
+    /// that the shim does not follow.
+    pub was_already_freed: bool,
+}
+
+impl Stale {
+    pub fn new(allocation: &Arc<Allocation>, user: User) -> Self {
+        let (allocation, reallocated) = (Arc::clone(allocation), Origin::default());
+        Self { allocation, user, reuse: Reuse::NONE, reallocated, was_already_freed: false }
+    }
+
+    /// `new` has the address now.
+    pub fn reused_by(&mut self, new: &Allocation) {
+        let old = &self.allocation;
+        let is_same = (old.base, old.bytes, old.kind) == (new.base, new.bytes, new.kind);
+        self.reuse = if is_same { Reuse::SAME_BLOCK } else { Reuse::OTHER_BLOCK };
+        self.reallocated = new.origin;
+    }
 }
 
 /// The means by which a graph orders itself against other work.
@@ -93,12 +128,9 @@ pub struct Stale {
 pub struct Signals {
     pub waits: Vec<Arc<Event>>,
     pub records: Vec<Arc<Event>>,
-    pub gate: bool,
-    /// A host function can tell the program that the graph is done with its memory, a moment
-    /// before the graph has finished.
-    pub calls_host_last: bool,
-    /// The pinned and managed words that its kernels name.
-    pub flags: Option<Arc<[u64]>>,
+    pub flags: Flags,
+    pub awaits_host: bool,
+    pub signals_host: bool,
 }
 
 impl Signals {
@@ -108,24 +140,18 @@ impl Signals {
     }
 
     pub fn of(graph: &Graph) -> Self {
-        let (mut signals, mut flags) = (Self::default(), Vec::new());
+        let flags = Flags::of(graph.nodes.iter().map(|node| (node.role, &node.accesses[..])));
+        let awaits_host = flags.all().any(|flag| flag.awaits_host);
+        let signals_host = flags.all().any(|flag| flag.signals_host);
+        let mut signals = Self { flags, awaits_host, signals_host, ..Self::default() };
         for node in &graph.nodes {
-            let in_memory = |memory| {
-                node.accesses.iter().filter(move |access: &&Access| access.memory == memory)
-            };
             match node.role {
                 Role::WaitEvent(event) => signals.waits.push(event::get(EventHandle(event))),
                 Role::RecordEvent(event) => signals.records.push(event::get(EventHandle(event))),
-                Role::Gate => signals.gate = true,
-                Role::HostFunction => signals.calls_host_last = true,
-                Role::Kernel(_) => {
-                    flags.extend(in_memory(Memory::Shared).map(|access| access.address))
-                }
                 _ => {}
             }
-            signals.calls_host_last &= in_memory(Memory::Ordered).next().is_none();
         }
-        Self { flags: (!flags.is_empty()).then(|| flags.into()), ..signals }
+        signals
     }
 }
 

@@ -5,10 +5,11 @@
 //! number follows the work in flight, not the live allocations.
 
 use std::collections::VecDeque;
+use std::sync::{Arc, PoisonError, RwLock, TryLockError};
 
 use graphwarden_core::order::Timeline;
 
-use super::stream::Stream;
+use super::stream::{Stamp, Stream};
 use crate::boundary::cuda::{EventHandle, Status};
 use crate::boundary::driver;
 use crate::boundary::latch::Latch;
@@ -34,7 +35,7 @@ impl Fences {
     }
 
     /// Lends the fence of the operation at `position`, if it has one.
-    pub fn with<T>(&self, position: u64, work: impl FnOnce(EventHandle) -> T) -> Option<T> {
+    fn with<T>(&self, position: u64, work: impl FnOnce(EventHandle) -> T) -> Option<T> {
         let event = {
             let mut queue = lock(&self.0);
             let index = queue.fences.binary_search_by_key(&position, |fence| fence.0).ok()?;
@@ -61,7 +62,46 @@ impl Fences {
     }
 }
 
+/// Fences die with their context, so none is asked about while one may be ending.
+static CONTEXT_END: RwLock<()> = RwLock::new(());
+
+pub fn while_none_is_queried<T>(work: impl FnOnce() -> T) -> T {
+    let _alone = CONTEXT_END.write().unwrap_or_else(PoisonError::into_inner);
+    work()
+}
+
+/// What the driver says of an operation's fence. `None` if it has none.
+pub fn query(stamp: &Stamp) -> Option<Status> {
+    let _shared = match CONTEXT_END.try_read() {
+        Err(TryLockError::WouldBlock) => return Some(Status::NOT_READY),
+        taken => taken,
+    };
+    if stamp.is_finished() {
+        return Some(Status::SUCCESS);
+    }
+    stamp.timeline.fences.with(stamp.position, driver::query_event)
+}
+
+/// Also true once the context has failed, since nothing more will run.
+pub fn is_reached(stamp: &Stamp) -> bool {
+    query(stamp) != Some(Status::NOT_READY)
+}
+
 impl Stream {
+    /// Records a fence after all that the stream has been given.
+    pub fn fence_here(self: &Arc<Self>) -> Option<Stamp> {
+        let position = self.advance();
+        self.fence(position).map(|()| Stamp { timeline: Arc::clone(self), position })
+    }
+
+    /// A wait that cannot be released, for order that the program has when it runs bare.
+    pub fn await_fence(&self, stamp: &Stamp) {
+        if !stamp.is_finished() {
+            let wait = |event| driver::wait_for_event(self.handle, event);
+            stamp.timeline.fences.with(stamp.position, wait);
+        }
+    }
+
     /// Records a fence for the operation that this thread has just submitted, outside any
     /// capture.
     pub fn fence(&self, position: u64) -> Option<()> {

@@ -1,26 +1,35 @@
-//! The pinned and managed words that a stream's pending kernels name. Two kernels that name one
-//! such word may be waiting for each other through it, in a way that no driver call shows.
+//! Order that no driver call shows: whether two streams may be waiting for each other, or for the
+//! host, through flags in memory. It decides between an error and a note, never about a repair.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
+use graphwarden_core::graph::flags::{Flag, Flags};
 use graphwarden_core::hash::WordMap;
 use graphwarden_core::order::Timeline;
 
-use super::context;
 use super::stream::{Mark, Stamp, Stream};
-use crate::lock;
+use super::{context, fence};
+use crate::boundary::{driver, os};
+use crate::memory::{Allocation, Usage};
+use crate::{captures, lock};
 
-/// Beyond this many pending words or graphs, the older half is forgotten.
+/// Beyond this many words or graphs, the older half is forgotten.
 const MOST: usize = 1024;
 
-type GraphFlags = (Arc<[u64]>, u64);
+/// When an operation was submitted.
+#[derive(Clone, Copy)]
+struct Submitted {
+    position: u64,
+    time: u64,
+}
 
-/// Each with the position of the latest operation that names it.
+/// The flags that a stream's work has named, each with the latest operation to do so.
 #[derive(Default)]
-pub struct Flags {
-    eager: Mutex<WordMap<u64, u64>>,
-    graphs: Mutex<WordMap<usize, GraphFlags>>,
+pub struct NamedFlags {
+    /// By address, and whether it is set.
+    eager: Mutex<WordMap<(u64, bool), Submitted>>,
+    graphs: Mutex<WordMap<usize, (Flags, Submitted)>>,
 }
 
 fn make_room<K, V>(map: &mut WordMap<K, V>, position_of: impl Fn(&V) -> u64) {
@@ -32,53 +41,95 @@ fn make_room<K, V>(map: &mut WordMap<K, V>, position_of: impl Fn(&V) -> u64) {
 }
 
 impl Stream {
-    /// The next operation is a kernel that names these words.
-    pub fn name_flags(&self, words: impl Iterator<Item = u64>) {
-        let position = self.position() + 1;
+    /// The eager operation at `position` has these flags.
+    pub fn name_flags(&self, flags: impl Iterator<Item = Flag>, position: u64) {
         let mut eager = lock(&self.flags.eager);
-        make_room(&mut eager, |position| *position);
-        eager.extend(words.map(|word| (word, position)));
-    }
-
-    /// The next operation is a graph that names these words.
-    pub fn name_graph_flags(&self, words: &Arc<[u64]>) {
-        let position = self.position() + 1;
-        let mut graphs = lock(&self.flags.graphs);
-        let key = words.as_ptr() as usize;
-        if !graphs.contains_key(&key) {
-            let finished = self.finished();
-            graphs.retain(|_, (_, position)| *position > finished);
-            make_room(&mut graphs, |(_, position)| *position);
+        make_room(&mut eager, |latest| latest.position);
+        let submitted = Submitted { position, time: os::now() };
+        for flag in flags {
+            eager.insert((flag.address, flag.is_set), submitted);
+            if flag.awaits_host {
+                self.set_gate(position);
+            }
         }
-        graphs.entry(key).or_insert_with(|| (Arc::clone(words), 0)).1 = position;
     }
 
-    fn pending_flags(&self) -> HashSet<u64> {
-        let is_pending = |position: u64| position > self.finished();
-        let mut words: HashSet<_> = lock(&self.flags.eager)
-            .iter()
-            .filter(|(_, at)| is_pending(**at))
-            .map(|(word, _)| *word)
-            .collect();
-        let graphs = lock(&self.flags.graphs);
-        words.extend(
-            graphs.values().filter(|(_, at)| is_pending(*at)).flat_map(|(words, _)| words.iter()),
-        );
-        words
+    /// The graph that was launched at `position` has these flags.
+    pub fn name_graph_flags(&self, flags: &Flags, position: u64, time: u64) {
+        let mut graphs = lock(&self.flags.graphs);
+        if !graphs.contains_key(&flags.identity()) {
+            let finished = self.finished();
+            graphs.retain(|_, (_, latest)| latest.position > finished);
+            make_room(&mut graphs, |(_, latest)| latest.position);
+        }
+        graphs.insert(flags.identity(), (flags.clone(), Submitted { position, time }));
+    }
+
+    /// The words that the `wanted` operations name, or with `only_set` set.
+    fn words(&self, only_set: bool, wanted: impl Fn(Submitted) -> bool) -> HashSet<u64> {
+        let (eager, graphs) = (lock(&self.flags.eager), lock(&self.flags.graphs));
+        let eager = eager.iter().filter(|(_, latest)| wanted(**latest)).map(|(word, _)| *word);
+        let graphs = graphs.values().filter(|(_, latest)| wanted(*latest));
+        let graphs = graphs.flat_map(|(flags, _)| flags.all()).map(|it| (it.address, it.is_set));
+        let all = eager.chain(graphs).filter(|&(word, is_set)| word != 0 && (is_set || !only_set));
+        all.map(|(word, _)| word).collect()
     }
 }
 
-/// Whether a stream that comes after `earlier` shares a word with one that `later` comes after.
-pub fn may_connect(earlier: &Stamp, later: &Arc<Stream>) -> bool {
-    let mut before = Mark::default();
-    later.mark(&mut before);
-    before.stamps().iter().any(|waiter| {
-        let awaited = waiter.timeline.pending_flags();
-        !awaited.is_empty()
-            && context::all_streams().iter().any(|signaller| {
-                !waiter.is_on(signaller)
-                    && signaller.follows(earlier)
-                    && !signaller.pending_flags().is_disjoint(&awaited)
-            })
-    })
+/// Whether `later` is behind a wait that anything may end, such as for a value or in a host function.
+pub fn is_gated(later: &Arc<Stream>, earlier: &Stamp) -> bool {
+    // A wait that comes before `earlier` too cannot be a wait for it.
+    let is_gated = |stamp: &Stamp| {
+        stamp.timeline.gate_before(stamp.position).is_some_and(|it| !earlier.timeline.follows(&it))
+    };
+    // The program may never have looked whether the wait is over.
+    let is_idle = || !captures::any_open() && driver::is_idle(later.handle);
+    before(later).stamps().iter().any(is_gated) && !is_idle()
+}
+
+/// Whether the next operation of `later`, which begins with the flags `own`, may wait for one that
+/// is set after `earlier`.
+pub fn may_await(
+    later: &Arc<Stream>,
+    own: impl Iterator<Item = Flag>,
+    earlier: &Stamp,
+    block: &Allocation,
+) -> bool {
+    let own = Vec::from_iter(own);
+    let mut awaited = HashSet::<_>::from_iter(own.iter().map(|flag| flag.address));
+    for waiter in before(later).stamps().iter().filter(|it| !it.is_on(&earlier.timeline)) {
+        let finished = waiter.timeline.finished();
+        awaited.extend(waiter.timeline.words(false, |latest| latest.position > finished));
+    }
+    awaited.retain(|&word| !block.holds(word));
+    let may_set = |stream: &Arc<Stream>| {
+        let after = if earlier.is_on(stream) { earlier.position } else { stream.finished() };
+        stream.follows(earlier)
+            && !stream.words(true, |latest| latest.position > after).is_disjoint(&awaited)
+    };
+    own.iter().any(|flag| flag.awaits_host)
+        || (!awaited.is_empty() && context::all_streams().iter().any(may_set))
+}
+
+/// Whether the pending operation at `earlier` may itself have said that it is done with `block`.
+pub fn may_have_signalled(earlier: &Stamp, usage: &Usage, block: &Allocation) -> bool {
+    let flags = Vec::from_iter(usage.flags.after(block.range()));
+    let set = HashSet::from_iter(flags.iter().filter(|flag| flag.is_set).map(|flag| flag.address));
+    // Whether it had work on one of those words that can have run beside the operation.
+    let may_read = |stream: &Arc<Stream>| {
+        let (finished, awaited_since) = (stream.finished(), stream.last_awaited_since(usage.time));
+        let is_beside = |Submitted { position, time }| {
+            position > finished || time >= usage.time || awaited_since == Some(position)
+        };
+        !earlier.is_on(stream) && !stream.words(false, is_beside).is_disjoint(&set)
+    };
+    let has_begun = || usage.start.as_ref().is_none_or(fence::is_reached);
+    (flags.iter().any(|flag| flag.signals_host) && has_begun())
+        || (!set.is_empty() && context::all_streams().iter().any(may_read))
+}
+
+fn before(stream: &Arc<Stream>) -> Mark {
+    let mut mark = Mark::default();
+    stream.mark(&mut mark);
+    mark
 }

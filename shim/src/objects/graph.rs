@@ -1,54 +1,103 @@
 //! What has to be remembered of a `CUgraph`, because the driver cannot be asked.
 
 use std::hash::BuildHasherDefault;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use graphwarden_core::event::Origin;
+use graphwarden_core::graph::{Graph, Role};
 use graphwarden_core::hash::WordMap;
 
 use crate::boundary::cuda::{GraphHandle, NodeHandle};
 use crate::boundary::latch::Latch;
 use crate::lock;
-
-pub type HandleEdge = (NodeHandle, NodeHandle);
+use crate::memory::ledger;
 
 #[derive(Default)]
 struct Notes {
     built: Origin,
-    /// Edges of the shim's that the driver would not take out again, in their order.
-    stuck: Vec<HandleEdge>,
+    edited: Edited,
     bodies: WordMap<NodeHandle, Vec<GraphHandle>>,
+}
+
+/// When a graph's nodes last got their addresses, by [`ledger::changes`]. They cannot mean a block
+/// that was allocated later.
+#[derive(Clone, Default)]
+struct Edited {
+    at: u64,
+    /// Of its child graphs, as they were when they were added.
+    children: Vec<Edited>,
 }
 
 static NOTES: Latch<WordMap<GraphHandle, Notes>> =
     Latch::new(WordMap::with_hasher(BuildHasherDefault::new()));
+/// The latest edit of a graph that is not known, which may be inside any other.
+static UNKNOWN_EDITED: AtomicU64 = AtomicU64::new(0);
 
+/// A graph has been created or captured. A capture into an existing graph adds to it.
 pub fn set_built(graph: GraphHandle, origin: Origin) {
     let mut all = lock(&NOTES);
-    let built = &mut all.entry(graph).or_default().built;
-    // A capture into an existing graph adds to it.
-    if built.time == 0 {
-        *built = origin;
+    let notes = all.entry(graph).or_default();
+    notes.edited.at = ledger::changes();
+    if notes.built.time == 0 {
+        notes.built = origin;
     }
 }
 
-/// Where the graph was begun, and the shim's edges in it.
-pub fn history(graph: GraphHandle) -> (Origin, Vec<HandleEdge>) {
-    lock(&NOTES).get(&graph).map(|notes| (notes.built, notes.stuck.clone())).unwrap_or_default()
+pub fn built(graph: GraphHandle) -> Origin {
+    lock(&NOTES).get(&graph).map(|notes| notes.built).unwrap_or_default()
 }
 
-pub fn add_stuck(graph: GraphHandle, edges: Vec<HandleEdge>) {
-    lock(&NOTES).entry(graph).or_default().stuck.extend(edges);
-}
-
-/// Whether the edge was the shim's. From now on it is the program's.
-pub fn hand_over(graph: GraphHandle, edge: HandleEdge) -> bool {
+/// A clone has the addresses that its original was given.
+pub fn cloned(clone: GraphHandle, original: GraphHandle) {
     let mut all = lock(&NOTES);
-    let Some(Notes { stuck, .. }) = all.get_mut(&graph) else { return false };
-    stuck.iter().position(|&own| own == edge).map(|index| stuck.remove(index)).is_some()
+    if let Some(Notes { built, edited, .. }) = all.get(&original).filter(|it| it.built.time != 0) {
+        let notes = Notes { built: *built, edited: edited.clone(), ..Notes::default() };
+        all.insert(clone, notes);
+    }
 }
 
-pub fn has_stuck(graph: GraphHandle) -> bool {
-    lock(&NOTES).get(&graph).is_some_and(|notes| !notes.stuck.is_empty())
+/// A node has been given addresses.
+pub fn edited(graph: Option<GraphHandle>) {
+    let mut all = lock(&NOTES);
+    match graph.and_then(|graph| all.get_mut(&graph)).filter(|notes| notes.built.time != 0) {
+        Some(notes) => notes.edited.at = ledger::changes(),
+        None => UNKNOWN_EDITED.store(ledger::changes(), Relaxed),
+    }
+}
+
+pub fn child_added(parent: GraphHandle, child: GraphHandle) {
+    let mut all = lock(&NOTES);
+    let known = all.get(&child).filter(|notes| notes.built.time != 0);
+    let edited =
+        known.map_or(Edited { at: u64::MAX, children: Vec::new() }, |it| it.edited.clone());
+    match all.get_mut(&parent).filter(|notes| notes.built.time != 0) {
+        Some(notes) => notes.edited.children.push(edited),
+        None => UNKNOWN_EDITED.store(ledger::changes(), Relaxed),
+    }
+}
+
+/// For each node of a graph that has been read, when it got its addresses at the latest.
+pub fn edit_times(graph: &Graph) -> Vec<u64> {
+    let (all, mut times) = (lock(&NOTES), vec![u64::MAX; graph.nodes.len()]);
+    let notes_of = |level: u32| all.get(&GraphHandle(graph.levels[level as usize].handle));
+    let mut levels = Vec::from_iter(notes_of(0).map(|notes| (0, &notes.edited)));
+    while let Some((level, edited)) = levels.pop() {
+        let at = edited.at.max(UNKNOWN_EDITED.load(Relaxed));
+        let members = graph.levels[level as usize].members.iter().copied();
+        members.clone().for_each(|node| times[node as usize] = at);
+        let mut children =
+            Vec::from_iter(members.filter(|&node| graph.nodes[node as usize].role == Role::Child));
+        // Otherwise one has been destroyed, and which is which is not known.
+        if children.len() == edited.children.len() {
+            children.sort_by_key(|&node| graph.nodes[node as usize].added);
+            for (node, edited) in children.into_iter().zip(&edited.children) {
+                let inner = graph.nodes[graph.extent(node)].get(1).map(|first| first.level);
+                // One that has notes of its own has been captured into since.
+                levels.extend(inner.map(|it| (it, notes_of(it).map_or(edited, |own| &own.edited))));
+            }
+        }
+    }
+    times
 }
 
 pub fn set_bodies(graph: GraphHandle, node: NodeHandle, bodies: Vec<GraphHandle>) {
@@ -61,6 +110,7 @@ pub fn bodies(graph: GraphHandle, node: NodeHandle) -> Option<Vec<GraphHandle>> 
 
 /// Forgets a graph, and the conditional bodies that go with it.
 pub fn forget(graph: GraphHandle) {
+    super::kept_edges::forget(graph);
     let mut all = lock(&NOTES);
     let (mut next, mut rest) = (Some(graph), Vec::new());
     while let Some(graph) = next {

@@ -1,21 +1,26 @@
 //! Kernels: who they are, and what their arguments may point to.
 
-use std::sync::{Arc, OnceLock};
+use std::hash::BuildHasherDefault;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use graphwarden_core::event::{Event, KernelNamed};
+use graphwarden_core::event::{Event, KernelNamed, Reference};
 use graphwarden_core::graph::Access;
 use graphwarden_core::graph::signature::writable_parameters;
-use graphwarden_core::hash::{KernelId, Op};
+use graphwarden_core::hash::{KernelId, Op, WordMap};
 use graphwarden_core::listing::{Line, Listing};
 
 use super::registry::{Cache, Object, Registry, Retired};
 use crate::boundary::arguments::{self, Gathered, Layout, Parameter};
-use crate::boundary::cuda::{FunctionHandle, KernelNodeV1};
+use crate::boundary::cuda::{FunctionHandle, KernelNodeV1, ModuleHandle};
 use crate::boundary::driver;
-
+use crate::boundary::nodes::kernels::{self, HandleType};
+use crate::lock;
 use crate::thread::Out;
 
 pub static KERNELS: Registry<FunctionHandle, Kernel> = Registry::new();
+/// The handles that are a `CUkernel` and not a `CUfunction`, each with its library.
+pub static LIBRARIES: Mutex<WordMap<FunctionHandle, ModuleHandle>> =
+    Mutex::new(WordMap::with_hasher(BuildHasherDefault::new()));
 
 pub struct Kernel {
     retired: Retired,
@@ -44,7 +49,12 @@ impl Kernels {
 
     #[inline]
     pub fn get(&mut self, handle: FunctionHandle, out: &mut Out) -> Option<&Arc<Kernel>> {
-        self.0.get(handle, || KERNELS.get(handle).or_else(|| learn(handle, out)))
+        self.of(&KernelNodeV1 { function: handle, ..Default::default() }, out)
+    }
+
+    #[inline]
+    pub fn of(&mut self, launch: &KernelNodeV1, out: &mut Out) -> Option<&Arc<Kernel>> {
+        self.0.get(launch.function, || KERNELS.get(launch.function).or_else(|| learn(launch, out)))
     }
 }
 
@@ -57,15 +67,25 @@ impl Kernel {
         launch: &KernelNodeV1,
         gathered: &mut Gathered,
         wanted: impl Fn(u64) -> bool + Copy,
-        writable: &[bool],
         accesses: &mut Vec<Access>,
     ) -> Op {
-        let found = |address, parameter, inferred| {
-            let writes = writable.get(parameter) == Some(&true);
-            accesses.push(Access { address, inferred, writes, ..Access::default() });
+        let first = accesses.len();
+        let found = |address, parameter, in_struct: bool| {
+            let writes = self.writable().get(parameter).filter(|_| !in_struct);
+            accesses.push(Access {
+                address,
+                reference: if in_struct { Reference::INFERRED } else { Reference::DIRECT },
+                writes: writes == Some(&true),
+                is_untyped: writes.is_none(),
+                ..Access::default()
+            });
         };
         let lists = [&launch.parameters, &launch.extra];
         let arguments = self.layout.gather(lists, gathered, wanted, found);
+        if let several @ [_, _, ..] = &mut accesses[first..] {
+            let count = self.layout.largest_count(gathered);
+            several.iter_mut().for_each(|access| access.count = count);
+        }
         Op::kernel(self.id, launch.geometry, arguments)
     }
 
@@ -117,7 +137,7 @@ impl Kernel {
     }
 
     /// The parameters that it may write through; empty where its name does not tell.
-    pub fn writable(&self) -> &[bool] {
+    fn writable(&self) -> &[bool] {
         self.writable.get_or_init(|| {
             writable_parameters(&self.name)
                 .filter(|all| all.len() == self.layout().len())
@@ -127,11 +147,14 @@ impl Kernel {
 }
 
 #[cold]
-fn learn(handle: FunctionHandle, out: &mut Out) -> Option<Arc<Kernel>> {
+fn learn(launch: &KernelNodeV1, out: &mut Out) -> Option<Arc<Kernel>> {
+    let handle = launch.function;
     if handle.0 == 0 {
         return None;
     }
-    let (name, layout) = driver::describe_kernel(handle);
+    let is_of_library = lock(&LIBRARIES).contains_key(&handle);
+    let likely = if is_of_library { HandleType::Kernel } else { HandleType::Function };
+    let (name, layout) = kernels::describe(launch, likely);
     // A driver that can describe kernels, and not this one, is about to refuse the handle.
     if name.is_none() && layout.is_none() && driver::describes_parameters() {
         return None;

@@ -7,6 +7,7 @@ pub mod exec;
 pub mod fence;
 pub mod flags;
 pub mod graph;
+pub mod kept_edges;
 pub mod kernel;
 pub mod reader;
 pub mod registry;

@@ -8,12 +8,12 @@ use graphwarden_core::hash::{Op, WordMap};
 use graphwarden_core::listing::may_be_address;
 
 use super::contents::Version;
-use super::graph::{self, HandleEdge};
 use super::kernel::Kernels;
+use super::{graph, kept_edges};
 use crate::boundary::arguments::Gathered;
 use crate::boundary::cuda::{GraphHandle, MemsetNode, NodeHandle, Place, Side, Transfer};
 use crate::boundary::driver::{self, Residence};
-use crate::boundary::nodes::{self, NodeParameters};
+use crate::boundary::nodes::{self, NodeParameters, edges};
 use crate::memory::ledger;
 use crate::memory::own::OwnMemory;
 use crate::thread::{Out, Thread};
@@ -22,9 +22,8 @@ pub struct Reader<'a> {
     kernels: &'a mut Kernels,
     gathered: &'a mut Gathered,
     out: &'a mut Out,
-    /// The shim's own edges, which are left out so that the graph reads as the program made it.
-    stuck: HashSet<HandleEdge>,
     whole: bool,
+    unknown_type: Option<u32>,
 }
 
 impl<'a> Reader<'a> {
@@ -33,19 +32,20 @@ impl<'a> Reader<'a> {
             kernels: &mut thread.kernels,
             gathered: &mut thread.gathered,
             out: &mut thread.out,
-            stuck: HashSet::new(),
             whole: true,
+            unknown_type: None,
         }
     }
 
     /// `None` for a graph that the driver is going to refuse.
     pub fn version(&mut self, handle: GraphHandle) -> Option<Version> {
-        let (built, stuck) = graph::history(handle);
-        self.stuck = HashSet::from_iter(stuck);
+        let built = graph::built(handle);
         let mut graph = self.graph(handle)?;
         let (own, ledger_changes) = (OwnMemory::of(&graph), ledger::changes());
-        ledger::resolve(&mut graph.nodes, &own, Some(built.time).filter(|&time| time != 0));
-        Some(Version { graph, own, built, ledger_changes })
+        let (began, edited) =
+            (Some(built.time).filter(|&time| time != 0), graph::edit_times(&graph));
+        let outdated = ledger::resolve(&mut graph.nodes, &own, began, &edited);
+        Some(Version { graph, own, built, ledger_changes, outdated })
     }
 
     pub fn graph(&mut self, handle: GraphHandle) -> Option<Graph> {
@@ -63,20 +63,17 @@ impl<'a> Reader<'a> {
         if !self.whole {
             self.out.gap(GapKind::UNREADABLE_GRAPH, b"");
         }
+        if let Some(kind) = self.unknown_type {
+            self.out.gap(GapKind::UNKNOWN_NODE, kind.to_string().as_bytes());
+        }
     }
 
     fn describe(&mut self, parameters: NodeParameters) -> Option<(Role, Vec<Access>)> {
         let mut accesses = Vec::new();
         let role = match parameters {
             NodeParameters::Kernel(launch) => {
-                let kernel = self.kernels.get(launch.function, self.out)?;
-                Role::Kernel(kernel.describe(
-                    &launch,
-                    self.gathered,
-                    may_be_address,
-                    kernel.writable(),
-                    &mut accesses,
-                ))
+                let kernel = self.kernels.of(&launch, self.out)?;
+                Role::Kernel(kernel.describe(&launch, self.gathered, may_be_address, &mut accesses))
             }
             NodeParameters::Copy(transfer) => {
                 let transfer = transfer.resolved();
@@ -93,6 +90,9 @@ impl<'a> Reader<'a> {
                 describe_memset(&memset, |address| address != 0, &mut accesses)
             }
             NodeParameters::Child(_) => Role::Child,
+            NodeParameters::Plain(Role::Unknown(kind)) => {
+                Role::Unknown(*self.unknown_type.insert(kind))
+            }
             NodeParameters::Plain(role) => role,
         };
         Some((role, accesses))
@@ -100,14 +100,18 @@ impl<'a> Reader<'a> {
 
     fn try_level(&mut self, graph: GraphHandle) -> Option<(Vec<u64>, Adjacency)> {
         let handles = nodes::of(graph)?;
-        let (mut dependencies, mut list) = (Adjacency::default(), nodes::Dependencies::default());
+        let (mut dependencies, mut list) = (Adjacency::default(), edges::Dependencies::default());
+        // The graph is read as the program made it.
+        let kept = kept_edges::of(graph).unwrap_or_default();
+        let inserted = HashSet::<_>::from_iter(kept.inserted.iter().copied());
         // Most dependencies are on the node before, so most graphs need no map.
         let mut indices: WordMap<NodeHandle, u32> = WordMap::default();
         for (&node, index) in handles.iter().zip(0u32..) {
             let own = list
                 .of(node)?
                 .iter()
-                .filter(|&&from| self.stuck.is_empty() || !self.stuck.contains(&(from, node)));
+                .filter(|&&from| inserted.is_empty() || !inserted.contains(&(from, node)))
+                .chain(kept.withheld.iter().filter(|edge| edge.1 == node).map(|edge| &edge.0));
             dependencies.push(own.filter_map(|from| {
                 index
                     .checked_sub(1)

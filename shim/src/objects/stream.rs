@@ -13,7 +13,7 @@ use graphwarden_core::order::{self, Clock, Timeline};
 
 use super::context::Context;
 use super::fence::Fences;
-use super::flags::Flags;
+use super::flags::NamedFlags;
 use super::registry::{Object, Retired};
 use crate::auto::{self, Seat};
 use crate::boundary::cuda::StreamHandle;
@@ -42,7 +42,7 @@ pub struct Stream {
     pub handle: StreamHandle,
     pub context: Arc<Context>,
     pub fences: Fences,
-    pub flags: Flags,
+    pub flags: NamedFlags,
     pub seat: Seat,
     /// The launches of the open run that `--auto-graph` has made as graphs.
     pub auto_replayed: AtomicU32,
@@ -123,7 +123,7 @@ impl Stream {
             handle,
             context,
             fences: Fences::default(),
-            flags: Flags::default(),
+            flags: NamedFlags::default(),
             seat: Seat::default(),
             auto_replayed: AtomicU32::new(0),
             drained_at: AtomicU64::new(0),
@@ -260,19 +260,17 @@ impl Stream {
         }
     }
 
-    /// Whether the operation at `position` may be held by a wait that the shim cannot see the
-    /// other end of.
-    pub fn is_gated(&self, position: u64) -> bool {
-        let gated = |stream: &Self, position| {
-            stream.last_gate.load(Acquire) > stream.finished()
-                && stream.first_gate.load(Acquire) <= position
-        };
-        gated(self, position)
-            || lock(&self.state)
-                .after
-                .stamps()
-                .iter()
-                .any(|stamp| gated(&stamp.timeline, stamp.position))
+    /// The latest of its operations up to `position` that may still be in a wait that the shim cannot
+    /// see the other end of.
+    pub fn gate_before(self: &Arc<Self>, position: u64) -> Option<Stamp> {
+        let last = self.last_gate.load(Acquire);
+        (last > self.finished() && self.first_gate.load(Acquire) <= position)
+            .then(|| Stamp { timeline: Arc::clone(self), position: last.min(position) })
+    }
+
+    /// The position of its latest work, if the host has seen that finish since `time`.
+    pub fn last_awaited_since(&self, time: u64) -> Option<u64> {
+        (self.drained_at.load(Relaxed) >= time).then(|| lock(&self.state).last_work)
     }
 
     /// The time to give to [`Stream::eager`] for a launch about to be made; mostly zero.
@@ -378,9 +376,10 @@ impl Stream {
     #[cold]
     fn end_run(&self, state: &mut State, out: &mut Out, now: u64) {
         state.tape.end_run(out, &state.run.work, now);
-        let auto_replayed =
-            if auto::is_engaged() { self.auto_replayed.swap(0, Relaxed) } else { 0 };
-        let run = EagerRun { stream: self.id, auto_replayed, ..std::mem::take(&mut state.run) };
+        let auto_replayed = if auto::is_wanted() { self.auto_replayed.swap(0, Relaxed) } else { 0 };
+        let work = crate::listings::privacy::redacted(state.run.work);
+        let run =
+            EagerRun { stream: self.id, auto_replayed, work, ..std::mem::take(&mut state.run) };
         out.emit_at(now, &run);
         if auto_replayed > 0 {
             auto::tally::tell(out, "");

@@ -69,9 +69,12 @@ impl Streams {
 
 #[cold]
 fn learn(handle: StreamHandle, out: &mut Out) -> Option<Arc<Stream>> {
-    let (context, blocking) = driver::describe_stream(handle)?;
-    let kind = if blocking { StreamKind::BLOCKING } else { StreamKind::NON_BLOCKING };
+    let ((context, primary), is_blocking) = driver::describe_stream(handle)?;
+    let kind = if is_blocking { StreamKind::BLOCKING } else { StreamKind::NON_BLOCKING };
     introductions::device(out, context);
+    if let Some(primary) = primary {
+        context::get(context).set_primary(context::get(primary));
+    }
     Some(STREAMS.get_or_insert(handle, || open(context, handle, kind, out)))
 }
 

@@ -2,10 +2,15 @@
 //! call out of a capture's way.
 
 pub mod captures;
+pub mod frees;
 pub mod gate;
 pub mod graphs;
 pub mod locks;
 pub mod postponed;
+mod race;
+pub mod replaced;
 mod streams;
+mod waits;
+pub mod words;
 
 pub use streams::{Need, before_free, before_use};

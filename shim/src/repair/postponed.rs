@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use graphwarden_core::event::ObjectKind;
 
+use super::replaced;
 use crate::boundary::about::{About, Later};
 use crate::boundary::cuda::{ContextHandle, ExecHandle, Status};
 use crate::boundary::driver;
@@ -35,7 +36,9 @@ pub fn put_off(about: &About, after: &[Arc<Capture>]) -> Option<Status> {
     let (call, context) = (about.for_later()?, driver::current_context()?);
     let is_known = match call.object {
         (ObjectKind::ADDRESS, address) => ledger::starting_at(address).is_some(),
-        (ObjectKind::EXEC, exec) => EXECS.get(ExecHandle(exec)).is_some(),
+        (ObjectKind::EXEC, exec) => {
+            EXECS.get(ExecHandle(exec)).is_some() && !replaced::has_replacement(ExecHandle(exec))
+        }
         (_, module) => module != 0,
     };
     let mut waiting = lock(&WAITING);

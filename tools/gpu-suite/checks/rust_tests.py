@@ -53,7 +53,7 @@ class RustTests:
         verdict.expect(set(failed) == set(CLASHING_TESTS), f"the tests that failed are {failed}")
         expect_finding(verdict, report, "capture-broken", *CLASHING_TESTS)
 
-        _, report = self.run_tests(lab, verdict, "crash", 128 + signal.SIGFPE, "divides")
+        _, report = self.run_tests(lab, verdict, "crash", -signal.SIGFPE, "divides")
         expect_finding(verdict, report, "crash", CRASHING_FUNCTION, NO_FAILED_CALL)
 
 

@@ -1,11 +1,11 @@
 //! `alloc-not-ordered`, `free-not-ordered` and `unordered-nodes` inside a graph.
 
-use graphwarden_core::event::{MissingEdge, NodeName, Outcome, UnorderedNodes, UseKind};
+use graphwarden_core::event::{MissingEdge, NodeName, Outcome, Reference, UnorderedNodes, UseKind};
 use graphwarden_core::finding::{Finding, FindingId, Operation, Severity};
 use graphwarden_core::hash::KernelId;
 
 use super::streams::{ALLOC_RISK, FREE_RISK};
-use super::{Faults, Identity, block, evidence};
+use super::{Faults, Identity, MAY_BE_END, block, evidence};
 use crate::analysis::names::Names;
 
 impl Faults {
@@ -20,7 +20,7 @@ impl Faults {
         let is_unrepaired_hazard =
             id == FindingId::UnorderedNodes && pair.outcome == Outcome::AFTER_INSTANTIATION;
         let outcome = if is_unrepaired_hazard { Outcome::REPORTED } else { pair.outcome };
-        let case = [1, outcome.0.min(5), 0, pair.inferred.min(1)];
+        let case = [1, outcome.0.min(7), 0, pair.reference.0.min(2)];
         self.merge(
             Identity { id, case, kernel: user, stack: pair.built.stack },
             pair.count,
@@ -44,14 +44,20 @@ fn describe(id: FindingId, pair: &UnorderedNodes, names: &Names) -> Finding {
         let what = format!("node {} of graph {graph} {verb} {block}", node.number);
         Operation { what, kernel: names.kernel(node.kernel), ..Operation::default() }
     };
+    let (is_direct, may_be_end) =
+        (pair.reference == Reference::DIRECT, pair.reference == Reference::RANGE_END);
     let (summary, cost) = match id {
+        _ if may_be_end => (
+            format!("{earlier} and {later} have no order, and one may name the other's memory"),
+            MAY_BE_END,
+        ),
         FindingId::AllocNotOrdered => {
             (format!("{later} can run before the node that allocates its memory"), ALLOC_RISK)
         }
         FindingId::FreeNotOrdered => {
             (format!("a free node can run while {earlier} still uses the memory"), FREE_RISK)
         }
-        _ if pair.inferred == 0 => (
+        _ if is_direct => (
             format!("{earlier} and {later} in one graph touch the same bytes in no order"),
             "One of them writes, so the result depends on which runs first.",
         ),
@@ -69,6 +75,9 @@ fn describe(id: FindingId, pair: &UnorderedNodes, names: &Names) -> Finding {
         Outcome::BESIDE_CYCLE => {
             "Left the graph alone: another edge that it needs would close a cycle."
         }
+        Outcome::UNSEEN_ORDER | Outcome::MAY_HANG => {
+            "Left the graph alone: its branches may wait for each other through a flag or a host node, and the edge could hang it."
+        }
         _ if is_hazard => {
             "Reported only. `--repair hazards` orders the pairs that a graph has when it is instantiated."
         }
@@ -77,10 +86,13 @@ fn describe(id: FindingId, pair: &UnorderedNodes, names: &Names) -> Finding {
         }
         _ => "Reported only.",
     };
+    let may_be_ordered = pair.outcome == Outcome::UNSEEN_ORDER;
     // A guess that the graph's own order contradicts is most likely an old pointer in padding.
-    let is_note = pair.inferred != 0 && (is_hazard || pair.outcome == Outcome::CYCLE);
+    let is_note = may_be_end
+        || may_be_ordered
+        || (!is_direct && (is_hazard || pair.outcome == Outcome::CYCLE));
     let mut finding = Finding {
-        evidence: evidence(pair.inferred == 0),
+        evidence: evidence(is_direct && !may_be_ordered),
         repaired: pair.outcome == Outcome::REPAIRED,
         summary,
         operations: vec![

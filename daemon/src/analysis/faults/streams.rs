@@ -1,12 +1,13 @@
 //! `alloc-not-ordered` and `free-not-ordered` between streams.
 
 use graphwarden_core::event::{
-    ExecId, MissingEdge, StackId, StreamId, ThreadId, Unordered, UseKind, Verdict,
+    Action, ExecId, MissingEdge, Reference, StackId, StreamId, ThreadId, Unordered, UseKind,
+    Verdict,
 };
 use graphwarden_core::finding::{Finding, FindingId, Operation, Severity};
 use graphwarden_core::hash::KernelId;
 
-use super::{Faults, Identity, block, evidence};
+use super::{Faults, Identity, MAY_BE_END, block, evidence};
 use crate::analysis::names::Names;
 
 pub(super) const ALLOC_RISK: &str =
@@ -21,12 +22,21 @@ impl Faults {
             MissingEdge::USE_TO_FREE => FindingId::FreeNotOrdered,
             _ => return,
         };
-        let case = [0, pair.verdict.0.min(3), pair.repaired.min(1), pair.inferred.min(1)];
-        let kernel = if pair.verdict == Verdict::LIVE { pair.kernel } else { KernelId::NONE };
-        self.merge(Identity { id, case, kernel, stack: Default::default() }, 1, || {
-            describe(id, pair, later_thread, names)
-        });
+        let identity = |repaired: u32| {
+            let case = [0, pair.verdict.0.min(3), repaired.min(1), pair.reference.0.min(2)];
+            let (kernel, stack) =
+                if is_race(pair) { (pair.kernel, pair.later_stack) } else { Default::default() };
+            Identity { id, case, kernel, stack }
+        };
+        if pair.action == Action::RELEASED {
+            self.retract(identity(1));
+        }
+        self.merge(identity(pair.repaired), 1, || describe(id, pair, later_thread, names));
     }
+}
+
+fn is_race(pair: &Unordered) -> bool {
+    pair.verdict == Verdict::LIVE && pair.reference != Reference::RANGE_END
 }
 
 fn describe(id: FindingId, pair: &Unordered, later_thread: ThreadId, names: &Names) -> Finding {
@@ -81,13 +91,17 @@ fn describe(id: FindingId, pair: &Unordered, later_thread: ThreadId, names: &Nam
         Verdict::FINISHED => {
             format!("The {first} had already finished, which the program may know by other means.")
         }
-        _ => "The program may order them through a word in memory, a semaphore or a host node."
+        _ => "The program may order them through a word in memory, a semaphore or a host function."
             .into(),
     };
-    let (from, to, live) =
-        (pair.earlier_stream.0, pair.later_stream.0, pair.verdict == Verdict::LIVE);
+    let (from, to, live) = (pair.earlier_stream.0, pair.later_stream.0, is_race(pair));
+    let cost = match pair.reference {
+        Reference::RANGE_END => MAY_BE_END,
+        _ if live => risk,
+        _ => "None was seen.",
+    };
     let mut finding = Finding {
-        evidence: evidence(live && pair.inferred == 0),
+        evidence: evidence(live && pair.reference == Reference::DIRECT),
         summary: if live {
             headline
         } else {
@@ -99,7 +113,7 @@ fn describe(id: FindingId, pair: &Unordered, later_thread: ThreadId, names: &Nam
         cause: format!(
             "No edge from the {first} on stream {from} to the {second} on stream {to}. {state}"
         ),
-        cost: if live { risk.into() } else { "None was seen.".into() },
+        cost: cost.into(),
         fix: format!(
             "Call cudaEventRecord on stream {from} after the {first}, and cudaStreamWaitEvent on stream {to} before \
              the {second}; or put both on one stream."
@@ -109,15 +123,24 @@ fn describe(id: FindingId, pair: &Unordered, later_thread: ThreadId, names: &Nam
     if pair.later_stream == StreamId::NONE {
         finding.cause =
             format!("cudaFree does not wait for the users of stream-ordered memory. {state}");
-        finding.action = "Reported only: the repair would have to block the host.".into();
         finding.fix =
             format!("Free it with cudaFreeAsync on stream {from}, or wait for that stream first.");
-    } else if pair.repaired != 0 {
-        finding.repaired = true;
-        finding.action = format!(
-            "Inserted the edge from stream {from} to stream {to}: the {second} waits for an event recorded directly \
-             after the {first}."
-        );
     }
+    finding.repaired = pair.repaired != 0;
+    finding.action = match pair.action {
+        Action::MOVED_FREE => {
+            format!(
+                "Moved the free: the block went back to its pool once the {first} had finished."
+            )
+        }
+        Action::RELEASED | Action::LEFT_ALONE => format!(
+            "Made stream {to} wait for the {first}, but the wait stalled. Released it, and left this place alone from \
+             then on."
+        ),
+        _ if finding.repaired => format!(
+            "Inserted the edge from stream {from} to stream {to}: the {second} waits until the {first} has finished."
+        ),
+        _ => finding.action,
+    };
     finding
 }

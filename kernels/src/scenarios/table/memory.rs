@@ -39,6 +39,7 @@ pub static SCENARIOS: &[Scenario] = &[
     ),
     Scenario {
         notes: &["alloc-not-ordered"],
+        repair: Some("edges"),
         ..scenario(
             "flag-order",
             "Two streams are ordered by a flag in mapped memory, which no call shows",

@@ -6,7 +6,7 @@ use graphwarden_core::graph::Role;
 use crate::boundary::cuda::*;
 use crate::boundary::nodes::{AnyNode, NodeParameters};
 use crate::boundary::table::hooks;
-use crate::calls::{capture, graph, pass};
+use crate::calls::{capture, exec, graph, pass};
 
 hooks! { CAPTURES, Edit, call, real;
     [cuStreamBeginCapture, cuStreamBeginCapture_ptsz](stream: StreamHandle) =>
@@ -33,48 +33,48 @@ hooks! { CAPTURES, Edit, call, real;
 
 hooks! { GRAPHS, Other, call, real;
     [cuGraphCreate](created: Out<GraphHandle>, flags: u32) => graph::create(call, created);
-    [cuGraphClone](created: Out<GraphHandle>, original: GraphHandle) => graph::create(call, created);
+    [cuGraphClone](created: Out<GraphHandle>, original: GraphHandle) => graph::clone(call, created, original);
     [cuGraphDebugDotPrint](graph: GraphHandle, path: Opaque, flags: u32) => pass(call);
-    [cuGraphExecGetFlags](exec: ExecHandle, flags: Opaque) => pass(call);
+    [cuGraphExecGetFlags, cuGraphExecGetId](exec: ExecHandle, flags: Opaque) => pass(call);
     [cuGraphNodeGetEnabled](exec: ExecHandle, node: NodeHandle, enabled: Opaque) => pass(call);
 }
 
 hooks! { INSTANTIATIONS, Doubtful, call, real;
     [cuGraphInstantiate, cuGraphInstantiate_v2](
         exec: Out<ExecHandle>, source: GraphHandle, culprit: Opaque, log: Opaque, log_bytes: usize
-    ) => graph::instantiate(call, exec, source);
+    ) => exec::instantiate(call, exec, source, None);
     [cuGraphInstantiateWithFlags](exec: Out<ExecHandle>, source: GraphHandle, flags: u64) =>
-        graph::instantiate(call, exec, source);
+        exec::instantiate(call, exec, source, None);
     [cuGraphInstantiateWithParams, cuGraphInstantiateWithParams_ptsz](
-        exec: Out<ExecHandle>, source: GraphHandle, parameters: Opaque
-    ) => graph::instantiate(call, exec, source);
+        exec: Out<ExecHandle>, source: GraphHandle, parameters: Out<Instantiation>
+    ) => exec::instantiate(call, exec, source, parameters.get()?.upload_stream());
 }
 
 hooks! { UPDATES, Edit, call, real;
     [cuGraphExecUpdate](exec: ExecHandle, source: GraphHandle, culprit: Opaque, result: Out<u32>) =>
-        graph::update(call, exec, source, result);
+        exec::update(call, exec, source, result);
     // The result is the first field of the struct that this version takes.
     [cuGraphExecUpdate_v2](exec: ExecHandle, source: GraphHandle, result: Out<u32>) =>
-        graph::update(call, exec, source, result);
+        exec::update(call, exec, source, result);
 
     [cuGraphExecKernelNodeSetParams](exec: ExecHandle, node: NodeHandle, to: Option<&KernelNodeV1>) =>
-        graph::patch(call, exec, node, NodeParameters::Kernel(*to?));
+        exec::patch(call, exec, node, NodeParameters::Kernel(*to?));
     [cuGraphExecKernelNodeSetParams_v2](exec: ExecHandle, node: NodeHandle, to: Option<&KernelNode>) =>
-        graph::patch(call, exec, node, NodeParameters::Kernel(to?.launch()));
+        exec::patch(call, exec, node, NodeParameters::Kernel(to?.launch()));
     [cuGraphExecMemcpyNodeSetParams](exec: ExecHandle, node: NodeHandle, to: Option<&Copy3D>, context: Opaque) =>
-        graph::patch(call, exec, node, NodeParameters::Copy(to?.transfer()));
+        exec::patch(call, exec, node, NodeParameters::Copy(to?.transfer()));
     [cuGraphExecMemsetNodeSetParams](exec: ExecHandle, node: NodeHandle, to: Option<&MemsetNode>, context: Opaque) =>
-        graph::patch(call, exec, node, NodeParameters::Memset(*to?));
+        exec::patch(call, exec, node, NodeParameters::Memset(*to?));
     [cuGraphExecChildGraphNodeSetParams](exec: ExecHandle, node: NodeHandle, to: GraphHandle) =>
-        graph::patch(call, exec, node, NodeParameters::Child(to));
+        exec::patch(call, exec, node, NodeParameters::Child(to));
     [cuGraphExecEventRecordNodeSetEvent](exec: ExecHandle, node: NodeHandle, to: EventHandle) =>
-        graph::patch(call, exec, node, NodeParameters::Plain(Role::RecordEvent(to.0)));
+        exec::patch(call, exec, node, NodeParameters::Plain(Role::RecordEvent(to.0)));
     [cuGraphExecEventWaitNodeSetEvent](exec: ExecHandle, node: NodeHandle, to: EventHandle) =>
-        graph::patch(call, exec, node, NodeParameters::Plain(Role::WaitEvent(to.0)));
+        exec::patch(call, exec, node, NodeParameters::Plain(Role::WaitEvent(to.0)));
     [cuGraphExecNodeSetParams](exec: ExecHandle, node: NodeHandle, to: Option<&AnyNode>) =>
-        graph::patch(call, exec, node, to?.parameters());
+        exec::patch(call, exec, node, to?.parameters());
     [cuGraphNodeSetEnabled](exec: ExecHandle, node: NodeHandle, enabled: u32) =>
-        graph::enable(call, exec, node, enabled != 0);
+        exec::enable(call, exec, node, enabled != 0);
     [
         cuGraphExecHostNodeSetParams, cuGraphExecBatchMemOpNodeSetParams,
         cuGraphExecExternalSemaphoresSignalNodeSetParams, cuGraphExecExternalSemaphoresWaitNodeSetParams

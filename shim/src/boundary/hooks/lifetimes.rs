@@ -3,6 +3,7 @@
 use graphwarden_core::event::MemoryKind;
 
 use crate::boundary::cuda::*;
+use crate::boundary::driver;
 use crate::boundary::table::hooks;
 use crate::calls::{allocate, graph, lifetime, pass};
 
@@ -29,9 +30,12 @@ hooks! { SETUP, Doubtful, call, real;
         allocate::at_once(call, MemoryKind::REGISTERED, || Some((address, bytes)));
     [cuMemMap](address: u64, bytes: u64, offset: u64, memory: u64, flags: u64) =>
         allocate::at_once(call, MemoryKind::MAPPED, || Some((address, bytes)));
-    [cuIpcOpenEventHandle](event: Out<EventHandle>, shared: IpcHandle) => lifetime::import_event(call, event);
-    [cuIpcOpenMemHandle, cuIpcOpenMemHandle_v2](address: Opaque, shared: IpcHandle, flags: u32) => pass(call);
-    [cuMemCreate](memory: Opaque, bytes: u64, properties: Opaque, flags: u64) => pass(call);
+    [cuIpcOpenEventHandle](event: Out<EventHandle>, shared: IpcHandle) => lifetime::share_event(call, || event.get());
+    [cuIpcGetEventHandle](shared: Opaque, event: EventHandle) => lifetime::share_event(call, || Some(event));
+    [cuIpcOpenMemHandle, cuIpcOpenMemHandle_v2](address: Out<u64>, shared: IpcHandle, flags: u32) =>
+        allocate::import(call, address);
+    [cuMemPoolImportPointer](address: Out<u64>, pool: Opaque, shared: Opaque) => allocate::import(call, address);
+    [cuMemCreate](memory: Opaque, bytes: u64, properties: Opaque, flags: u64) => allocate::physical(call);
     [cuMemSetAccess](address: u64, bytes: u64, access: Opaque, count: usize) => pass(call);
     [cuMemPoolCreate, cuArrayCreate_v2, cuArray3DCreate_v2](created: Opaque, description: Opaque) => pass(call);
     [cuModuleLoad, cuModuleLoadData, cuModuleLoadFatBinary](module: Opaque, source: Opaque) => pass(call);
@@ -46,7 +50,7 @@ hooks! { SETUP, Doubtful, call, real;
 hooks! { POSTPONABLE, Postponable, call, real;
     [cuMemFree_v2, cuMemFreeHost](address: u64) => allocate::free(call, address);
     [cuGraphExecDestroy](exec: ExecHandle) => lifetime::destroy_exec(call, exec);
-    [cuModuleUnload](module: ModuleHandle) => lifetime::unload(call);
+    [cuModuleUnload](module: ModuleHandle) => lifetime::unload(call, module);
 }
 
 hooks! { FREES, Free, call, real;
@@ -60,9 +64,9 @@ hooks! { DESTROYS, Destroy, call, real;
     [cuEventDestroy, cuEventDestroy_v2](event: EventHandle) => lifetime::destroy_event(call, event);
     [cuStreamDestroy, cuStreamDestroy_v2](stream: StreamHandle) => lifetime::destroy_stream(call, stream);
     [cuGraphDestroy](destroyed: GraphHandle) => graph::destroy(call, destroyed);
-    [cuLibraryUnload](library: ModuleHandle) => lifetime::unload(call);
+    [cuLibraryUnload](library: ModuleHandle) => lifetime::unload(call, library);
     [cuMemRelease](memory: Opaque) => pass(call);
-    [cuIpcCloseMemHandle](address: u64) => pass(call);
+    [cuIpcCloseMemHandle](address: u64) => allocate::close_import(call, address);
     [cuMemPoolDestroy, cuArrayDestroy](destroyed: Opaque) => pass(call);
     [cuMemPoolTrimTo](pool: Opaque, bytes: u64) => pass(call);
     [cuDeviceGraphMemTrim](device: Device) => pass(call);
@@ -70,6 +74,13 @@ hooks! { DESTROYS, Destroy, call, real;
 
 hooks! { CONTEXTS, Other, call, real;
     [cuCtxDestroy, cuCtxDestroy_v2](context: ContextHandle) => lifetime::destroy_context(call, context);
+    [cuCtxFromGreenCtx](context: Out<ContextHandle>, green: ContextHandle) => lifetime::convert_green(call, context);
+    [cuGreenCtxDestroy](green: ContextHandle) => lifetime::destroy_context(call, driver::context_of_green(green)?);
+    [cuLibraryGetKernel](kernel: Out<FunctionHandle>, library: ModuleHandle, name: Opaque) =>
+        lifetime::get_kernels(call, library, || kernel.get());
+    [cuLibraryEnumerateKernels](kernels: Array<FunctionHandle>, count: u32, library: ModuleHandle) =>
+        // SAFETY: `count` is its length.
+        lifetime::get_kernels(call, library, || unsafe { kernels.slice(count as usize) }.iter().copied());
     [cuDevicePrimaryCtxRetain](context: Out<ContextHandle>, device: Device) =>
         lifetime::retain_primary(call, context, device);
     [cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2](device: Device) => lifetime::release_primary(call, device);

@@ -2,9 +2,18 @@
 
 use crate::boundary::cuda::*;
 use crate::boundary::nodes::AnyNode;
+use crate::boundary::nodes::edges::Answer;
 use crate::boundary::table::hooks;
-use crate::calls::{graph, pass};
-use crate::sharing::owners;
+use crate::calls::{edges, graph, pass};
+
+/// For a call that lists the nodes that edges come from.
+fn sources(from: Out<NodeHandle>, data: Out<EdgeData>, count: Out<usize>) -> Answer {
+    Answer { from, to: Out::null(), data, count }
+}
+
+fn targets(to: Out<NodeHandle>, data: Out<EdgeData>, count: Out<usize>) -> Answer {
+    Answer { from: Out::null(), to, data, count }
+}
 
 hooks! { EDITS, Edit, call, real;
     // The last parameter is a pointer or a handle.
@@ -13,25 +22,25 @@ hooks! { EDITS, Edit, call, real;
         cuGraphAddEventWaitNode, cuGraphAddMemAllocNode, cuGraphAddBatchMemOpNode,
         cuGraphAddExternalSemaphoresSignalNode, cuGraphAddExternalSemaphoresWaitNode
     ](node: Out<NodeHandle>, to: GraphHandle, after: Opaque, count: usize, parameters: Opaque) =>
-        graph::give_node(call, node, to);
+        graph::add_node(call, node, to);
     [cuGraphAddMemcpyNode, cuGraphAddMemsetNode](
         node: Out<NodeHandle>, to: GraphHandle, after: Opaque, count: usize, parameters: Opaque, context: Opaque
-    ) => graph::give_node(call, node, to);
+    ) => graph::add_node(call, node, to);
     [cuGraphAddMemFreeNode](node: Out<NodeHandle>, to: GraphHandle, after: Opaque, count: usize, address: u64) =>
         graph::give_node(call, node, to);
     [cuGraphAddChildGraphNode](node: Out<NodeHandle>, to: GraphHandle, after: Opaque, count: usize, child: GraphHandle) =>
-        graph::give_node(call, node, to);
+        graph::add_child(call, node, to, child);
     [cuGraphAddEmptyNode](node: Out<NodeHandle>, to: GraphHandle, after: Opaque, count: usize) =>
         graph::give_node(call, node, to);
     [cuGraphAddNode](node: Out<NodeHandle>, to: GraphHandle, after: Opaque, count: usize, parameters: Out<AnyNode>) =>
-        graph::add_node(call, node, to, parameters);
+        graph::add_any_node(call, node, to, parameters);
     [cuGraphAddNode_v2, cuGraphAddNode_v3](
         node: Out<NodeHandle>, to: GraphHandle, after: Opaque, edge_data: Opaque, count: usize, parameters: Out<AnyNode>
-    ) => graph::add_node(call, node, to, parameters);
+    ) => graph::add_any_node(call, node, to, parameters);
     [cuGraphAddDependencies](to_graph: GraphHandle, from: Array<NodeHandle>, to: Array<NodeHandle>, count: usize) => {
         // SAFETY: `count` is the length of both.
         let ends = unsafe { [from.slice(count), to.slice(count)] };
-        graph::add_edges(call, to_graph, ends, &[], |from, to, _| {
+        edges::add(call, to_graph, ends, &[], |from, to, _| {
             real(to_graph, Array::of(from), Array::of(to), from.len())
         })
     };
@@ -40,7 +49,7 @@ hooks! { EDITS, Edit, call, real;
     ) => {
         // SAFETY: `count` is the length of all three.
         let (ends, data) = unsafe { ([from.slice(count), to.slice(count)], data.slice(count)) };
-        graph::add_edges(call, to_graph, ends, data, |from, to, data| {
+        edges::add(call, to_graph, ends, data, |from, to, data| {
             real(to_graph, Array::of(from), Array::of(to), Array::of(data), from.len())
         })
     };
@@ -53,7 +62,7 @@ hooks! { EDITS, Edit, call, real;
         cuGraphMemcpyNodeSetParams, cuGraphMemsetNodeSetParams, cuGraphHostNodeSetParams,
         cuGraphEventRecordNodeSetEvent, cuGraphEventWaitNodeSetEvent, cuGraphBatchMemOpNodeSetParams,
         cuGraphExternalSemaphoresSignalNodeSetParams, cuGraphExternalSemaphoresWaitNodeSetParams
-    ](node: NodeHandle, to: Opaque) => pass(call);
+    ](node: NodeHandle, to: Opaque) => graph::edit_node(call, node);
     [cuGraphKernelNodeSetAttribute](node: NodeHandle, attribute: u32, value: Opaque) => pass(call);
     [cuGraphKernelNodeCopyAttributes](to: NodeHandle, from: NodeHandle) => pass(call);
     [cuGraphConditionalHandleCreate](handle: Opaque, graph: GraphHandle, context: Opaque, value: u32, flags: u32) =>
@@ -63,21 +72,23 @@ hooks! { EDITS, Edit, call, real;
 }
 
 hooks! { QUERIES, Other, call, real;
-    [cuGraphGetNodes, cuGraphGetRootNodes](of: GraphHandle, nodes: Array<NodeHandle>, count: Out<usize>) =>
-        // SAFETY: the driver has just written that many.
-        graph::list_nodes(call, Some(of), count, |len| unsafe { nodes.slice(len) });
-    [cuGraphNodeGetDependencies, cuGraphNodeGetDependentNodes](
-        of: NodeHandle, nodes: Array<NodeHandle>, count: Out<usize>
-    ) =>
-        // SAFETY: the driver has just written that many.
-        graph::list_nodes(call, owners::of(of), count, |len| unsafe { nodes.slice(len) });
-    [cuGraphNodeGetDependencies_v2, cuGraphNodeGetDependentNodes_v2](
-        of: NodeHandle, nodes: Array<NodeHandle>, data: Opaque, count: Out<usize>
-    ) =>
-        // SAFETY: the driver has just written that many.
-        graph::list_nodes(call, owners::of(of), count, |len| unsafe { nodes.slice(len) });
-    [cuGraphGetEdges](graph: GraphHandle, from: Opaque, to: Opaque, count: Opaque) => pass(call);
-    [cuGraphGetEdges_v2](graph: GraphHandle, from: Opaque, to: Opaque, data: Opaque, count: Opaque) => pass(call);
+    [cuGraphGetNodes](of: GraphHandle, nodes: Out<NodeHandle>, count: Out<usize>) =>
+        edges::nodes(call, of, sources(nodes, Out::null(), count));
+    [cuGraphGetRootNodes](of: GraphHandle, nodes: Out<NodeHandle>, count: Out<usize>) =>
+        edges::roots(call, of, sources(nodes, Out::null(), count));
+    [cuGraphNodeGetDependencies](of: NodeHandle, nodes: Out<NodeHandle>, count: Out<usize>) =>
+        edges::dependencies(call, of, sources(nodes, Out::null(), count));
+    [cuGraphNodeGetDependencies_v2](of: NodeHandle, nodes: Out<NodeHandle>, data: Out<EdgeData>, count: Out<usize>) =>
+        edges::dependencies(call, of, sources(nodes, data, count));
+    [cuGraphNodeGetDependentNodes](of: NodeHandle, nodes: Out<NodeHandle>, count: Out<usize>) =>
+        edges::dependents(call, of, targets(nodes, Out::null(), count));
+    [cuGraphNodeGetDependentNodes_v2](of: NodeHandle, nodes: Out<NodeHandle>, data: Out<EdgeData>, count: Out<usize>) =>
+        edges::dependents(call, of, targets(nodes, data, count));
+    [cuGraphGetEdges](graph: GraphHandle, from: Out<NodeHandle>, to: Out<NodeHandle>, count: Out<usize>) =>
+        edges::list(call, graph, Answer { from, to, data: Out::null(), count });
+    [cuGraphGetEdges_v2](
+        graph: GraphHandle, from: Out<NodeHandle>, to: Out<NodeHandle>, data: Out<EdgeData>, count: Out<usize>
+    ) => edges::list(call, graph, Answer { from, to, data, count });
     [cuGraphNodeFindInClone](node: Out<NodeHandle>, original: NodeHandle, clone: GraphHandle) =>
         graph::give_node(call, node, clone);
     [

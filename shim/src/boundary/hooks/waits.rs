@@ -1,8 +1,9 @@
 //! Events, waits and the other operations that make order.
 
 use crate::boundary::cuda::*;
+use crate::boundary::driver;
 use crate::boundary::table::hooks;
-use crate::calls::{pass, wait};
+use crate::calls::{exec, pass, wait};
 
 hooks! { ORDER, Other, call, real;
     [cuEventRecord, cuEventRecord_ptsz](event: EventHandle, stream: StreamHandle) => wait::record(call, event, stream, 0);
@@ -10,18 +11,22 @@ hooks! { ORDER, Other, call, real;
         wait::record(call, event, stream, flags);
     [cuStreamWaitEvent, cuStreamWaitEvent_ptsz](stream: StreamHandle, event: EventHandle, flags: u32) =>
         wait::stream_for_event(call, stream, event);
-    [cuCtxRecordEvent, cuGreenCtxRecordEvent](context: Opaque, event: EventHandle) => wait::record_all(call, event);
-    [cuCtxWaitEvent, cuGreenCtxWaitEvent](context: Opaque, event: EventHandle) => wait::all_for_event(call, event);
+    [cuCtxRecordEvent](context: ContextHandle, event: EventHandle) => wait::record_all(call, context, event);
+    [cuGreenCtxRecordEvent](green: ContextHandle, event: EventHandle) =>
+        wait::record_all(call, driver::context_of_green(green)?, event);
+    [cuCtxWaitEvent](context: ContextHandle, event: EventHandle) => wait::all_for_event(call, context, event);
+    [cuGreenCtxWaitEvent](green: ContextHandle, event: EventHandle) =>
+        wait::all_for_event(call, driver::context_of_green(green)?, event);
     [cuStreamWaitValue32, cuStreamWaitValue32_ptsz, cuStreamWaitValue32_v2, cuStreamWaitValue32_v2_ptsz](
         stream: StreamHandle, address: u64, value: u32, flags: u32
-    ) => wait::gate(call, stream);
+    ) => wait::for_value(call, stream, address);
     [cuStreamWaitValue64, cuStreamWaitValue64_ptsz, cuStreamWaitValue64_v2, cuStreamWaitValue64_v2_ptsz](
         stream: StreamHandle, address: u64, value: u64, flags: u32
-    ) => wait::gate(call, stream);
+    ) => wait::for_value(call, stream, address);
     [cuSignalExternalSemaphoresAsync, cuSignalExternalSemaphoresAsync_ptsz](
         semaphores: Opaque, parameters: Opaque, count: u32, stream: StreamHandle
     ) => wait::other_work(call, stream);
-    [cuGraphUpload, cuGraphUpload_ptsz](exec: ExecHandle, stream: StreamHandle) => wait::other_work(call, stream);
+    [cuGraphUpload, cuGraphUpload_ptsz](exec: ExecHandle, stream: StreamHandle) => exec::upload(call, exec, stream);
     [cuStreamAttachMemAsync, cuStreamAttachMemAsync_ptsz](stream: StreamHandle, address: u64, bytes: u64, flags: u32) =>
         wait::other_work(call, stream);
     [cuMemPrefetchAsync, cuMemPrefetchAsync_ptsz](address: u64, bytes: u64, device: Device, stream: StreamHandle) =>
@@ -31,10 +36,10 @@ hooks! { ORDER, Other, call, real;
     ) => wait::other_work(call, stream);
     [cuStreamWriteValue32, cuStreamWriteValue32_ptsz, cuStreamWriteValue32_v2, cuStreamWriteValue32_v2_ptsz](
         stream: StreamHandle, address: u64, value: u32, flags: u32
-    ) => wait::other_work(call, stream);
+    ) => wait::write_value(call, stream, address);
     [cuStreamWriteValue64, cuStreamWriteValue64_ptsz, cuStreamWriteValue64_v2, cuStreamWriteValue64_v2_ptsz](
         stream: StreamHandle, address: u64, value: u64, flags: u32
-    ) => wait::other_work(call, stream);
+    ) => wait::write_value(call, stream, address);
     [cuStreamBatchMemOp, cuStreamBatchMemOp_ptsz, cuStreamBatchMemOp_v2, cuStreamBatchMemOp_v2_ptsz](
         stream: StreamHandle, count: u32, operations: Opaque, flags: u32
     ) => wait::gate(call, stream);

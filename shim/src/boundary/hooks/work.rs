@@ -69,8 +69,9 @@ hooks! { COPIES, Work, call, real;
         copy::one(call, DEFAULT, Yes, Transfer::linear(Side::device(to), Side::device(from), bytes));
     [cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync_v2_ptsz](to: u64, from: u64, bytes: u64, stream: StreamHandle) =>
         copy::one(call, stream, No, Transfer::linear(Side::device(to), Side::device(from), bytes));
-    [cuMemcpyPeer, cuMemcpyPeer_ptds](to: u64, to_context: Opaque, from: u64, from_context: Opaque, bytes: u64) =>
-        copy::one(call, DEFAULT, Yes, Transfer::linear(Side::device(to), Side::device(from), bytes));
+    [cuMemcpyPeer, cuMemcpyPeer_ptds](
+        to: u64, to_context: ContextHandle, from: u64, from_context: ContextHandle, bytes: u64
+    ) => copy::between_peers(call, [to_context, from_context], Transfer::linear(Side::device(to), Side::device(from), bytes));
     [cuMemcpyPeerAsync, cuMemcpyPeerAsync_ptsz](
         to: u64, to_context: Opaque, from: u64, from_context: Opaque, bytes: u64, stream: StreamHandle
     ) => copy::one(call, stream, No, Transfer::linear(Side::device(to), Side::device(from), bytes));
@@ -78,8 +79,9 @@ hooks! { COPIES, Work, call, real;
         copy::one(call, DEFAULT, Yes, what?.transfer());
     [cuMemcpy2DAsync_v2, cuMemcpy2DAsync_v2_ptsz](what: Option<&Copy2D>, stream: StreamHandle) =>
         copy::one(call, stream, No, what?.transfer());
-    [cuMemcpy3D_v2, cuMemcpy3D_v2_ptds, cuMemcpy3DPeer, cuMemcpy3DPeer_ptds](what: Option<&Copy3D>) =>
-        copy::one(call, DEFAULT, Yes, what?.transfer());
+    [cuMemcpy3D_v2, cuMemcpy3D_v2_ptds](what: Option<&Copy3D>) => copy::one(call, DEFAULT, Yes, what?.transfer());
+    [cuMemcpy3DPeer, cuMemcpy3DPeer_ptds](what: Option<&Copy3D>) =>
+        copy::between_peers(call, what?.contexts(), what?.transfer());
     [cuMemcpy3DAsync_v2, cuMemcpy3DAsync_v2_ptsz, cuMemcpy3DPeerAsync, cuMemcpy3DPeerAsync_ptsz](
         what: Option<&Copy3D>, stream: StreamHandle
     ) => copy::one(call, stream, No, what?.transfer());

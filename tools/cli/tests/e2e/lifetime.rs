@@ -77,7 +77,45 @@ fn one_result_kept_until_exit_is_a_note() {
 
 #[test]
 fn a_capture_like_the_last_is_still_followed_into_its_update() {
-    for case in ["edited_after_capture", "freed_after_update", "allocated_again"] {
+    for case in ["edited_after_capture", "freed_after_update"] {
         assert_eq!(Twins::new("recaptures", case).fault().brief(), ["error stale-pointer x1"]);
     }
+}
+
+#[test]
+fn memory_that_was_gone_before_the_instantiation_is_stale() {
+    for case in [
+        "before_capture",
+        "imported",
+        "replaced",
+        "replaced_under_clone",
+        "replaced_under_child",
+        "replaced_under_grandchild",
+        "replaced_and_set_again",
+    ] {
+        assert_stale(case, "error", Evidence::Proven);
+    }
+}
+
+#[test]
+fn a_block_that_is_back_with_its_size_is_a_warning_unless_the_same_call_allocated_it() {
+    let report = Twins::new("recaptures", "allocated_again").fault();
+    assert_eq!(report.brief(), ["warning stale-pointer x1"]);
+    assert_eq!(report.only("stale-pointer").evidence, Evidence::Inferred);
+    let report = Twins::new("stale", "allocated_at_every_step").fault();
+    assert_eq!(report.brief(), ["note stale-pointer x3"]);
+}
+
+#[test]
+fn a_copy_from_static_storage_is_only_a_note() {
+    for (case, severity) in [("static_source", "note"), ("stack_source", "warning")] {
+        let brief = Twins::new("stale", case).fault().brief();
+        assert_eq!(brief, [format!("{severity} pageable-copy-in-graph x1")]);
+    }
+}
+
+#[test]
+fn a_node_of_an_unknown_type_is_a_gap() {
+    let gaps = Twins::new("stale", "unknown_node").fault().coverage.gaps;
+    assert!(matches!(&gaps[..], [gap] if gap.contains("node of type 1000")), "{gaps:?}");
 }

@@ -31,6 +31,7 @@ mod processes;
 mod python;
 mod recordings;
 mod run;
+mod safety;
 mod scenarios;
 mod service;
 mod setup;

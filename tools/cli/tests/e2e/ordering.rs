@@ -115,7 +115,7 @@ mod made_by {
             case.assert_race_repaired(edge);
             let (data, report) = case.outcome(edge.0, "ordered");
             assert_eq!(data, ["right", "right"]);
-            report.assert_healthy();
+            assert_eq!(report.brief(), [format!("note {} x1 repaired", edge.1)]);
         }
     }
 }

@@ -30,9 +30,8 @@ fn a_use_in_a_conditional_body_waits_for_its_allocation() {
 }
 
 #[test]
-fn a_free_by_the_host_under_a_pending_use_is_reported_without_blocking() {
-    let report = Twins::new("pools", "freed_by_host").fault();
-    assert_eq!(report.brief(), ["error free-not-ordered x1"]);
+fn a_free_by_the_host_under_a_pending_use_is_moved_without_blocking() {
+    Twins::new("pools", "freed_by_host").cured(&[]).assert_repaired("free-not-ordered", 1);
 }
 
 #[test]

@@ -27,7 +27,8 @@ typedef void (*CUhostFn)(void *data);
 enum { CUDA_SUCCESS = 0, CUDA_ERROR_NOT_INITIALIZED = 3, CUDA_ERROR_NOT_READY = 600 };
 enum { CUDA_ERROR_INVALID_VALUE = 1, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901 };
 enum { CU_STREAM_DEFAULT = 0, CU_STREAM_NON_BLOCKING = 1 };
-enum { CU_EVENT_DISABLE_TIMING = 2 };
+enum { CU_EVENT_DISABLE_TIMING = 2, CU_EVENT_INTERPROCESS = 4 };
+enum { CU_DEV_RESOURCE_TYPE_SM = 1, CU_GREEN_CTX_DEFAULT_STREAM = 1 };
 enum { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE = 2 };
 enum { CU_MEM_ATTACH_GLOBAL = 1 };
 enum { CU_MEM_ALLOCATION_TYPE_PINNED = 1, CU_MEM_LOCATION_TYPE_DEVICE = 1 };
@@ -72,8 +73,13 @@ typedef struct {
 
 typedef struct {
     int allocType, handleTypes, locationType, device;
-    uint64_t reserved[9];
+    uint64_t security, maxSize, reserved[7];
 } CUmemPoolProps;
+
+// `CUipcEventHandle` or `CUipcMemHandle`.
+typedef struct {
+    char bytes[64];
+} CUipcHandle;
 
 typedef struct {
     CUmemPoolProps poolProps;
@@ -218,3 +224,36 @@ CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec, CUgraphNode, const CUDA_MEM
 CUresult cuGraphExecChildGraphNodeSetParams(CUgraphExec, CUgraphNode, CUgraph child);
 CUresult cuGraphExecNodeSetParams(CUgraphExec, CUgraphNode, CUgraphNodeParams *);
 CUresult cuGraphNodeSetEnabled(CUgraphExec, CUgraphNode, unsigned enabled);
+CUresult cuGraphUpload(CUgraphExec, CUstream);
+CUresult cuGraphClone(CUgraph *, CUgraph);
+CUresult cuGraphAddHostNode(CUgraphNode *, CUgraph, const CUgraphNode *after, size_t count,
+                            void *const *functionAndData);
+CUresult cuGraphGetRootNodes(CUgraph, CUgraphNode *, size_t *count);
+CUresult cuGraphNodeGetDependencies(CUgraphNode, CUgraphNode *, size_t *count);
+CUresult cuGraphNodeGetDependentNodes(CUgraphNode, CUgraphNode *, size_t *count);
+
+CUresult cuCtxRecordEvent(CUcontext, CUevent);
+CUresult cuCtxWaitEvent(CUcontext, CUevent);
+CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext, size_t bytes);
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext, CUdeviceptr from, CUcontext, size_t bytes,
+                           CUstream);
+CUresult cuDeviceGetDevResource(int device, void *resource, int type);
+CUresult cuDevSmResourceSplitByCount(void *groups, unsigned *count, const void *input, void *rest,
+                                     unsigned flags, unsigned leastCount);
+CUresult cuDevResourceGenerateDesc(void **, void *resources, unsigned count);
+CUresult cuGreenCtxCreate(CUcontext *, void *description, int device, unsigned flags);
+CUresult cuGreenCtxStreamCreate(CUstream *, CUcontext green, unsigned flags, int priority);
+
+CUresult cuIpcGetEventHandle(CUipcHandle *, CUevent);
+CUresult cuIpcOpenEventHandle(CUevent *, CUipcHandle);
+CUresult cuIpcGetMemHandle(CUipcHandle *, CUdeviceptr);
+CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *, CUipcHandle, unsigned flags);
+CUresult cuIpcCloseMemHandle(CUdeviceptr);
+
+CUresult cuLibraryLoadData(void **, const void *image, void *, void **, unsigned, void *, void **,
+                           unsigned);
+CUresult cuLibraryGetKernel(CUfunction *, void *library, const char *name);
+CUresult cuLogsRegisterCallback(void (*)(void *data, int level, char *text, size_t bytes),
+                                void *data, void **listener);
+// Only the simulated driver has it.
+CUresult cuSimulatedAddNode(CUgraphNode *, CUgraph, const CUgraphNode *after, size_t count);

@@ -89,6 +89,7 @@ static void use_in_conditional_body(void) {
 
 static void freed_by_host(void) {
     CHECK(cuMemAllocAsync(&block, BYTES, a));
+    CHECK(cuMemsetD32Async(block, PATTERN, WORDS, a));
     CHECK(cuStreamSynchronize(a));
     hold(a);
     CHECK(cuGraphLaunch(instantiate(graph_of(&COPY_KERNEL(block, result))), a));
@@ -97,8 +98,7 @@ static void freed_by_host(void) {
         CHECK(cuStreamSynchronize(a));
     }
     CHECK(cuMemFree_v2(block));
-    release();
-    CHECK(cuCtxSynchronize());
+    tell(ends_right(result));
 }
 
 static void freed_unused(void) {

@@ -1,5 +1,7 @@
 // Graphs that name memory which is freed. Every twin frees it, and only the faulty one launches
 // a graph that still names it. See twins.h.
+#include <unistd.h>
+
 #include "nodes.h"
 #include "twins.h"
 
@@ -105,6 +107,115 @@ static void base_in_struct(void) { in_struct(0); }
 
 static void interior_in_struct(void) { in_struct(64); }
 
+static void before_capture(void) {
+    CUdeviceptr block = make_buffer();
+    if (faulty) drop_buffer(block);
+    run_to_end(instantiate(capture_step(block)));
+}
+
+static CUgraph itself(CUgraph graph) { return graph; }
+
+static CUgraph clone_of(CUgraph graph) {
+    CHECK(cuGraphClone(&graph, graph));
+    return graph;
+}
+
+static CUgraph parent_of(CUgraph graph) {
+    CUgraph parent = new_graph();
+    add_child(parent, add_copy(parent, NULL, source, result), graph);
+    return parent;
+}
+
+static CUgraph clone_of_grandparent(CUgraph graph) { return clone_of(parent_of(parent_of(graph))); }
+
+// A smaller block gets the address. Only the correct twin captures again.
+static void replaced_under(CUgraph (*derive)(CUgraph)) {
+    CUdeviceptr block, again;
+    CHECK(cuMemAlloc_v2(&block, BYTES + 8));
+    CUgraph graph = capture_step(block);
+    drop_buffer(block);
+    REQUIRE((again = make_buffer()) == block);
+    run_to_end(instantiate(derive(faulty ? graph : capture_step(again))));
+}
+
+static void replaced(void) { replaced_under(itself); }
+
+static void replaced_under_clone(void) { replaced_under(clone_of); }
+
+static void replaced_under_child(void) { replaced_under(parent_of); }
+
+static void replaced_under_grandchild(void) { replaced_under(clone_of_grandparent); }
+
+// A node that is given the address again means the new block.
+static void replaced_and_set_again(void) {
+    CUdeviceptr block;
+    CHECK(cuMemAlloc_v2(&block, BYTES + 8));
+    CUgraph graph = new_graph();
+    CUgraphNode node = add_copy(graph, NULL, block, result);
+    drop_buffer(block);
+    REQUIRE(make_buffer() == block);
+    if (!faulty) CHECK(cuGraphKernelNodeSetParams_v2(node, &COPY_KERNEL(block, result)));
+    run_to_end(instantiate(graph));
+}
+
+static void allocated_at_every_step(void) {
+    CUgraphExec exec = NULL;
+    for (int step = 0; step < 4; step++) {
+        CUdeviceptr block = make_buffer();
+        if (!exec || !faulty) exec = instantiate(capture_step(block));
+        run_to_end(exec);
+        drop_buffer(block);
+    }
+}
+
+// The exporter is this program again. It lends a block until its input ends.
+static void exporter(void) {
+    CUipcHandle handle;
+    CHECK(cuIpcGetMemHandle(&handle, source));
+    REQUIRE(write(3, &handle, sizeof handle) == sizeof handle);
+    getchar();
+}
+
+static void imported(void) {
+    CUipcHandle handle;
+    CUdeviceptr block;
+    int ends[2];
+    char line[64];
+    REQUIRE(pipe(ends) == 0);
+    snprintf(line, sizeof line, "./twins exporter correct 3>/proc/self/fd/%d", ends[1]);
+    FILE *child = popen(line, "w");
+    REQUIRE(read(ends[0], &handle, sizeof handle) == sizeof handle);
+    for (int i = 0; i < 2; i++) CHECK(cuIpcOpenMemHandle_v2(&block, handle, 1));
+    CUgraph graph = capture_step(block);
+    for (int i = 0; i < 1 + faulty; i++) CHECK(cuIpcCloseMemHandle(block));
+    run_to_end(instantiate(graph));
+    REQUIRE(pclose(child) == 0);
+}
+
+static void copy_from_host(const void *from) {
+    CUgraph graph;
+    CHECK(cuStreamBeginCapture_v2(a, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(cuMemcpyAsync(result, faulty ? (uintptr_t)from : source, BYTES, a));
+    CHECK(cuStreamEndCapture(a, &graph));
+    run_to_end(instantiate(graph));
+}
+
+static void static_source(void) {
+    static unsigned table[WORDS];
+    copy_from_host(table);
+}
+
+static void stack_source(void) { copy_from_host((unsigned[WORDS]){0}); }
+
+static void unknown_node(void) {
+    CUgraph graph = capture_step(source);
+    if (faulty) CHECK(cuSimulatedAddNode(&(CUgraphNode){0}, graph, NULL, 0));
+    run_to_end(instantiate(graph));
+}
+
 MAIN(CASE(managed), CASE(registered), CASE(before_instantiation), CASE(cured_by_update),
      CASE(cured_by_patches), CASE(in_conditional_body), CASE(base_in_struct),
-     CASE(interior_in_struct))
+     CASE(interior_in_struct), CASE(before_capture), CASE(replaced), CASE(replaced_under_clone),
+     CASE(replaced_under_child), CASE(replaced_under_grandchild), CASE(replaced_and_set_again),
+     CASE(allocated_at_every_step), CASE(exporter), CASE(imported), CASE(static_source),
+     CASE(stack_source), CASE(unknown_node))

@@ -173,8 +173,10 @@ const WARMUP_RESET_STORM: Entry = Entry {
     detection: "It cuts each stream's work into steps, and hashes their kernels and launch \
         geometry into variants. It warns when the same variants are captured again after resets, \
         `repeats` times within `window` steps. Resets alone are healthy: every prefill is one. The \
-        cost is what the eager and captured steps took beyond the same variants' replays.",
-    thresholds: &["repeats", "window"],
+        cost is what the eager and captured steps took beyond the same variants' replays. \
+        Below `loss` of the time, or `least-loss` in all, it is a note. Tests that each capture a \
+        graph of their own are no storm.",
+    thresholds: &["repeats", "window", "loss", "least-loss"],
     repair: None,
     fix: "Key the graph cache by all that varies (batch size, shapes), so that each variant keeps \
         its own graph.",
@@ -192,11 +194,11 @@ const GRAPH_STARVATION: Entry = Entry {
     ],
     detection: "A variant (a step's kernels and launch geometry) ran eagerly `starved` times with \
         no graph between. That is a warning if it used to be replayed, or if variants alternate on \
-        a stream that replays nothing while the process replays elsewhere, at a cost of `loss` of \
-        the time. Otherwise it is a note, since eager launches may be intended. \
-        The report tells a key that recovers from one that \
-        never replays again.",
-    thresholds: &["starved", "loss"],
+        a stream that replays nothing while the process replays elsewhere, and in either case at a \
+        cost of `loss` of the time and `least-loss` in all. Otherwise it is a note, since eager \
+        launches may be intended. The report tells a key that recovers from one that never replays \
+        again.",
+    thresholds: &["starved", "loss", "least-loss"],
     repair: None,
     fix: "Count warmup for each variant, and keep a graph for each. Never turn graphs off for good \
         after a burst of changes. If nothing is ever replayed, check that graphs are compiled in \
@@ -215,9 +217,10 @@ const LATENCY_COLLAPSE: Entry = Entry {
     ],
     detection: "It times each step from its first submission until the host sees it finish, and \
         reports when most of a variant's recent steps are slow. It is a warning if they are eager \
-        or captured and take `slow` times as long as its replays. It is a note if they take `drift` \
-        times its own best in the same mode, which more data or a busier machine can also cause.",
-    thresholds: &["slow", "drift"],
+        or captured and take `slow` times as long as its replays, at a cost of `loss` of the time \
+        and `least-loss` in all. It is a note if they cost less, or take `drift` times its own best \
+        in the same mode, which more data or a busier machine can also cause.",
+    thresholds: &["slow", "drift", "loss", "least-loss"],
     repair: None,
     fix: "For a warning, keep this variant's graph while other shapes run, and go on replaying it. \
         For a note, if the work did not grow, look for other users of the GPU or the CPU, and for \
@@ -238,10 +241,11 @@ const INSTANTIATE_CHURN: Entry = Entry {
     ],
     detection: "It counts rounds of instantiating a structure (kernels and edges) that it has \
         already seen, and reports `repeats` of them within `window` replays. That is a \
-        warning when building takes at least `loss` of those steps' time, and otherwise a note. A \
-        start-up phase (`startup`) that gives way to replay is no warning. The report says what \
-        differed between the graphs, or that nothing did.",
-    thresholds: &["repeats", "window", "loss", "startup"],
+        warning when building takes at least `loss` of those steps' time and `least-loss` in all, \
+        and otherwise a note. A start-up phase (`startup`) that gives way to replay is no warning, \
+        and nor are tests that each capture a graph of their own. The report says whether kernels, \
+        geometry or arguments differed between the graphs.",
+    thresholds: &["repeats", "window", "loss", "least-loss", "startup"],
     repair: None,
     fix: "If nothing differed, keep the executable and launch it again. If arguments or grids \
         differed, apply them with cudaGraphExecUpdate, or read what changes from a buffer at a \

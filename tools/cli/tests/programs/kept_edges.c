@@ -1,0 +1,103 @@
+// Later calls on a graph with memory nodes, which cannot lose an inserted edge. Each has to give
+// what it gives bare. Only the faulty twins make sense. See twins.h.
+#include "nodes.h"
+#include "twins.h"
+
+typedef struct {
+    CUgraph graph;
+    CUgraphNode allocation, writer, reader, free, bystander;
+    CUdeviceptr block;
+} Built;
+
+// Copies `source` to `result` through a late allocation. The bystander has no edges, and with
+// `names_block` gets some from the shim, though it copies no word.
+static Built build(bool names_block) {
+    Built built = {new_graph()};
+    built.allocation = add_allocation(built.graph, add_spin(built.graph, NULL), &built.block);
+    built.writer = add_copy(built.graph, built.allocation, source, built.block);
+    built.reader = add_copy(built.graph, built.writer, built.block, result);
+    built.free = add_free(built.graph, built.reader, built.block);
+    CUDA_KERNEL_NODE_PARAMS idle = COPY_KERNEL(names_block ? built.block : source, source);
+    idle.kernelParams[2] = &(unsigned){0};
+    built.bystander = add_kernel(built.graph, NULL, &idle);
+    return built;
+}
+
+static void run_and_tell(CUgraphExec exec) {
+    CHECK(cuMemsetD32Async(result, 0, WORDS, a));
+    run_to_end(exec);
+    tell(ends_right(result));
+}
+
+static Built repaired(void) {
+    Built built = build(true);
+    CUgraphExec exec = instantiate(built.graph);
+    run_and_tell(exec);
+    CHECK(cuGraphExecDestroy(exec));
+    return built;
+}
+
+static void require_list(CUresult (*list)(void *, CUgraphNode *, size_t *), void *of, size_t count,
+                         CUgraphNode last) {
+    CUgraphNode nodes[8];
+    size_t found;
+    CHECK(list(of, NULL, &found));
+    REQUIRE(found == count);
+    CHECK(list(of, memset(nodes, 1, sizeof nodes), (found = 8, &found)));
+    REQUIRE(found == count && !nodes[count] && (!count || nodes[count - 1] == last));
+}
+
+static void queried(void) {
+    Built built = repaired();
+    REQUIRE(edge_count(built.graph) == 4);
+    require_list((void *)cuGraphGetRootNodes, built.graph, 2, built.bystander);
+    require_list((void *)cuGraphNodeGetDependencies, built.bystander, 0, NULL);
+    require_list((void *)cuGraphNodeGetDependencies, built.free, 1, built.reader);
+    require_list((void *)cuGraphNodeGetDependentNodes, built.allocation, 1, built.writer);
+}
+
+// With the shim's edges either of these would close a cycle.
+static void put_after_free(void) {
+    Built built = repaired();
+    add_edge(built.graph, built.free, built.bystander);
+    REQUIRE(cuGraphAddDependencies(built.graph, &built.free, &built.bystander, 1) != CUDA_SUCCESS);
+    require_list((void *)cuGraphNodeGetDependencies, built.bystander, 1, built.free);
+    // Right only if it does come after the reader.
+    CHECK(cuGraphKernelNodeSetParams_v2(built.bystander, &COPY_KERNEL(result, source)));
+    run_and_tell(instantiate(built.graph));
+    tell(ends_right(source));
+}
+
+static void put_before_allocation(void) {
+    Built built = repaired();
+    add_edge(built.graph, built.bystander, built.allocation);
+    CHECK(cuGraphKernelNodeSetParams_v2(built.bystander, &COPY_KERNEL(source, source)));
+    REQUIRE(edge_count(built.graph) == 5);
+    run_and_tell(instantiate(built.graph));
+}
+
+// The executable's own nodes still name its nodes afterwards, and the other graph may go.
+static void update_and_go_on(bool first_names_block, Built second) {
+    Built first = build(first_names_block);
+    CUgraphExec exec = instantiate(first.graph);
+    CHECK(cuGraphNodeSetEnabled(exec, first.reader, 0));
+    run_and_tell(exec);
+    update(exec, second.graph);
+    CHECK(cuGraphDestroy(second.graph));
+    run_and_tell(exec);
+    CHECK(cuGraphNodeSetEnabled(exec, first.reader, 1));
+    // The update has let the first graph go, and the driver may reuse the executable's handle.
+    CUgraphExec again = instantiate(first.graph);
+    REQUIRE(again != exec);
+    run_and_tell(exec);
+    CHECK(cuGraphExecDestroy(exec));
+    run_and_tell(again);
+    CHECK(cuGraphExecDestroy(again));
+}
+
+static void updates_another(void) { update_and_go_on(false, repaired()); }
+
+static void updated_by_a_healthy_graph(void) { update_and_go_on(true, build(false)); }
+
+MAIN(CASE(queried), CASE(put_after_free), CASE(put_before_allocation), CASE(updates_another),
+     CASE(updated_by_a_healthy_graph))
