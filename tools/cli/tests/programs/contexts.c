@@ -47,6 +47,9 @@ static void context_records(void) {
 static void peer_copy(void) {
     CUcontext other = another_context();
     CHECK(cuCtxSetCurrent(other));
+    CUmodule module;
+    CHECK(cuModuleLoadData(&module, PTX));
+    CHECK(cuModuleGetFunction(&gw_spin, module, "gw_spin"));
     allocate_late(CU_STREAM_LEGACY);
     CHECK(cuCtxSetCurrent(context));
     CHECK(faulty ? cuMemcpyPeerAsync(block, other, source, context, BYTES, CU_STREAM_LEGACY)

@@ -18,7 +18,8 @@ int main(void) {
     // Both kinds of repair.
     CUdeviceptr block, raced = begin_race();
     CUgraph graph = new_graph();
-    add_free(graph, add_allocation(graph, NULL, &block), block);
+    CUgraphNode allocation = add_allocation(graph, NULL, &block);
+    add_free(graph, allocation, block);
     add_copy(graph, NULL, source, block);
     CHECK(cuGraphLaunch(instantiate(graph), NULL));
     ends_right(raced);
