@@ -9,6 +9,7 @@ use super::callback::{HostFunction, StreamCallback};
 use super::cuda::*;
 use super::nodes::AnyNode;
 use super::table::{CallNumber, Hook};
+use crate::repair::replaced;
 
 /// What a call does to the graph that it names, and to a capture.
 #[derive(Clone, Copy, PartialEq)]
@@ -158,6 +159,41 @@ impl Later {
 pub(super) trait Argument {
     #[inline(always)]
     fn describe(&self, _: &mut About) {}
+
+    /// What the driver is given for it. `exec` is the executable among the arguments before it.
+    #[inline(always)]
+    fn translated(self, _exec: &mut Option<ExecHandle>) -> Self
+    where
+        Self: Sized,
+    {
+        self
+    }
+}
+
+impl Argument for ExecHandle {
+    #[inline(always)]
+    fn describe(&self, about: &mut About) {
+        about.exec = Some(*self);
+        about.name(ObjectKind::EXEC, self.0)
+    }
+
+    #[inline(always)]
+    fn translated(self, exec: &mut Option<ExecHandle>) -> Self {
+        replaced::exec(*exec.insert(self))
+    }
+}
+
+impl Argument for NodeHandle {
+    #[inline(always)]
+    fn describe(&self, about: &mut About) {
+        about.nodes[usize::from(about.nodes[0].is_some())] = Some(*self);
+        about.name(ObjectKind::NODE, self.0)
+    }
+
+    #[inline(always)]
+    fn translated(self, exec: &mut Option<ExecHandle>) -> Self {
+        exec.map_or(self, |exec| replaced::node(exec, self))
+    }
 }
 
 macro_rules! arguments {
@@ -175,17 +211,9 @@ macro_rules! arguments {
 arguments! {
     StreamHandle: |stream, about| about.stream = Some(stream);
     Option<&LaunchConfig>: |config, about| about.stream = config.map(|config| config.stream);
-    ExecHandle: |exec, about| {
-        about.exec = Some(exec);
-        about.name(ObjectKind::EXEC, exec.0)
-    };
     GraphHandle: |graph, about| {
         about.graphs[usize::from(about.graphs[0].is_some())] = Some(graph);
         about.name(ObjectKind::GRAPH, graph.0)
-    };
-    NodeHandle: |node, about| {
-        about.nodes[usize::from(about.nodes[0].is_some())] = Some(node);
-        about.name(ObjectKind::NODE, node.0)
     };
     EventHandle: |event, about| about.name(ObjectKind::EVENT, event.0);
     FunctionHandle: |function, about| about.name(ObjectKind::FUNCTION, function.0);

@@ -222,7 +222,7 @@ macro_rules! hooks {
                 #[inline(always)]
                 || hooks!(@about Work, $name, address, $($argument),*),
                 #[inline(always)]
-                || real($($argument),*),
+                || hooks!(@forward real($($argument),*)),
                 #[inline(always)]
                 || $body,
             ),
@@ -242,10 +242,14 @@ macro_rules! hooks {
         $crate::boundary::entry::follow(
             #[inline(always)]
             || hooks!(@about $nature, $name, $address, $($argument),*),
-            &mut || $real($($argument),*),
+            &mut || hooks!(@forward $real($($argument),*)),
             |$call| $body,
         )
     };
+    (@forward $real:ident($($argument:ident),*)) => {{
+        let _exec = &mut None::<$crate::boundary::cuda::ExecHandle>;
+        $real($($crate::boundary::about::Argument::translated($argument, _exec)),*)
+    }};
     (@about $nature:ident, $name:ident, $address:ident, $($argument:ident),*) => {{
         use $crate::boundary::about::{About, Nature};
         let per_thread = const { $crate::boundary::table::uses_per_thread_stream(stringify!($name)) };
