@@ -58,7 +58,7 @@ impl Access {
     }
 
     /// Whether this argument of a kernel may be the `end` of a `begin, end` pair, and so no use of
-    /// the block that starts there. `block_of` gives the block that another argument points into.
+    /// the block that starts there. `block_of` gives the block that an earlier argument points into.
     ///
     /// An input and an output that adjoin look the same, unless their types differ or an element
     /// count already says how far the input goes.
@@ -68,7 +68,7 @@ impl Access {
         mut block_of: impl FnMut(&Self) -> Option<Range<u64>>,
     ) -> bool {
         let is_counted = |bytes: u64| (0..5).any(|shift| u64::from(self.count) << shift == bytes);
-        arguments.iter().any(|begin| {
+        arguments.iter().take_while(|earlier| earlier.address != self.address).any(|begin| {
             begin.address < self.address
                 && begin.writes == self.writes
                 && !is_counted(self.address - begin.address)
@@ -90,6 +90,8 @@ mod tests {
         };
         assert!(may_end(0, 4096, 0, false) && may_end(64, 4096, 7, false));
         assert!(!may_end(0, 4096, 1024, false) && !may_end(0, 4096, 0, true));
+        let [output, input] = [0, 4096].map(|address| Access { address, ..Access::default() });
+        assert!(!input.may_end_range(&[input, output], |_| Some(0..4096)));
         assert!(!may_end(0, 4104, 0, false) && !may_end(4096, 4096, 0, false));
     }
 }

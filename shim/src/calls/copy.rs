@@ -11,9 +11,9 @@ use crate::boundary::os;
 use crate::captures::escapes;
 use crate::listings;
 use crate::memory::index;
-use crate::objects::context;
 use crate::objects::reader::{describe_copy, describe_memset};
 use crate::objects::stream::Mark;
+use crate::objects::streams::legacy_of;
 use crate::thread::Thread;
 
 /// Whether the call is one of those without `Async` in their names.
@@ -66,21 +66,23 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
     Some(())
 }
 
-/// CUDA puts a blocking peer copy after all earlier work, and before all later work, of the current
-/// context and of both ends'.
+/// A blocking peer copy also has a place in the legacy streams of both ends' contexts.
 pub fn between_peers(call: Call, ends: [ContextHandle; 2], transfer: Transfer) -> Option<()> {
     let Thread { out, streams, .. } = call.thread;
     let stream = Arc::clone(streams.get(call.default_stream, call.default_stream, out)?);
-    let handles = ends.into_iter().chain([stream.context.handle]);
-    let (contexts, mut mark) =
-        (Vec::from_iter(handles.flat_map(context::covered_by)), Mark::default());
-    contexts.iter().for_each(|context| context.mark_all(&mut mark));
-    stream.join(&mark);
+    let ends = ends.into_iter().filter(|end| end.0 != 0);
+    let (ends, mut mark) = (Vec::from_iter(ends.map(|end| legacy_of(end, out))), Mark::default());
+    for end in &ends {
+        end.context.catch_up(end);
+        end.mark(&mut mark);
+        stream.join(&mark);
+    }
     one(call, stream.handle, Blocking::Yes, transfer)?;
     stream.mark(&mut mark);
-    // One of the ends may have had no work yet.
-    let ends = ends.into_iter().filter(|end| end.0 != 0).map(context::get);
-    contexts.into_iter().chain(ends).for_each(|context| context.await_all(&mark));
+    for end in &ends {
+        end.join(&mark);
+        end.advance();
+    }
     Some(())
 }
 

@@ -67,6 +67,12 @@ impl Streams {
     }
 }
 
+/// Of any context, current or not.
+pub fn legacy_of(context: ContextHandle, out: &mut Out) -> Arc<Stream> {
+    introductions::device(out, context);
+    open(context, StreamHandle::LEGACY, StreamKind::LEGACY, out)
+}
+
 #[cold]
 fn learn(handle: StreamHandle, out: &mut Out) -> Option<Arc<Stream>> {
     let ((context, primary), is_blocking) = driver::describe_stream(handle)?;

@@ -94,21 +94,23 @@ impl Sim {
         if per_thread && state.green.is_some() {
             return Err(Error::InvalidHandle);
         }
-        let (known, kind) = if per_thread {
-            (state.thread_streams.get(&thread).copied(), StreamKind::Blocking)
-        } else {
-            (state.legacy_stream, StreamKind::Legacy)
-        };
-        if let Some(stream) = known {
+        if !per_thread {
+            return self.legacy_stream(context);
+        }
+        if let Some(&stream) = state.thread_streams.get(&thread) {
             return Ok(stream);
         }
-        let stream = self.add_stream(context, kind, 0);
-        let state = self.contexts.get_mut(context)?;
-        if per_thread {
-            state.thread_streams.insert(thread, stream);
-        } else {
-            state.legacy_stream = Some(stream);
+        let stream = self.add_stream(context, StreamKind::Blocking, 0);
+        self.contexts.get_mut(context)?.thread_streams.insert(thread, stream);
+        Ok(stream)
+    }
+
+    pub fn legacy_stream(&mut self, context: Context) -> Res<Stream> {
+        if let Some(stream) = self.contexts.get(context)?.legacy_stream {
+            return Ok(stream);
         }
+        let stream = self.add_stream(context, StreamKind::Legacy, 0);
+        self.contexts.get_mut(context)?.legacy_stream = Some(stream);
         Ok(stream)
     }
 

@@ -164,11 +164,11 @@ impl Call {
         self.submit_transfer(stream, work, waits)
     }
 
-    /// `cuMemcpyPeer` comes after all earlier work, and before all later work, in the current
-    /// context and the two that it names. The host does not wait for it.
+    /// `cuMemcpyPeer` also takes a place in the legacy streams of the two contexts that it names.
+    /// The host does not wait for it.
     pub fn copy_between_contexts(&mut self, description: Memcpy3d) -> Res {
         let stream = self.stream_for_work(null())?;
-        let named = [description.from.context, description.to.context, null()];
+        let named = [description.from.context, description.to.context];
         let contexts = named.map(|context| self.context_or_current(context));
         let contexts: Vec<Context> = contexts.into_iter().collect::<Res<_>>()?;
         if description.is_empty() {
@@ -176,15 +176,17 @@ impl Call {
         }
         self.memory.check_copy(description)?;
         self.refuse_if_capturing(stream)?;
-        let mut earlier = Vec::new();
-        for &context in &contexts {
-            earlier.extend(self.context_tails(context)?);
-            earlier.extend(self.barriers(context));
+        let (mut ends, mut earlier) = (Vec::new(), Vec::new());
+        for context in contexts {
+            let legacy = self.legacy_stream(context)?;
+            earlier.extend(self.predecessors(legacy)?);
+            ends.push(legacy);
         }
         self.submit_after(stream, Work::Nothing, earlier)?;
         self.copy(description, Mode::Synchronous)?;
         let copied = self.submit(stream, Work::Nothing)?;
-        contexts.into_iter().try_for_each(|context| self.add_barrier(context, copied))
+        ends.into_iter()
+            .try_for_each(|end| self.submit_after(end, Work::Nothing, [copied]).map(drop))
     }
 
     pub fn memset(&mut self, memset: Memset, mode: Mode) -> Res {

@@ -66,17 +66,25 @@ const PEER_COPIES: [fn(&Gpu, &Gpu); 2] = [
 ];
 
 #[test]
-fn a_blocking_peer_copy_comes_between_the_work_of_three_contexts() {
+fn a_blocking_peer_copy_comes_between_the_blocking_work_of_three_contexts() {
     with_gpu(|from| {
         let [to, current] = [(); 2].map(|()| Gpu::in_new_context());
         let all = [from, &to, &current];
-        for (copy, held) in PEER_COPIES.iter().flat_map(|copy| all.map(|held| (copy, held))) {
-            let cell = hold(held.a);
+        let blocking = all.map(|gpu| {
+            ok!(cuCtxSetCurrent(gpu.context));
+            [(); 2].map(|()| make!(cuStreamCreate(0)))
+        });
+        for (copy, held) in PEER_COPIES.iter().flat_map(|copy| blocking.map(|it| (copy, it[0]))) {
+            let cell = hold(held);
             copy(&to, from);
-            all.iter().for_each(|gpu| gpu.spin(gpu.b));
-            assert_eq!(all.map(|gpu| finishes(gpu.b)), [false; 3]);
-            poke(cell, 1);
+            for (gpu, [_, later]) in all.iter().zip(blocking) {
+                gpu.spin(later);
+                gpu.spin(gpu.b);
+            }
             assert_eq!(all.map(|gpu| finishes(gpu.b)), [true; 3]);
+            assert_eq!(blocking.map(|[_, later]| finishes(later)), [false; 3]);
+            poke(cell, 1);
+            assert_eq!(blocking.map(|[_, later]| finishes(later)), [true; 3]);
             assert_eq!(read(to.out), 1);
             ok!(cuMemsetD32_v2(to.out, 0, 1));
         }
