@@ -50,7 +50,8 @@ const ALLOC_NOT_ORDERED: Entry = Entry {
     thresholds: &[],
     repair: Some(
         "`edges`, which is on unless --observe is given, makes the later stream wait for the \
-        allocation, or adds the edge before the graph is instantiated.",
+        allocation, or adds the edge before the graph is instantiated. A wait that stalls is \
+        released, and not inserted in that place again.",
     ),
     fix: "Call cudaEventRecord after the allocation, and cudaStreamWaitEvent on the other stream \
         before the use; or put both on one stream. In a graph, make the node depend on the \
@@ -72,9 +73,8 @@ const FREE_NOT_ORDERED: Entry = Entry {
         free node.",
     thresholds: &[],
     repair: Some(
-        "`edges`, which is on unless --observe is given, makes the freeing stream wait for the \
-        uses, or adds the edges before the graph is instantiated. A plain cudaFree is only \
-        reported, since its repair would block the host.",
+        "`edges`, which is on unless --observe is given, puts the free off until the uses have \
+        finished, or adds the edges before the graph is instantiated.",
     ),
     fix: "Call cudaEventRecord after the last use, and cudaStreamWaitEvent on the freeing stream \
         before the free; or free on the stream that uses the memory. In a capture, join forked \
@@ -82,7 +82,7 @@ const FREE_NOT_ORDERED: Entry = Entry {
 };
 
 const STALE_POINTER: Entry = Entry {
-    headline: "A graph is launched that names memory freed since it was built.",
+    headline: "A graph is launched that names freed memory.",
     meaning: "A graph keeps the addresses that it was built with, and does not keep their memory \
         alive. After a free, each replay reads or writes whatever is there now, often with no error.",
     calls: &[
@@ -92,9 +92,10 @@ const STALE_POINTER: Entry = Entry {
         "cudaGraphLaunch(exec, s);     // still uses the old address",
     ],
     detection: "It keeps the allocations that each executable names, through updates, and reports \
-        a launch after one of them was freed. That is an error even if the address was allocated \
-        again. It is a note if virtual or registered memory is back at the same address, or if the \
-        only evidence is a word inside a struct that is no allocation's base. Memory that only \
+        a launch after one of them was freed, even before the capture. That is an error, or a \
+        warning if a block of the same size is back at the address. It is a note if the same call \
+        site allocated that block, if virtual or registered memory is back, or if the only evidence \
+        is an end pointer or a word inside a struct that is no allocation's base. Memory that only \
         went back to a framework's own pool is not seen to be freed.",
     thresholds: &[],
     repair: None,
@@ -134,7 +135,8 @@ const PAGEABLE_COPY_IN_GRAPH: Entry = Entry {
         "cudaGraphLaunch(exec, s);     // reads the freed vector",
     ],
     detection: "It warns when a graph is launched with a copy node whose source is host memory \
-        that is neither pinned nor registered. It cannot see whether that memory is still alive.",
+        that is neither pinned nor registered. It cannot see whether that memory is still alive, \
+        but a static source is only a note.",
     thresholds: &[],
     repair: None,
     fix: "Copy from pinned memory (cudaMallocHost) that lives as long as the graph, or copy \
