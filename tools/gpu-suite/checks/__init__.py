@@ -20,6 +20,7 @@ from checks import (
     repairs,
     runtime_api,
     rust_tests,
+    safety,
     sanitizer,
 )
 from harness.lab import Check
@@ -27,6 +28,7 @@ from harness.lab import Check
 ALL: list[Check] = [
     *builtin.CHECKS,
     *runtime_api.CHECKS,
+    *safety.CHECKS,
     *preload.CHECKS,
     *benchmarks.CHECKS,
     *cost.CHECKS,
