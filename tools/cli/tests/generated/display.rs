@@ -16,7 +16,8 @@ impl fmt::Display for Program {
         for (index, stream) in self.streams.iter().enumerate() {
             writeln!(out, "stream {index}: {:?} in context {}", stream.kind, stream.context)?;
         }
-        writeln!(out, "buffer sizes {:?}\nflags {:?}", self.sizes, self.flags)?;
+        writeln!(out, "buffer sizes {:?}", self.sizes)?;
+        writeln!(out, "flags {:?}, in a workspace {}", self.flags, self.flags_in_workspace)?;
         for (index, graph) in self.graphs.iter().enumerate() {
             let Graph { object, context, nodes, creation, captured, .. } = graph;
             let made = if *captured { "captured" } else { "built" };

@@ -159,13 +159,13 @@ fn put(sets: &mut Vec<Set>, index: usize, set: Set) {
     sets[index] = set;
 }
 
-/// For each node, itself and all that precede it by edges or flags. Both only lead to later nodes.
+/// For each node, itself and all that precede it by edges or flags. The program's own only lead
+/// to later nodes.
 pub fn node_order(nodes: &[Node], more_edges: &[(usize, usize)]) -> Vec<Set> {
     let mut sets: Vec<Set> = Vec::new();
     for (index, node) in nodes.iter().enumerate() {
-        let more = more_edges.iter().filter(|(_, to)| *to == index).map(|(from, _)| from);
         let mut set = Set::default().with(index);
-        node.after.iter().chain(more).for_each(|from| set.add(sets[*from]));
+        node.after.iter().for_each(|from| set.add(sets[*from]));
         if let Job::Work(Work::Await { flag: awaited, .. }) = node.job {
             // A signal inside a child graph comes after all of that graph's other work.
             let is_it = |work| matches!(work, Work::Signal { flag, .. } if flag == awaited);
@@ -173,6 +173,10 @@ pub fn node_order(nodes: &[Node], more_edges: &[(usize, usize)]) -> Vec<Set> {
             nodes.iter().position(signals).into_iter().for_each(|from| set.add(sets[from]));
         }
         sets.push(set);
+    }
+    for &(from, to) in more_edges {
+        let earlier = sets[from];
+        sets.iter_mut().filter(|set| set.contains(to)).for_each(|set| set.add(earlier));
     }
     sets
 }

@@ -278,6 +278,8 @@ pub struct Program {
     pub per_thread_abi: bool,
     /// It keeps to what a real GPU can run. See `generate::gates`.
     pub portable: bool,
+    /// Whether its device flags are the last words of a large allocation, or have a small one.
+    pub flags_in_workspace: bool,
     pub streams: Vec<StreamInfo>,
     /// The bytes of each buffer.
     pub sizes: Vec<u64>,

@@ -13,7 +13,7 @@ pub struct Trace {
     /// The address of each buffer.
     pub addresses: Vec<u64>,
     /// The step, the source and the target of each edge that the driver had and the program
-    /// did not add, after an instantiation, and whether it was there before.
+    /// did not add, after an instantiation or an update, and whether it was there before.
     pub foreign_edges: Vec<u64>,
     pub result: Vec<u64>,
 }

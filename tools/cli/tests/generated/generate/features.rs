@@ -82,7 +82,8 @@ impl Features {
             hidden_order,
             gates: hidden_order && random.chance(80),
             host_sleeps: hidden_order && random.chance(35),
-            may_stall: hidden_order && random.chance(3),
+            // After a stall the shim leaves that call site alone, for all later programs too.
+            may_stall: hidden_order && !has_racy_frees && random.chance(3),
             indirect_order: class.is_correct() && random.chance(35),
             end_pointers: random.chance(60),
             unfollowed: class == Class::Unfollowed,

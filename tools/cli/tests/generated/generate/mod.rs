@@ -113,6 +113,7 @@ impl Generator {
         let program = Program {
             per_thread_abi: random.chance(30),
             portable: is_portable(seed),
+            flags_in_workspace: Random(!seed).chance(30),
             streams: features.choose_streams(&mut random),
             sizes: vec![4 * RESULT_SLOTS as u64],
             concurrent: features.concurrent,

@@ -29,6 +29,8 @@ pub struct Context {
 pub struct Memory {
     pub results: u64,
     pub flags: u64,
+    /// Other flags, at the end of a large allocation.
+    pub workspace_flags: u64,
     /// A word that no work writes.
     pub constant: u64,
 }
@@ -76,8 +78,11 @@ impl Device {
 
 impl Memory {
     fn new(allocate: impl Fn(usize) -> u64) -> Self {
-        let [results, flags, constant] = [4 * RESULT_SLOTS, 4 * MOST_FLAGS, 4].map(allocate);
-        Self { results, flags, constant }
+        const WORKSPACE_BYTES: usize = 4 << 20;
+        let sizes = [4 * RESULT_SLOTS, 4 * MOST_FLAGS, WORKSPACE_BYTES, 4];
+        let [results, flags, workspace, constant] = sizes.map(allocate);
+        let workspace_flags = workspace + (WORKSPACE_BYTES - 4 * MOST_FLAGS) as u64;
+        Self { results, flags, workspace_flags, constant }
     }
 }
 

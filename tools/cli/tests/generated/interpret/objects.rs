@@ -29,6 +29,11 @@ impl Machine<'_> {
         if self.program.context_count() == 1 { self.device.plain } else { self.device.pooled }
     }
 
+    pub(super) fn device_flags(&self) -> u64 {
+        let Memory { flags, workspace_flags, .. } = self.memory();
+        if self.program.flags_in_workspace { workspace_flags } else { flags }
+    }
+
     pub(super) fn stream(&self, stream: usize) -> u64 {
         self.trace().streams[stream]
     }
@@ -71,7 +76,7 @@ impl Machine<'_> {
         self.trace().addresses = vec![0; self.program.sizes.len()];
         self.set_base(RESULTS, self.memory().results);
         cu!(self, cuMemsetD32_v2(self.memory().results, 0, RESULT_SLOTS));
-        cu!(self, cuMemsetD32_v2(self.memory().flags, 0, MOST_FLAGS));
+        cu!(self, cuMemsetD32_v2(self.device_flags(), 0, MOST_FLAGS));
         self.set_host_flags(0);
         cu!(self, cuCtxSynchronize());
     }
@@ -88,7 +93,7 @@ impl Machine<'_> {
         self.enter(0);
         self.set_host_flags(1);
         let stream = make!(self, cuStreamCreate(NON_BLOCKING));
-        cu!(self, cuMemsetD32Async(self.memory().flags, 1, MOST_FLAGS, stream));
+        cu!(self, cuMemsetD32Async(self.device_flags(), 1, MOST_FLAGS, stream));
         cu!(self, cuStreamDestroy_v2(stream));
     }
 

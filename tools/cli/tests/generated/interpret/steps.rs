@@ -55,12 +55,12 @@ impl<'a> Machine<'a> {
                 });
                 self.objects().execs.insert(exec, Built { handle, nodes });
             }
-            Step::Update { exec, graph } | Step::MismatchedUpdate { exec, graph } => {
-                let (graph, mut info) = (self.graph(graph).handle, [0u64; 3]);
-                if let Step::MismatchedUpdate { .. } = step {
-                    make!(self, cuGraphAddEmptyNode(graph, NULL, 0));
-                }
-                cu!(self, cuGraphExecUpdate_v2(self.exec(exec).handle, graph, &raw mut info));
+            Step::Update { exec, graph } => {
+                self.watching_edges(index, graph, || self.update(exec, graph))
+            }
+            Step::MismatchedUpdate { exec, graph } => {
+                make!(self, cuGraphAddEmptyNode(self.graph(graph).handle, NULL, 0));
+                self.update(exec, graph);
             }
             Step::Patch { exec, node, graph } => self.patch(exec, node, graph),
             Step::Edit { graph, edit } => self.edit(graph, edit, index),
@@ -72,6 +72,11 @@ impl<'a> Machine<'a> {
             }
             Step::UpToSignal { .. } | Step::BackgroundWait { .. } => {}
         }
+    }
+
+    fn update(&self, exec: usize, graph: usize) {
+        let (exec, graph, mut info) = (self.exec(exec), self.graph(graph), [0u64; 3]);
+        cu!(self, cuGraphExecUpdate_v2(exec.handle, graph.handle, &raw mut info));
     }
 
     fn wait(&self, wait: HostWait, on: u64) {

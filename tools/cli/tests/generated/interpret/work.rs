@@ -54,7 +54,7 @@ impl Machine<'_> {
 
     fn flag_address(&self, flag: Flag) -> u64 {
         match self.program.flags[flag] {
-            FlagMemory::Device => self.memory().flags + 4 * flag as u64,
+            FlagMemory::Device => self.device_flags() + 4 * flag as u64,
             _ => self.host_flag(flag).as_ptr() as u64,
         }
     }

@@ -11,6 +11,7 @@ macro_rules! ensure {
 }
 
 mod correct;
+mod ends;
 mod nodes;
 mod report;
 mod streams;
@@ -18,7 +19,7 @@ mod tally;
 
 use std::collections::BTreeMap;
 
-use graphwarden_core::event::{Body, Event, MissingEdge, StreamId};
+use graphwarden_core::event::{Body, Event, MissingEdge, Reference, StreamId};
 pub use report::judge_report;
 pub use tally::Tally;
 
@@ -134,13 +135,21 @@ impl Case {
         !self.stream_pairs.is_empty() || self.node_pairs.iter().any(|pairs| !pairs.is_empty())
     }
 
+    /// Whether a report is marked as resting on what may be an end pointer, and does.
+    fn is_end_pointer(&self, run: &Run, reference: Reference, address: u64) -> bool {
+        let ends_there = |step| ends::step_ends_at(&self.program, run.trace, step, address);
+        reference == Reference::RANGE_END && self.program.steps.iter().any(ends_there)
+    }
+
     pub fn judge(&mut self, run: &Run) -> Result<(), Problem> {
         let class = Class::of(self.seed);
         ensure!(!class.is_correct() || !self.is_faulty(), Generator, "it made a fault by mistake");
         self.runs += 1;
-        self.adjoins |= tally::adjoins(&self.program, run.trace);
+        self.adjoins |= self.runs == 1 && ends::adjoin(&self.program, run.trace);
         self.judge_calls(run.trace)?;
-        let stale = run.during_program().find(|body| matches!(body, Body::StalePointer(_)));
+        let stale = run.during_program().find(|body| {
+            matches!(body, Body::StalePointer(report) if !self.is_end_pointer(run, report.reference, report.address))
+        });
         ensure!(stale.is_none(), FalseReport, "{stale:?}");
         let mut must_be_right = !self.is_faulty() || run.mode == Mode::Repair;
         if run.mode != Mode::Bare && class == Class::MayBeFaulty {
@@ -157,7 +166,7 @@ impl Case {
             self.wrong_bare |= run.mode == Mode::Bare;
         }
         if run.mode != Mode::Bare && class.is_correct() {
-            (self.stream_edges, self.node_edges) = correct::judge(&self.program, run)?;
+            (self.stream_edges, self.node_edges) = correct::judge(self, run)?;
         }
         Ok(())
     }

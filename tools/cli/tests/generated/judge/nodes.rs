@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use graphwarden_core::event::{Body, Outcome};
+use graphwarden_core::event::{Body, Outcome, Reference};
 
-use super::{Case, Kind, Mode, Problem, Run, rule_of};
+use super::{Case, Kind, Mode, Problem, Run, ends, rule_of};
 use crate::effects::{Effects, each_work};
 use crate::oracle::{Pair, Rule, node_order, unordered};
 use crate::program::{Job, Node, Step};
@@ -16,7 +16,7 @@ pub struct Summary {
 }
 
 struct Exec {
-    /// The edges that the driver says were added to its first graph. No update changes them.
+    /// The edges that the driver says were added to the graph that it was last given.
     inserted: Vec<(usize, usize)>,
     /// The shim reports on an executable at its first launch after each change.
     changed: bool,
@@ -37,7 +37,18 @@ pub fn judge(case: &Case, run: &Run) -> Result<Summary, Problem> {
                 summary.edges += added.len();
                 execs.insert(exec, Exec { inserted, changed: true });
             }
-            Step::Update { exec, .. } | Step::Patch { exec, .. } => {
+            Step::Update { exec, .. } => {
+                let inserted = run.trace.foreign_edges_at(index).concat();
+                let old = execs.insert(exec, Exec { inserted, changed: true });
+                let is_untouched = old.is_some_and(|old| old.inserted.is_empty())
+                    && execs[&exec].inserted.is_empty();
+                ensure!(
+                    run.mode == Mode::Repair || is_untouched,
+                    WrongRepair,
+                    "step {index} got edges"
+                );
+            }
+            Step::Patch { exec, .. } => {
                 execs.entry(exec).and_modify(|exec| exec.changed = true);
             }
             Step::Launch { exec, graph, .. } => {
@@ -79,7 +90,18 @@ fn check_edges(
     // Only a use that depends on its own free comes after it in the list. Its edge would close a
     // cycle, so the graph must be left alone.
     let repairs = run.mode == Mode::Repair && pairs.iter().all(|pair| pair.first < pair.second);
-    let is_needed = |edge| repairs && pairs.iter().any(|pair| (pair.first, pair.second) == edge);
+    let own_order = node_order(nodes, &[]);
+    let seems_to_use = |user: usize, other: usize| {
+        ends::seems_to_use(&case.program, run.trace, &nodes[user].job, &nodes[other].job)
+    };
+    let is_needed = |(from, to): (usize, usize)| {
+        repairs
+            && (pairs.iter().any(|pair| (pair.first, pair.second) == (from, to))
+                || seems_to_use(from, to)
+                || seems_to_use(to, from)
+                // It stands in for an edge of the program's that runs against an earlier guess.
+                || (inserted.len() > added.len() && own_order[to].contains(from)))
+    };
     ensure!(added.iter().copied().all(is_needed), WrongRepair, "needless edges in {added:?}");
     let left = unordered(pairs, &node_order(nodes, inserted));
     ensure!(!repairs || left.is_empty(), WrongRepair, "{inserted:?} do not order {left:?}");
@@ -96,23 +118,24 @@ fn check_reports(
 ) -> Result<(), Problem> {
     for rule in [Rule::AllocateBeforeUse, Rule::UseBeforeFree] {
         for repaired in [true, false] {
-            let reported = run.during(step).map(|body| match body {
-                Body::UnorderedNodes(report)
-                    if rule_of(report.missing) == Some(rule)
-                        && (report.outcome == Outcome::REPAIRED) == repaired =>
+            let (mut sure, mut guessed) = (0, 0);
+            for body in run.during(step) {
+                if let Body::UnorderedNodes(report) = body
+                    && rule_of(report.missing) == Some(rule)
+                    && (report.outcome == Outcome::REPAIRED) == repaired
                 {
-                    report.count as usize
+                    let is_guess = report.reference == Reference::RANGE_END;
+                    *if is_guess { &mut guessed } else { &mut sure } += report.count as usize;
                 }
-                _ => 0,
-            });
+            }
             let alike =
                 pairs.iter().filter(|pair| pair.rule == rule && left.contains(pair) != repaired);
-            let (reported, right) =
-                (reported.sum::<usize>(), alike.map(|pair| users(nodes, pair)).sum::<usize>());
+            let right = alike.map(|pair| users(nodes, pair)).sum::<usize>();
             let said =
-                || format!("{reported} pairs were reported for {rule:?} with repaired {repaired}");
-            ensure!(reported >= right, MissedPair, "{}, not {right}: {pairs:?}", said());
-            ensure!(reported <= right, FalseReport, "{}, not {right}: {pairs:?}", said());
+                || format!("{sure} pairs and {guessed} guesses for {rule:?}, repaired {repaired}");
+            // A copy from one block to the start of the next looks like a range.
+            ensure!(sure + guessed >= right, MissedPair, "{}, not {right}: {pairs:?}", said());
+            ensure!(sure <= right, FalseReport, "{}, not {right}: {pairs:?}", said());
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! The report on a whole process.
 
-use graphwarden_core::event::{Body, Event, Verdict};
+use graphwarden_core::event::{Body, Event, Reference, Verdict};
 use graphwarden_core::finding::{FindingId, Severity};
 use graphwarden_daemon::Report;
 
@@ -30,9 +30,14 @@ fn judge_totals(report: &Report, events: &[Event]) -> Result<(), Problem> {
         match event.body {
             Body::Unordered(pair) => {
                 edges += u64::from(pair.repaired);
-                races += u64::from(pair.verdict == Verdict::LIVE);
+                races += u64::from(
+                    pair.verdict == Verdict::LIVE && pair.reference != Reference::RANGE_END,
+                );
             }
-            Body::UnorderedNodes(pair) if super::rule_of(pair.missing).is_some() => {
+            Body::UnorderedNodes(pair)
+                if pair.reference != Reference::RANGE_END
+                    && super::rule_of(pair.missing).is_some() =>
+            {
                 races += pair.count
             }
             Body::GraphBuilt(built) => edges += built.edges_inserted,

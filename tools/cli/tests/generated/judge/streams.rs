@@ -1,8 +1,8 @@
 //! Pairs of operations on different streams.
 
-use graphwarden_core::event::{Body, ExecId, Unordered, Verdict};
+use graphwarden_core::event::{Body, ExecId, Reference, StreamId, Unordered, Verdict};
 
-use super::{Case, Kind, Mode, Problem, Run, rule_of};
+use super::{Case, Kind, Mode, Problem, Run, ends, rule_of};
 use crate::effects::Effects;
 use crate::oracle::{Order, Pair, Rule, unordered};
 use crate::program::Step;
@@ -23,6 +23,10 @@ pub fn judge(case: &Case, run: &Run) -> Result<usize, Problem> {
                 }
                 (Body::Unordered(report), _) => {
                     let pair = identify(case, run, &execs, index, report);
+                    let pair = pair
+                        .into_iter()
+                        .chain(guessed(case, run, index, report))
+                        .max_by_key(|pair| pair.first);
                     let pair = pair.ok_or_else(|| Problem {
                         kind: Kind::FalseReport,
                         message: format!("step {index} has no such pair: {report:?}"),
@@ -62,10 +66,6 @@ fn identify(
     report: &Unordered,
 ) -> Option<Pair> {
     let exec = execs.iter().find(|(id, _)| *id == report.exec).map(|(_, exec)| *exec);
-    let is_on = |step: usize, stream| {
-        let own = case.program.steps[step].stream().map(|stream| &run.trace.streams[stream]);
-        own == run.handles.get(&stream)
-    };
     let fits = |pair: &Pair| {
         let user = if pair.rule == Rule::UseBeforeFree { pair.first } else { pair.second };
         let launched = match case.program.steps[user] {
@@ -74,8 +74,8 @@ fn identify(
         };
         (Some(pair.rule), launched) == (rule_of(report.missing), exec)
             && run.trace.addresses[pair.buffer] == report.address
-            && is_on(pair.first, report.earlier_stream)
-            && is_on(pair.second, report.later_stream)
+            && is_on(case, run, pair.first, report.earlier_stream)
+            && is_on(case, run, pair.second, report.later_stream)
     };
     // A launch that allocates is also the first use that the free has to wait for.
     let as_use = |pair: &Pair| {
@@ -87,6 +87,29 @@ fn identify(
     let here = case.stream_pairs.iter().filter(|pair| pair.second == step);
     let readings = here.clone().copied().chain(here.filter_map(as_use));
     readings.filter(fits).max_by_key(|pair| pair.first)
+}
+
+/// The pair that a report means if it takes an end pointer for a use of the next block.
+fn guessed(case: &Case, run: &Run, second: usize, report: &Unordered) -> Option<Pair> {
+    let (program, rule) = (&case.program, rule_of(report.missing)?);
+    let at_address = |buffers: Vec<usize>| {
+        buffers.into_iter().find(|buffer| run.trace.addresses[*buffer] == report.address)
+    };
+    let effects = |step: usize| Effects::of_step(program, &program.steps[step]);
+    let is_user =
+        |step: usize| ends::step_ends_at(program, run.trace, &program.steps[step], report.address);
+    let buffer_with = |first| match rule {
+        Rule::AllocateBeforeUse => at_address(effects(first).allocates).filter(|_| is_user(second)),
+        Rule::UseBeforeFree => at_address(effects(second).frees).filter(|_| is_user(first)),
+    };
+    let earlier = (0..second).rev().filter(|first| is_on(case, run, *first, report.earlier_stream));
+    let mut pairs =
+        earlier.filter_map(|first| Some(Pair { rule, buffer: buffer_with(first)?, first, second }));
+    (report.reference == Reference::RANGE_END).then(|| pairs.next())?
+}
+
+fn is_on(case: &Case, run: &Run, step: usize, stream: StreamId) -> bool {
+    case.program.steps[step].stream().map(|own| &run.trace.streams[own]) == run.handles.get(&stream)
 }
 
 fn frees_pool_memory(case: &Case, step: &Step) -> bool {

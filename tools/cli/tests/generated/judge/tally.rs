@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::Case;
-use crate::effects::{Effects, contains};
+use crate::effects::contains;
 use crate::program::{By, Edit, FlagMemory, HostWait, Program, Step, Work};
-use crate::trace::Trace;
 
 #[derive(Default)]
 pub struct Tally(BTreeMap<&'static str, u64>);
@@ -126,23 +125,5 @@ fn has_gate(program: &Program) -> bool {
     program.steps.iter().any(|step| {
         program.signalled_by(step).into_iter().for_each(|flag| signalled[flag] = true);
         program.awaited_by(step).is_some_and(|flag| !signalled[flag])
-    })
-}
-
-/// Whether an eager kernel's end pointer was the address of a block that was live then.
-pub fn adjoins(program: &Program, trace: &Trace) -> bool {
-    let mut live = Vec::new();
-    program.steps.iter().any(|step| match *step {
-        Step::Run { work: Work::ReadToEnd { from, .. }, .. } => {
-            let end = trace.addresses[from.buffer] + program.sizes[from.buffer];
-            live.iter().any(|buffer: &usize| trace.addresses[*buffer] == end)
-        }
-        Step::Allocate { .. } | Step::Free { .. } | Step::HostFree { .. } => {
-            let Effects { allocates, frees, .. } = Effects::of_step(program, step);
-            live.extend(allocates);
-            live.retain(|buffer| !frees.contains(buffer));
-            false
-        }
-        _ => false,
     })
 }
