@@ -59,8 +59,10 @@ thresholds! {
     "slow" slow: f64 = 1.5, 1.01..=1e9, "a factor from 1.01";
     /// And than itself in the same mode, where data and other processes move the time too.
     "drift" drift: f64 = 3.0, 1.01..=1e9, "a factor from 1.01";
-    /// The share of the time that has to be lost where the pattern alone proves no fault.
+    /// The share of the time that has to be lost for a warning.
     "loss" loss: f64 = 0.05, 0.0..=1.0, "a share from 0 to 1, such as 0.05";
+    /// And the milliseconds.
+    "least-loss" least_loss: f64 = 5.0, 0.0..=1e9, "a number of milliseconds";
     /// How often the number of live executables has to reach a new high.
     "live-graphs" live_graphs: u64 = 64, 2..=16384, "a whole number from 2 to 16384";
     /// For how many seconds a running process may build graphs that it keeps.

@@ -35,6 +35,11 @@ impl Clock {
         })
     }
 
+    /// How long the process has been at work.
+    pub fn active(&self) -> u64 {
+        self.now.active
+    }
+
     /// The start and the end of the step that has this number on its key.
     pub fn step(&mut self, step: &Step, number: u64) -> [Moment; 2] {
         let [from, to] = self.work(step.began, step.began.saturating_add(step.latency));

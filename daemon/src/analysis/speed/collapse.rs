@@ -140,7 +140,7 @@ impl Collapses {
         let Some(bounds) = seen.step.bounds.filter(|_| !is_first_launch) else { return };
         let (is_replay, thresholds) = (seen.step.mode == Mode::Replayed, seen.thresholds);
         if let Some(replay) = variant.replayed.typical {
-            let at_least = if is_replay { 0 } else { bounds.at_least };
+            let at_least = if is_replay || variant.is_tested { 0 } else { bounds.at_least };
             self.lost_graph.observe(
                 &mut variant.lost_graph,
                 seen,
@@ -156,7 +156,8 @@ impl Collapses {
     }
 
     pub fn findings(&self, view: &View) -> impl Iterator<Item = Finding> + use<> {
-        let lost_graph = self.lost_graph.finding(view, Severity::Warning, Loss::against_replays);
+        let severity = self.lost_graph.episodes.severity(view.present, view.thresholds);
+        let lost_graph = self.lost_graph.finding(view, severity, Loss::against_replays);
         let lost_graph = lost_graph.map(|finding| Finding {
             cause: "The slow steps were launched eagerly or captured again, where the fast ones were replayed.".into(),
             differences: view.differences(&[ChangeEvent::Reset, ChangeEvent::Recapture]),

@@ -1,14 +1,19 @@
 //! The episodes of one kind of trouble: when each began and ended, and what it cost.
 
 use graphwarden_core::churn::{Episode, EpisodeKind, Recovery};
-use graphwarden_core::finding::{Finding, FindingId};
+use graphwarden_core::finding::{Finding, FindingId, Severity};
 
 use super::clock::Moment;
 use super::cost::{Bill, Loss, Replays};
+use crate::thresholds::Thresholds;
 use crate::units::count;
 
 /// Beyond this many, the first and the latest are kept, and the rest only in the sums.
 const MOST_EPISODES: usize = 16;
+/// A loss of this many times `least-loss` matters however long the process has run.
+const LARGE_LOSS: f64 = 200.0;
+/// A smaller one has to take this part of the share `loss` from the whole run.
+const PART_OF_RUN: f64 = 0.2;
 
 pub struct Span {
     pub from: Moment,
@@ -26,6 +31,8 @@ pub struct Present<'a> {
     /// Present if the key has given up graphs: its last step that had one.
     pub gave_up: Option<u64>,
     pub replays: Replays<'a>,
+    /// How long the process has been at work, in nanoseconds.
+    pub active: u64,
 }
 
 #[derive(Default)]
@@ -89,11 +96,24 @@ impl Episodes {
     }
 
     /// The share that was lost of the time that all the process's steps took meanwhile.
-    pub fn share_lost(&self, replays: Replays) -> f64 {
+    fn share_lost(&self, loss: &Loss) -> f64 {
         // Steps of several streams overlap, and a step that never ends has no latency yet.
         let time = if self.busy() == 0.0 { self.active() } else { self.active().min(self.busy()) };
-        let loss = self.loss(replays);
         loss.total() / time.max(loss.took).max(1.0)
+    }
+
+    /// A warning if the loss is worth a user's time, and else a note.
+    pub fn severity(&self, present: Present, thresholds: &Thresholds) -> Severity {
+        let loss = self.loss(present.replays);
+        // What `--auto-graph` saved is not known, and it is lost again without that option.
+        let (lost, share) = match loss.auto {
+            0 => (loss.total(), self.share_lost(&loss)),
+            _ => (loss.took, 1.0),
+        };
+        let least = 1e6 * thresholds.least_loss;
+        let of_run = PART_OF_RUN * thresholds.loss * present.active as f64;
+        let is_costly = share >= thresholds.loss && lost >= of_run.clamp(least, LARGE_LOSS * least);
+        if is_costly { Severity::Warning } else { Severity::Note }
     }
 
     pub fn report(&self, id: FindingId, present: Present) -> Vec<Episode> {

@@ -11,11 +11,18 @@ use crate::analysis::bounded::Bounded;
 /// Beyond this many the oldest are only counted.
 const MOST_EXECUTABLES: usize = 1 << 14;
 
+/// How an executable got its present contents.
+#[derive(Clone, Copy)]
+pub struct Built {
+    pub time: u64,
+    pub is_test: bool,
+}
+
 pub struct Executable {
     pub work: Work,
     pub outline: u64,
-    /// When it got them.
-    pub built: u64,
+    pub built: Built,
+    updates: u64,
     /// Where it was last launched.
     pub stream: StreamId,
     launches: u64,
@@ -32,7 +39,8 @@ pub struct Round {
     pub took: u64,
     /// Whether one of them followed the destruction of its like, barely used.
     pub discards: bool,
-    /// The latest instantiation.
+    /// Whether the latest instantiation is a test's, and its work and origin.
+    pub is_test: bool,
     pub work: Work,
     pub origin: Origin,
 }
@@ -44,6 +52,17 @@ pub struct Census {
     pub idle: u64,
     pub duplicates: u64,
     pub needless: u64,
+    pub of_tests: u64,
+}
+
+impl Executable {
+    /// One that is updated more than `most` times serves as a cache, even in a test.
+    pub fn update(&mut self, built: &GraphBuilt, time: u64, most: u64) {
+        self.updates += 1;
+        let is_test = self.built.is_test && self.updates <= most;
+        (self.work, self.outline, self.built) =
+            (built.work, built.outline, Built { time, is_test });
+    }
 }
 
 #[derive(Default)]
@@ -59,10 +78,11 @@ pub struct Executables {
 }
 
 impl Executables {
-    pub fn instantiated(&mut self, built: &GraphBuilt, time: u64, thread: ThreadId) {
-        let GraphBuilt { work, outline, took, stack, .. } = *built;
+    pub fn instantiated(&mut self, graph: &GraphBuilt, built: Built, thread: ThreadId) {
+        let (GraphBuilt { exec, work, outline, took, stack, .. }, time) = (*graph, built.time);
         let round = self.round.get_or_insert_default();
-        (round.work, round.origin) = (work, Origin { time, thread, stack });
+        (round.is_test, round.work, round.origin) =
+            (built.is_test, work, Origin { time, thread, stack });
         if let Some(discarded) = self.outlines.get(&outline) {
             round.repeats += 1;
             round.launches += u64::from(work.ops);
@@ -75,8 +95,9 @@ impl Executables {
             self.known.pop_first();
         }
         let (born, stream) = (self.launches, StreamId::NONE);
-        let new = Executable { work, outline, built: time, stream, launches: 0, born, used: born };
-        self.known.insert(built.exec, new);
+        let new =
+            Executable { work, outline, built, updates: 0, stream, launches: 0, born, used: born };
+        self.known.insert(exec, new);
     }
 
     pub fn get(&mut self, exec: ExecId) -> Option<&mut Executable> {
@@ -107,12 +128,13 @@ impl Executables {
     pub fn census(&self) -> Census {
         let quarter = self.known.values().nth_back(self.known.len() / 4).map_or(0, |one| one.born);
         let (mut census, mut works) = (Census::default(), HashSet::new());
-        for Executable { work, used, born, .. } in self.known.values().rev() {
+        for Executable { work, used, born, built, .. } in self.known.values().rev() {
             let is_idle = *used <= quarter && *born < quarter;
             let is_duplicate = !works.insert((work.variant(), work.arguments));
             census.known += 1;
             census.idle += u64::from(is_idle);
             census.duplicates += u64::from(is_duplicate);
+            census.of_tests += u64::from(built.is_test);
             census.needless += u64::from(is_idle || is_duplicate);
         }
         census

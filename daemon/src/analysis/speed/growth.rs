@@ -69,14 +69,16 @@ impl Growth {
         names: &Names,
         thresholds: &Thresholds,
     ) -> Option<Finding> {
-        let Census { known, idle, duplicates, needless } = self.census;
+        let Census { known, idle, duplicates, needless, of_tests } = self.census;
         if 2 * needless <= known {
             return None;
         }
         let ([from, to], is_rising) = (self.span, self.is_rising(all.launches, thresholds));
         let is_past_startup = to.seconds() - from.seconds() > thresholds.startup;
+        // Tests that leave their graphs to the exit harm nothing, unless they go on for long.
+        let ended_rising = closed && 2 * of_tests <= known;
         let severity = match (is_rising, is_past_startup) {
-            (true, _) if closed || is_past_startup => Severity::Warning,
+            (true, _) if ended_rising || is_past_startup => Severity::Warning,
             (false, false) => return None,
             _ => Severity::Note,
         };

@@ -135,6 +135,9 @@ impl Key {
             self.make_room(thresholds.window);
         }
         let variant = self.variants.entry(id).or_insert_with(|| VariantStats::new(step.work));
+        if mode != Mode::Eager {
+            variant.is_tested = step.is_test;
+        }
         let span = clock.step(&step, self.count);
         self.timeline.add(&step, span);
         let basis = match (mode, step.bounds) {
@@ -191,17 +194,14 @@ impl Key {
         self.variants.retain(|_, variant| worth(variant) >= least);
     }
 
-    pub fn findings(
-        &self,
-        stream: StreamId,
-        names: &Names,
-        thresholds: &Thresholds,
-    ) -> Vec<Finding> {
+    pub fn findings(&self, stream: StreamId, names: &Names, shared: &Shared) -> Vec<Finding> {
+        let thresholds = &shared.thresholds;
         let replays = |variant| self.variants.get(&variant)?.replayed.typical;
         let present = Present {
             horizon: self.count.saturating_sub(thresholds.window),
             gave_up: self.starvation.gave_up(),
             replays: &replays,
+            active: shared.clock.active(),
         };
         let view = View { stream: &names.stream(stream), present, thresholds, names, key: self };
         let storm = self.storm.finding(&view);
@@ -215,12 +215,13 @@ impl Key {
         &self,
         stream: StreamId,
         names: &Names,
-        thresholds: &Thresholds,
+        shared: &Shared,
         detail: Detail,
     ) -> Option<KeyReport> {
+        let thresholds = &shared.thresholds;
         let mut variants = Vec::from_iter(self.variants.values());
         variants.sort_by_key(|variant| (Reverse(variant.steps()), variant.last_step()));
-        let troubles = self.findings(stream, names, thresholds).into_iter();
+        let troubles = self.findings(stream, names, shared).into_iter();
         let mut episodes = Vec::from_iter(
             troubles.flat_map(|one| one.episodes).chain(self.stretches.report(thresholds.repeats)),
         );

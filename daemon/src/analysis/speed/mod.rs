@@ -19,6 +19,7 @@ mod starvation;
 mod steps;
 mod storm;
 mod stretches;
+mod test_graphs;
 mod timeline;
 mod variant;
 mod wording;
@@ -41,12 +42,13 @@ use crate::report::{Detail, KeyReport, Totals, WAYS};
 use crate::thresholds::Thresholds;
 use clock::{Clock, Moment};
 use comparer::Comparer;
-use executables::Executables;
+use executables::{Built, Executables};
 use growth::Growth;
 use key::Key;
 use rebuilds::Rebuilds;
 pub use steps::Mode;
 use steps::{Step, Steps};
+use test_graphs::TestGraphs;
 
 /// A graph's launch costs about what a few eager ones do, so smaller work has nothing to gain.
 const FEWEST_LAUNCHES: u32 = 4;
@@ -86,6 +88,7 @@ pub struct Speed {
     past_keys: Vec<KeyReport>,
     past_findings: Vec<Finding>,
     executables: Executables,
+    test_graphs: TestGraphs,
     rebuilds: Rebuilds,
     growth: Growth,
 }
@@ -133,33 +136,44 @@ impl Speed {
                 });
             }
             Body::ProcessStarted(_) => self.shared.clock.origin = event.time,
+            Body::Labelled(_) => self.test_graphs.labelled(&event.text()),
             Body::StreamGone(gone) => self.retire(gone.stream, names),
             Body::Listed(piece) => {
                 self.shared.comparer.listings.add(event.thread, piece, &event.data)
             }
             Body::EagerRun(run) => {
                 self.shared.totals.kernel_launches += u64::from(run.work.kernels);
+                self.test_graphs.eager(run);
                 self.open(run.stream, names);
                 self.step(run.stream, |steps| steps.eager(run));
             }
             Body::GraphLaunched(launch) => {
                 self.shared.totals.graph_launches += 1;
                 self.open(launch.stream, names);
-                let known = (launch.preparation > 0).then(|| self.executables.get(launch.exec));
-                let built = known.flatten().map(|known| known.built);
+                let built = self.executables.get(launch.exec).map(|known| {
+                    self.test_graphs.launched(launch, known.outline);
+                    known.built
+                });
                 self.step(launch.stream, |steps| steps.graph(launch, event.time, built));
                 self.launched(launch, event.time);
             }
-            Body::HostCopy(copy) => self.step(copy.stream, |steps| {
-                steps.boundary(copy.waited);
-                None
-            }),
+            Body::HostCopy(copy) => {
+                self.test_graphs.host_waited();
+                self.step(copy.stream, |steps| {
+                    steps.boundary(copy.waited);
+                    None
+                })
+            }
             Body::Finished(seen) => {
+                self.test_graphs.host_waited();
                 self.step(seen.stream, |steps| steps.finished(seen, event.time))
             }
             Body::GraphBuilt(built) => self.built(built, event),
             Body::GraphGone(gone) => {
                 self.shared.replacements += 1;
+                if let Some(known) = self.executables.get(gone.exec) {
+                    self.test_graphs.destroyed(gone.exec, known.outline);
+                }
                 self.executables.destroyed(gone.exec, self.shared.thresholds.spacing())
             }
             _ => {}
@@ -167,7 +181,7 @@ impl Speed {
     }
 
     fn built(&mut self, built: &GraphBuilt, event: &Event) {
-        let Shared { totals, comparer, replacements, .. } = &mut self.shared;
+        let Shared { totals, comparer, replacements, thresholds, .. } = &mut self.shared;
         *replacements += u64::from(built.kind != BuildKind::INSTANTIATED || built.took == 0);
         let (work, outline) = (built.work, built.outline);
         match built.kind {
@@ -175,14 +189,16 @@ impl Speed {
                 totals.instantiations += 1;
                 // Without word of their destruction, all executables would seem to pile up.
                 if built.took != 0 {
-                    self.executables.instantiated(built, event.time, event.thread);
+                    let time = event.time;
+                    let is_test = self.test_graphs.instantiated(built, time, thresholds.repeats);
+                    self.executables.instantiated(built, Built { time, is_test }, event.thread);
                     totals.peak_live_graphs = totals.peak_live_graphs.max(self.executables.live);
                 }
             }
             BuildKind::UPDATED => {
                 totals.updates += 1;
                 if let Some(known) = self.executables.get(built.exec) {
-                    (known.work, known.outline, known.built) = (work, outline, event.time);
+                    known.update(built, event.time, thresholds.repeats);
                 }
             }
             _ => {
@@ -234,7 +250,7 @@ impl Speed {
     fn retire(&mut self, stream: StreamId, names: &Names) {
         self.step(stream, Steps::end);
         let Some(key) = self.keys.remove(&stream) else { return };
-        for finding in key.findings(stream, names, &self.shared.thresholds) {
+        for finding in key.findings(stream, names, &self.shared) {
             let crowded = self.past_findings.len() >= MOST_PAST_KEYS;
             let alike = |past: &&mut Finding| {
                 crowded && (past.id, past.severity) == (finding.id, finding.severity)
@@ -244,7 +260,7 @@ impl Speed {
                 None => self.past_findings.push(finding),
             }
         }
-        self.past_keys.extend(key.report(stream, names, &self.shared.thresholds, Detail::Charts));
+        self.past_keys.extend(key.report(stream, names, &self.shared, Detail::Charts));
         self.past_keys.sort_by_key(|key| Reverse(key.steps));
         self.past_keys.truncate(MOST_PAST_KEYS);
     }
@@ -265,8 +281,8 @@ impl Speed {
     pub fn findings(&self, closed: bool, names: &Names) -> Vec<Finding> {
         let thresholds = &self.shared.thresholds;
         let of_keys =
-            self.keys.iter().flat_map(|(&stream, key)| key.findings(stream, names, thresholds));
-        let of_executables = (self.rebuilds.finding(closed, names, thresholds).into_iter())
+            self.keys.iter().flat_map(|(&stream, key)| key.findings(stream, names, &self.shared));
+        let of_executables = (self.rebuilds.finding(closed, names, &self.shared).into_iter())
             .chain(self.growth.finding(&self.executables, closed, names, thresholds))
             .map(|finding| Finding { differences: self.recaptures(names), ..finding });
         self.past_findings.iter().cloned().chain(of_keys).chain(of_executables).collect()
@@ -292,7 +308,7 @@ impl Speed {
         let plain = keys.iter_mut().filter(|key| detail(key.steps) == Detail::Plain);
         plain.for_each(KeyReport::drop_charts);
         keys.extend(self.keys.iter().filter_map(|(&stream, key)| {
-            key.report(stream, names, &self.shared.thresholds, detail(key.count))
+            key.report(stream, names, &self.shared, detail(key.count))
         }));
         keys
     }

@@ -7,11 +7,11 @@ use std::collections::VecDeque;
 
 use graphwarden_core::finding::{Evidence, Finding, FindingId, Operation, Severity};
 
-use super::FEWEST_LAUNCHES;
 use super::clock::Moment;
 use super::cost::{Basis, Spent};
 use super::episodes::{Episodes, Present};
 use super::executables::Round;
+use super::{FEWEST_LAUNCHES, Shared};
 use crate::analysis::names::Names;
 use crate::thresholds::Thresholds;
 use crate::units::{count, duration};
@@ -23,12 +23,14 @@ struct Recent {
     is_counted: bool,
 }
 
-/// The churn of discarded graphs, or of kept ones.
+/// The churn of discarded graphs, of kept ones, or of those of tests.
 #[derive(Default)]
 struct Churn {
     episodes: Episodes,
     /// The sums of its rounds, with the latest one's work and origin.
     sum: Round,
+    /// What its slowest round took.
+    slowest: u64,
     /// The process's reuses when it began.
     reuses_before: Option<u64>,
 }
@@ -38,6 +40,7 @@ pub struct Rebuilds {
     recent: VecDeque<Recent>,
     discarded: Churn,
     kept: Churn,
+    of_tests: Churn,
     /// While churn goes on: the number of reuses at which it will have ended, and its last step.
     ends_at: Option<(u64, u64)>,
 }
@@ -46,8 +49,9 @@ impl Rebuilds {
     pub fn launched(&mut self, reuses: u64) {
         if let Some((_, last_step)) = self.ends_at.take_if(|(end, _)| reuses >= *end) {
             self.recent.clear();
-            self.discarded.episodes.recover(last_step + 1);
-            self.kept.episodes.recover(last_step + 1);
+            for churn in [&mut self.discarded, &mut self.kept, &mut self.of_tests] {
+                churn.episodes.recover(last_step + 1);
+            }
         }
     }
 
@@ -67,8 +71,14 @@ impl Rebuilds {
         if rounds < thresholds.repeats || reused > thresholds.spacing() * (made - round.repeats) {
             return;
         }
-        let discards = self.recent.iter().filter(|recent| recent.round.discards).count() as u64;
-        let churn = if 2 * discards >= rounds { &mut self.discarded } else { &mut self.kept };
+        let in_half = |holds: fn(&Round) -> bool| {
+            2 * self.recent.iter().filter(|recent| holds(&recent.round)).count() as u64 >= rounds
+        };
+        let churn = match (in_half(|round| round.is_test), in_half(|round| round.discards)) {
+            (true, _) => &mut self.of_tests,
+            (false, true) => &mut self.discarded,
+            (false, false) => &mut self.kept,
+        };
         churn.reuses_before.get_or_insert(reuses_before);
         let bill = churn.episodes.extend([from, span[1]], u64::MAX);
         for recent in self.recent.iter_mut().filter(|recent| !recent.is_counted) {
@@ -81,19 +91,20 @@ impl Rebuilds {
                 took: sum.took.saturating_add(took),
                 ..recent.round
             };
-            recent.is_counted = true;
+            (churn.slowest, recent.is_counted) = (churn.slowest.max(took), true);
         }
         // It is over after a pause of several times its own rhythm.
         self.ends_at = Some((reuses + 4 * reused / rounds + thresholds.repeats, span[1].step));
     }
 
     /// `closed` says that the process has ended.
-    pub fn finding(&self, closed: bool, names: &Names, thresholds: &Thresholds) -> Option<Finding> {
-        let discarded = self.discarded.finding(names, thresholds, |churn, is_over| {
+    pub fn finding(&self, closed: bool, names: &Names, shared: &Shared) -> Option<Finding> {
+        let thresholds = &shared.thresholds;
+        let discarded = self.discarded.finding(names, shared, |churn, is_over| {
             let at_start = churn.reuses_before.is_some_and(|reuses| reuses < thresholds.window);
             !(is_over && at_start && churn.episodes.spans().len() == 1)
         });
-        let kept = self.kept.finding(names, thresholds, |churn, is_over| {
+        let kept = self.kept.finding(names, shared, |churn, is_over| {
             let mut spans = churn.episodes.spans().iter();
             (closed && !is_over)
                 || spans.any(|span| span.to.seconds() - span.from.seconds() > thresholds.startup)
@@ -109,7 +120,13 @@ impl Rebuilds {
             fix: "Pad the inputs to a few sizes and keep them at fixed addresses, so that a few graphs serve them all; or update one executable.".into(),
             ..finding
         });
-        discarded.into_iter().chain(kept).min_by_key(|finding| finding.severity)
+        let of_tests = self.of_tests.finding(names, shared, |_, _| false).map(|finding| Finding {
+            evidence: Evidence::Inferred,
+            cause: "Each graph has buffers, a warm-up or an eager reference of its own, as in a test suite.".into(),
+            fix: "None, if these are tests. Otherwise keep the buffers and the executable from one use to the next.".into(),
+            ..finding
+        });
+        discarded.into_iter().chain(kept).chain(of_tests).min_by_key(|finding| finding.severity)
     }
 }
 
@@ -118,16 +135,28 @@ impl Churn {
     fn finding(
         &self,
         names: &Names,
-        thresholds: &Thresholds,
+        shared: &Shared,
         is_lasting: impl FnOnce(&Self, bool) -> bool,
     ) -> Option<Finding> {
         let is_over = self.episodes.spans().last()?.recovered.is_some();
         let Round { repeats, launches, took, work, origin, .. } = self.sum;
-        let present = Present { horizon: 0, gave_up: None, replays: &|_| None };
-        let is_grave = launches >= repeats * u64::from(FEWEST_LAUNCHES)
-            && self.episodes.share_lost(present.replays) >= thresholds.loss
+        let present = Present {
+            horizon: 0,
+            gave_up: None,
+            replays: &|_| None,
+            active: shared.clock.active(),
+        };
+        // One round in which the scheduler held the thread up makes no loss of a few brief ones.
+        let is_spread =
+            took.saturating_sub(self.slowest) as f64 >= 1e6 * shared.thresholds.least_loss;
+        let is_grave = is_spread
+            && launches >= repeats * u64::from(FEWEST_LAUNCHES)
             && is_lasting(self, is_over);
-        let severity = if is_grave { Severity::Warning } else { Severity::Note };
+        let severity = if is_grave {
+            self.episodes.severity(present, &shared.thresholds)
+        } else {
+            Severity::Note
+        };
         let finding = Finding {
             count: repeats,
             summary: format!(

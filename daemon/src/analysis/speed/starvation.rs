@@ -71,7 +71,7 @@ impl Starvation {
             self.fed(seen, &mut variant.streak);
             return false;
         }
-        let was_replayed = variant.replayed.steps > 0;
+        let was_replayed = variant.replayed.steps > 0 && !variant.is_tested;
         let repeats_itself =
             variant.last_eager_step() > 0 && variant.last_eager_step() + 1 == number;
         self.in_a_row = if repeats_itself { self.in_a_row + 1 } else { 1 };
@@ -114,11 +114,14 @@ impl Starvation {
 
     fn fed(&mut self, seen: &Seen, streak: &mut Streak) {
         (self.last_graph, self.previous_recurs, self.gave_up) = (seen.number(), false, false);
-        let recovered = streak.starved.take_if(|_| seen.step.mode == Mode::Replayed);
+        let recovered =
+            streak.starved.take_if(|_| seen.step.mode == Mode::Replayed || seen.step.is_test);
         *streak = Streak { starved: streak.starved, ..Streak::default() };
         match recovered {
             // It was warming up.
             Some(Kind::Plain) => self.kinds[Kind::Plain as usize] = Starving::default(),
+            // Or it was the eager half of a test.
+            Some(kind) if seen.step.is_test => self.kinds[kind as usize] = Starving::default(),
             Some(kind) => self.kinds[kind as usize].episodes.recover(seen.number()),
             None => {}
         }
@@ -133,17 +136,19 @@ impl Starvation {
     /// The gravest kind only: the others would be the same story.
     pub fn finding(&self, view: &View) -> Option<Finding> {
         let kinds = [Kind::Lost, Kind::Alternating, Kind::Plain];
-        let (kind, Starving { episodes, variants }) = (kinds.into_iter().zip(&self.kinds))
-            .find(|(_, starving)| !starving.episodes.spans().is_empty())?;
-        let variants = variants.ranked();
-        let loss = episodes.loss(view.present.replays);
-        let steps = loss.steps;
-        let is_costly = episodes.share_lost(view.present.replays) >= view.thresholds.loss;
-        let severity = match kind {
-            Kind::Lost => Severity::Warning,
-            Kind::Alternating if is_costly || loss.auto > 0 => Severity::Warning,
-            _ => Severity::Note,
+        let severity = |kind, starving: &Starving| match kind {
+            Kind::Lost | Kind::Alternating => {
+                starving.episodes.severity(view.present, view.thresholds)
+            }
+            Kind::Plain => Severity::Note,
         };
+        let (severity, kind, Starving { episodes, variants }) =
+            (kinds.into_iter().zip(&self.kinds))
+                .filter(|(_, starving)| !starving.episodes.spans().is_empty())
+                .map(|(kind, starving)| (severity(kind, starving), kind, starving))
+                .min_by_key(|(severity, ..)| *severity)?;
+        let variants = variants.ranked();
+        let steps = episodes.loss(view.present.replays).steps;
         let describe = |(work, steps): &(_, u64)| {
             view.operation(work, &format!("stayed eager for {}", count(*steps, "step")))
         };

@@ -6,6 +6,8 @@ use graphwarden_core::event::{EagerRun, ExecId, Finished, GraphLaunched};
 use graphwarden_core::hash::{WordMap, Work};
 use serde::{Deserialize, Serialize};
 
+use super::executables::Built;
+
 /// A pause this long, in nanoseconds, is the host waiting for a request.
 pub const IDLE: u64 = 100_000_000;
 /// What the calls around a wait take by themselves.
@@ -32,6 +34,8 @@ pub struct Step {
     /// Its graphs and eager runs in order, and its graphs alone.
     pub pieces: Vec<Work>,
     pub graphs: Vec<Work>,
+    /// Whether one of those is a test's own.
+    pub is_test: bool,
     pub began: u64,
     pub eager_launches: u32,
     /// How many of those `--auto-graph` made as graphs.
@@ -148,19 +152,24 @@ impl Steps {
         completed
     }
 
-    /// `built` is when the executable got its contents, if that is known.
-    pub fn graph(&mut self, launch: &GraphLaunched, time: u64, built: Option<u64>) -> Option<Step> {
+    pub fn graph(
+        &mut self,
+        launch: &GraphLaunched,
+        time: u64,
+        known: Option<Built>,
+    ) -> Option<Step> {
         self.closed |= self.graphs.contains_key(&launch.exec) || self.graphs.len() >= MOST_GRAPHS;
         // Preparation counts as if it came just before the launch, unless it was made ahead of
         // time: before the previous step began.
         let previous = self.beginnings[usize::from(self.closed || self.current.is_none())];
         let preparation =
-            if built.is_some_and(|built| built < previous) { 0 } else { launch.preparation };
+            if known.is_some_and(|built| built.time < previous) { 0 } else { launch.preparation };
         let began = launch.began.saturating_sub(preparation);
         let (completed, step) = self.add(&launch.work, began, time, launch.position);
         step.mode =
             step.mode.max(if launch.preparation > 0 { Mode::Captured } else { Mode::Replayed });
         step.managing = step.managing.saturating_add(preparation);
+        step.is_test |= known.is_some_and(|built| built.is_test);
         if step.graphs.len() < MOST_PIECES {
             step.graphs.push(launch.work);
         }

@@ -9,6 +9,7 @@ use graphwarden_core::churn::ChangeEvent;
 use graphwarden_core::finding::{Finding, FindingId, Severity};
 use graphwarden_core::hash::Work;
 
+use super::FEWEST_LAUNCHES;
 use super::cost::Loss;
 use super::episodes::Episodes;
 use super::history::History;
@@ -71,7 +72,8 @@ impl Storm {
             variant.tenure.outlasts_resets =
                 self.last_reset.is_some_and(|(reset, _)| reset > last_graph);
         }
-        let Some((reset, rival)) = self.last_reset.filter(|_| step.is_rebuilt()) else {
+        let Some((reset, rival)) = self.last_reset.filter(|_| step.is_rebuilt() && !step.is_test)
+        else {
             return;
         };
         // Layers that are alike but for their arguments each get a graph, and keep it.
@@ -129,6 +131,10 @@ impl Storm {
                 "The variants share one slot of the graph cache, so each switch starts its warmup over.",
             )
         };
+        let severity = match victim.ops {
+            FEWEST_LAUNCHES.. => self.episodes.severity(view.present, view.thresholds),
+            _ => Severity::Note,
+        };
         let finding = Finding {
             count: self.resets,
             summary,
@@ -140,7 +146,7 @@ impl Storm {
             differences: view.differences(&[ChangeEvent::Reset, ChangeEvent::Recapture]),
             fix: "Key the graph cache by all that varies (batch size, shapes), so that each variant keeps its own graph."
                 .into(),
-            ..Finding::new(FindingId::WarmupResetStorm, Severity::Warning)
+            ..Finding::new(FindingId::WarmupResetStorm, severity)
         };
         Some(self.episodes.complete(finding, view.present, Loss::against_replays))
     }

@@ -128,6 +128,8 @@ pub struct VariantStats {
     pub drift: Watch,
     pub streak: Streak,
     pub tenure: Tenure,
+    /// Whether its latest graph was a test's, whose eager steps are no sign of a lost graph.
+    pub is_tested: bool,
     /// The graphs of its latest step that had any.
     pub graphs: Vec<Work>,
 }

@@ -133,7 +133,7 @@ fn pytorch_is_told_what_differed() {
             "recapture-same",
             "PyTorch",
             Level::Nothing,
-            ["at 59 recaptures: nothing changed", "replay()"],
+            ["at 59 recaptures: the same kernels, geometry and arguments", "replay()"],
         ),
     ] {
         let (report, text) = load(name);
@@ -144,8 +144,43 @@ fn pytorch_is_told_what_differed() {
     }
 }
 
+#[test]
+fn graphs_that_differ_in_their_cluster_size_are_not_called_unchanged() {
+    let (_, text) = load("cluster-sizes");
+    assert_says(&text, &["such as the cluster size"]);
+    assert!(!text.contains("nothing changed"), "{text}");
+}
+
+#[test]
+fn thousands_of_tests_pass_a_gate_that_the_same_graphs_fail_as_a_cache() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("suite");
+    let alarms = |words: &str| {
+        let line = Vec::from_iter(["./suite"].into_iter().chain(words.split(' ')));
+        // Every loss counts, so that the verdict does not rest on this machine's speed.
+        let report = sandbox.watch(&["--threshold", "loss=0,least-loss=0"], &line).report;
+        assert!(report.coverage.complete, "{words}: {:?}", report.coverage);
+        report.alarms()
+    };
+    for tests in [
+        "30 buffers warmup reference",
+        "3000 buffers warmup",
+        "300 reference",
+        "300 buffers",
+        "300 buffers kept",
+    ] {
+        assert_eq!(alarms(tests), [""; 0], "{tests}");
+    }
+    assert!(alarms("100").contains(&"instantiate-churn".into()));
+    assert!(alarms("100 warmup").contains(&"warmup-reset-storm".into()));
+    assert!(alarms("100 kept").contains(&"graph-growth".into()));
+}
+
 /// Each with its number of graph launches.
-const HEALTHY: [(&str, u64); 10] = [
+const HEALTHY: [(&str, u64); 13] = [
+    ("pytest", 90),
+    ("brief-storm", 100),
+    ("cluster-sizes", 12),
     ("llama-long", 4078),
     ("llama-idle", 1002),
     ("mlx-default", 1405),

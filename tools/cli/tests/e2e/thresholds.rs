@@ -33,7 +33,7 @@ fn run_and_the_daemon_take_thresholds() {
     assert!(!has_storm(&sandbox.watch(&[], &brief).report));
     assert!(has_storm(&sandbox.watch(&["--threshold", "repeats=2"], &brief).report));
 
-    let mut daemon = sandbox.daemon(&["--threshold", "repeats=2"]);
+    let mut daemon = sandbox.daemon(&["--threshold", "repeats=2,loss=0,least-loss=0"]);
     sandbox.preloaded(&brief).ran().ok();
     daemon.await_output("warning warmup-reset-storm: variant");
 }

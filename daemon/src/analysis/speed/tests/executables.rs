@@ -24,16 +24,16 @@ impl Program {
         exec
     }
 
-    fn replay(&mut self, exec: ExecId, shape: u32, times: u32) -> &mut Self {
+    pub(super) fn replay(&mut self, exec: ExecId, shape: u32, times: u32) -> &mut Self {
         (0..times).for_each(|_| _ = self.launch(exec, shape, 0).wait(1000));
         self
     }
 
-    fn destroy(&mut self, exec: ExecId) {
+    pub(super) fn destroy(&mut self, exec: ExecId) {
         self.emit(GraphGone { exec, reserved: 0 });
     }
 
-    fn rebuild(&mut self, rounds: u32, launches: u32) -> &mut Self {
+    pub(super) fn rebuild(&mut self, rounds: u32, launches: u32) -> &mut Self {
         for _ in 0..rounds {
             let exec = self.fresh(1, launches);
             self.destroy(exec);
@@ -59,8 +59,8 @@ impl Program {
 #[test]
 fn a_new_graph_at_every_step_is_churn_at_once() {
     let mut program = Program::default();
-    assert_eq!(program.rebuild(10, 1).so_far(), [CHURN]);
-    let churn = program.rebuild(90, 1).report().findings.remove(0);
+    assert_eq!(program.rebuild(13, 1).so_far(), [CHURN]);
+    let churn = program.rebuild(87, 1).report().findings.remove(0);
     assert_eq!((churn.count, churn.estimated_time_lost_ms), (99, Some(49.5)));
     assert!((churn.speedup.unwrap() - 1.5).abs() < 0.01, "{:?}", churn.speedup);
     assert_eq!(churn.differences[0].level, graphwarden_core::churn::Level::Nothing);

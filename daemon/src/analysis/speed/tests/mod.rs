@@ -1,8 +1,10 @@
 //! The detectors, on made-up timelines whose right answers can be worked out by hand.
 
 mod executables;
+mod losses;
 mod starvation;
 mod storms;
+mod suites;
 
 use graphwarden_core::churn::Recovery;
 use graphwarden_core::event::*;
