@@ -148,6 +148,88 @@ fn a_known_fault_is_new_in_a_second_place_or_once_it_is_not_repaired() {
     assert!(ran.exited(FAILED).stderr.contains("1 hit."));
 }
 
+/// Each fault of `sites.c`, and the options of its two builds: with and without line numbers.
+fn each_fault_and_build(check: impl Fn(&Sandbox, &str)) {
+    let sandbox = Sandbox::new();
+    for lines in ["-g", "-g0"] {
+        sandbox.cc("old", &["sites"], &["-lcuda", lines]);
+        sandbox.cc("new", &["sites"], &["-lcuda", lines, "-DEDITED"]);
+        ["race", "capture"].into_iter().for_each(|fault| check(&sandbox, fault));
+    }
+}
+
+#[test]
+fn a_fault_is_new_in_another_function_and_not_where_it_has_only_moved() {
+    each_fault_and_build(|sandbox, fault| {
+        sandbox.watch(&["--record", "old.gwr"], &["./old", fault, "load"]);
+        std::fs::rename(sandbox.path("watched.json"), sandbox.path("old.json")).unwrap();
+        for (functions, expected) in
+            [(&["load", "load"][..], (0, 0)), (&["load", "save"], (1, 0)), (&["save"], (1, 1))]
+        {
+            sandbox.watch(&["--record", "new.gwr"], &[&["./new", fault], functions].concat());
+            for old in ["old.gwr", "old.json"] {
+                let line = [
+                    "report",
+                    "new.gwr",
+                    "--format",
+                    "json",
+                    "--fail-on",
+                    "error",
+                    "--baseline",
+                    old,
+                ];
+                let code = if expected.0 == 0 { 0 } else { FAILED };
+                let report: Report = sandbox.graphwarden(&line).ran().exited(code).json();
+                let baseline = report.baseline.unwrap();
+                assert_eq!(
+                    (baseline.new.len(), baseline.gone.len()),
+                    expected,
+                    "{fault} in {functions:?}"
+                );
+                assert!(
+                    baseline
+                        .new
+                        .iter()
+                        .all(|&at| format!("{:?}", report.findings[at]).contains("\"save ("))
+                );
+            }
+        }
+    });
+}
+
+#[test]
+fn a_suppression_of_one_call_site_leaves_the_others_in_any_process() {
+    each_fault_and_build(|sandbox, fault| {
+        sandbox.write("known", "* frame load (");
+        let script = format!("./old {fault} load save && ./old {fault} save load load");
+        let report = sandbox.watch(&["--suppressions", "known"], &["sh", "-c", &script]).report;
+        let [left] = &report.findings[..] else { panic!("{:#?}", report.findings) };
+        assert_eq!((report.suppressions[0].hits, left.count, left.processes.len()), (3, 2, 2));
+    });
+}
+
+#[test]
+fn a_json_report_of_the_first_release_serves_as_a_baseline() {
+    const NAME: &str = "cudart-per-thread-free-race";
+    let options = ["--fail-on", "warning", "--baseline", &recording(NAME).replace(".gwr", ".json")];
+    let report: Report = judge(&Sandbox::new(), NAME, &options).ok().json();
+    assert_eq!(report.alarms(), ["free-not-ordered"]);
+    assert_eq!(report.baseline.unwrap().gone, []);
+}
+
+#[test]
+fn a_json_report_reads_the_same_however_it_was_saved() {
+    let sandbox = Sandbox::new();
+    let json = judge(&sandbox, "llama-storm", &[]).ok().stdout;
+    let utf16 = format!("\u{feff}\r\n{json}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = [format!("\u{feff}{json}"), format!("\n \r\n\t{json}\n\n")];
+    for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+        sandbox.write("old.json", bytes);
+        judge(&sandbox, "llama-storm", &["--baseline", "old.json", "--fail-on", "warning"]).ok();
+        assert_eq!(sandbox.report("old.json").totals.resets, 191);
+    }
+}
+
 #[test]
 fn a_gate_does_not_pass_on_what_it_could_not_judge() {
     let sandbox = Sandbox::new();
