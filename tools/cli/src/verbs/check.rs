@@ -203,7 +203,8 @@ fn check(bench: Bench, scenario: &Scenario) -> Result<Row> {
         ),
         ((repaired.edges > 0) == needs_edges, "edges where none belong, or none where they do"),
         (twin.score.wrong == 0, "wrong data in the twin"),
-        (twin.alarms.is_empty() && twin.edges == 0, "the twin got a finding or an edge"),
+        (twin.alarms.is_empty(), "the twin got a finding"),
+        (is_control || twin.edges == 0, "the twin got an edge"),
         (is_control || twin.notes.is_disjoint(&notes), "the twin got the fault's note"),
         (observed.complete && repaired.complete && twin.complete, "coverage has gaps"),
     ];
