@@ -239,7 +239,7 @@ pub fn graph(thread: &mut Thread, graph: &Graph) {
 fn describe_node(thread: &mut Thread, node: NodeHandle, listing: &mut Listing) -> Option<()> {
     match nodes::parameters(node)? {
         NodeParameters::Kernel(launch) => {
-            thread.kernels.get(launch.function, &mut thread.out)?.list(&launch, listing)
+            thread.kernels.of(&launch, &mut thread.out)?.list(&launch, listing)
         }
         NodeParameters::Copy(transfer) => copy(&transfer, listing),
         NodeParameters::Memset(set) => memset(&set, listing),

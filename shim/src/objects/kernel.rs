@@ -48,11 +48,6 @@ impl Kernels {
     }
 
     #[inline]
-    pub fn get(&mut self, handle: FunctionHandle, out: &mut Out) -> Option<&Arc<Kernel>> {
-        self.of(&KernelNodeV1 { function: handle, ..Default::default() }, out)
-    }
-
-    #[inline]
     pub fn of(&mut self, launch: &KernelNodeV1, out: &mut Out) -> Option<&Arc<Kernel>> {
         self.0.get(launch.function, || KERNELS.get(launch.function).or_else(|| learn(launch, out)))
     }
