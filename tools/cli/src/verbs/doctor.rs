@@ -2,19 +2,23 @@
 
 use std::io::{ErrorKind, Write};
 use std::os::unix::net::UnixStream;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode, ExitStatus, Stdio};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
+use graphwarden_core::settings::Repairs;
 use graphwarden_core::{flight, ring};
+use graphwarden_daemon::Report;
 use graphwarden_daemon::report::Status;
-use graphwarden_daemon::service::{Request, client};
+use graphwarden_daemon::service::{Options, Reaped, Request, client};
 use graphwarden_daemon::units::count;
+use graphwarden_kernels::driver::resolver;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::SocketArg;
 use crate::embedded::{self, PRELOAD, SHIM_NAME};
+use crate::supervise::Listening;
 use crate::trial::Bench;
 use crate::view::printable;
 
@@ -25,6 +29,9 @@ use crate::view::printable;
 pub struct Args {
     #[command(flatten)]
     socket: SocketArg,
+    /// Be the test program of the interception check
+    #[arg(long, hide = true)]
+    call_driver: bool,
 }
 
 /// What was found, and where it is not all well, how to mend it.
@@ -37,9 +44,14 @@ enum Finding {
 use Finding::{Broken, Limited, Well};
 
 pub fn main(args: &Args) -> Result<ExitCode> {
-    let checks: [(&str, &dyn Fn() -> Finding); 4] = [
+    if args.call_driver {
+        resolver::call_like_cudart()?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let checks: [(&str, &dyn Fn() -> Finding); 5] = [
         ("driver", &driver),
         ("preload", &preload),
+        ("interception", &interception),
         ("shared memory", &shared_memory),
         ("socket", &|| socket(&args.socket)),
     ];
@@ -119,6 +131,39 @@ fn preload() -> Finding {
             Well(format!("{} saw {} of a test program", shim.display(), count(calls, "call")))
         }
     }
+}
+
+/// `preload` tries the shim on the simulated driver. This tries the machine's own, by cudart's route.
+fn interception() -> Finding {
+    const OTHERS: &str = "Programs would run unchecked. Take other interposers and wrappers of libcuda.so.1 out of LD_PRELOAD and LD_LIBRARY_PATH, or upgrade graphwarden.";
+    let untried = || Limited("it could not be tried".into(), "Mend the other faults first.");
+    if graphwarden_kernels::probe().is_err() || !matches!(shared_memory(), Well(_)) {
+        return untried();
+    }
+    let Ok((status, report)) = watch_calls_to_driver() else { return untried() };
+    let (seen, made) = (report.coverage.calls, resolver::CALLS_LIKE_CUDART);
+    if !status.success() {
+        Broken(format!("a test program failed on this driver under the shim ({status})"), OTHERS)
+    } else if seen < made {
+        Broken(format!("the shim saw {seen} of {made} calls through cuGetProcAddress"), OTHERS)
+    } else {
+        Well(format!(
+            "the shim saw all {made} calls through cuGetProcAddress, as cudart makes them"
+        ))
+    }
+}
+
+fn watch_calls_to_driver() -> Result<(ExitStatus, Report)> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["doctor", "--call-driver"]).stdin(Stdio::null()).stderr(Stdio::null());
+    let listening = Listening::unlisted()?;
+    listening.prepare(&mut command, Repairs::EDGES)?;
+    let (status, collected) = listening.collect(Options::default(), || {
+        let mut child = command.spawn()?;
+        let status = child.wait()?;
+        Ok((Reaped { pid: child.id(), status }, status))
+    })?;
+    Ok((status, collected.finish().report))
 }
 
 fn shared_memory() -> Finding {

@@ -91,3 +91,14 @@ fn a_function_that_no_file_exports_is_a_gap() {
     let gaps = wsl.watch("opaque", &[], &line).report.coverage.gaps;
     assert!(matches!(&gaps[..], [gap] if gap.contains("cuStreamSynchronize")), "{gaps:?}");
 }
+
+#[test]
+fn the_doctor_fails_where_the_drivers_calls_are_not_seen() {
+    let wsl = Wsl::new();
+    for (mode, code, line) in
+        [("local", 0, "ok    interception"), ("opaque", 1, "FAIL  interception")]
+    {
+        let shown = wsl.graphwarden(&["doctor"]).env(MODE, mode).ran().exited(code).stdout;
+        assert!(shown.contains(line) && shown.contains("ok    preload"), "{shown}");
+    }
+}

@@ -56,7 +56,7 @@ fn the_doctor_passes_a_sound_setup_and_says_how_to_mend_each_fault() {
         sandbox.bare(&["sh", "-c", &format!(r#"{before} "$0" doctor"#), GRAPHWARDEN]).ran()
     };
     let sound = doctor("").ok().stdout;
-    assert_eq!(Vec::from_iter(sound.lines().map(|line| &line[..4])), ["ok  "; 4], "{sound}");
+    assert_eq!(Vec::from_iter(sound.lines().map(|line| &line[..4])), ["ok  "; 5], "{sound}");
 
     sandbox.write("broken/libcuda.so.1", "");
     for (before, code, line, mend) in [
