@@ -11,9 +11,66 @@ pub fn rank(variables: &[&str], read: impl Fn(&str) -> Option<OsString>) -> Opti
     variables.iter().find_map(|name| read(name)?.to_str()?.trim().parse().ok())
 }
 
+/// A shorter argument, such as a rank, may appear in a title.
+const SHORTEST_SECRET: usize = 3;
+
+pub struct Label {
+    /// The program's file name, or the title.
+    pub name: Vec<u8>,
+    /// The same, and for Python without a title its script or module too.
+    pub command: Vec<u8>,
+    pub is_title: bool,
+}
+
+impl Label {
+    /// `line` is the command line that the process started with, and `first_word` what its `argv[0]`
+    /// holds now.
+    pub fn new(line: &[Vec<u8>], first_word: &[u8]) -> Self {
+        let (path, arguments) = line.split_first().map_or((&[][..], line), |(a, b)| (a, b));
+        let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        let name = file.split(|&byte| byte == b' ').next().unwrap_or_default();
+        let command = command(name, arguments.iter().map(Vec::as_slice));
+        // `dirname` shortens the word in place, and importing `setproctitle` joins all the words.
+        let is_original = path.starts_with(first_word)
+            || first_word.strip_prefix(path).is_some_and(|rest| rest.starts_with(b" "));
+        let title = if is_original { Vec::new() } else { redact(first_word, arguments, &command) };
+        match title.is_empty() {
+            true => Self { name: name.into(), command, is_title: false },
+            false => Self { name: title.clone(), command: title, is_title: true },
+        }
+    }
+}
+
+/// A title up to its first option, with `*` for each argument that it quotes, unless `command` shows
+/// that one anyway.
+fn redact(title: &[u8], arguments: &[Vec<u8>], command: &[u8]) -> Vec<u8> {
+    let starts_option = |three: &[u8]| three.starts_with(b" -") && three[2] != b' ';
+    let title = &title[..title.windows(3).position(starts_option).unwrap_or(title.len())];
+    let values = arguments.iter().filter_map(|word| word.splitn(2, |&byte| byte == b'=').nth(1));
+    let secrets = Vec::from_iter(
+        (arguments.iter().map(Vec::as_slice).chain(values))
+            .filter(|secret| !command.split(|&byte| byte == b' ').any(|shown| shown == *secret)),
+    );
+    let (mut shown, mut rest) = (Vec::new(), title.trim_ascii());
+    while let [first, after_first @ ..] = rest {
+        // A title that did not fit may end in the middle of an argument.
+        let quoted = |secret: &&[u8]| {
+            let length = secret.len().min(rest.len());
+            let ends_word = !rest.get(length).is_some_and(u8::is_ascii_alphanumeric);
+            (length >= SHORTEST_SECRET && ends_word && rest[..length] == secret[..length])
+                .then_some(length)
+        };
+        let starts_word = !shown.last().is_some_and(u8::is_ascii_alphanumeric);
+        let length = secrets.iter().filter(|_| starts_word).filter_map(quoted).max();
+        shown.push(if length.is_some() { b'*' } else { *first });
+        rest = length.map_or(after_first, |length| &rest[length..]);
+    }
+    shown
+}
+
 /// The program's name, and for Python that of its script or module. `arguments` are the rest of the
 /// command line.
-pub fn command<'a>(program: &[u8], mut arguments: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+fn command<'a>(program: &[u8], mut arguments: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
     let mut words = vec![program];
     while let Some(argument) = arguments.next().filter(|_| program.starts_with(b"python")) {
         let Some(letters) = argument.strip_prefix(b"-") else {
@@ -58,6 +115,29 @@ mod tests {
         ] {
             let mut words = line.split(' ').map(str::as_bytes);
             assert_eq!(command(words.next().unwrap(), words), label.as_bytes(), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_title_replaces_the_command_and_quotes_no_argument() {
+        let line = "/opt/bin/python3 -m sglang serve --tp 2 --key=hunter2 open-sesame";
+        let words = Vec::from_iter(line.split(' ').map(Vec::from));
+        for (first_word, title) in [
+            ("/opt/bin/python3", None),
+            ("/opt/bin", None),
+            ("", None),
+            (line, None),
+            ("VLLM::EngineCore", Some("VLLM::EngineCore")),
+            ("sglang::server_TP2", Some("sglang::server_TP2")),
+            ("pool: worker 2 - idle [a/b]", Some("pool: worker 2 - idle [a/b]")),
+            ("worker --token from-the-parent", Some("worker")),
+            ("worker:hunter2 (open-sesame)", Some("worker:* (*)")),
+            ("worker open-ses", Some("worker *")),
+        ] {
+            let Label { name, command, is_title } = Label::new(&words, first_word.as_bytes());
+            assert_eq!(name, title.unwrap_or("python3").as_bytes(), "{first_word}");
+            assert_eq!(command, title.unwrap_or("python3 -m sglang").as_bytes(), "{first_word}");
+            assert_eq!(is_title, title.is_some());
         }
     }
 

@@ -1,13 +1,14 @@
 //! What a process says of itself once, and has to say again to each new daemon.
 
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use graphwarden_core::event::{Body, DeviceUsed, Event, Labelled, Payload, ThreadNamed};
-use graphwarden_core::label;
+use graphwarden_core::label::{self, Label};
 use graphwarden_core::wire::Frame;
 
 use crate::boundary::cuda::ContextHandle;
-use crate::boundary::{driver, os, python};
+use crate::boundary::{command_line, driver, os, python};
 use crate::objects::context::{self, CONTEXTS};
 use crate::objects::kernel::KERNELS;
 use crate::objects::registry::Object;
@@ -18,6 +19,8 @@ const MOST_KEPT: usize = 256;
 
 /// The process's start comes first.
 static KEPT: Mutex<Vec<Event>> = Mutex::new(Vec::new());
+/// Of the process title at the latest label.
+static TITLE_HASH: AtomicU64 = AtomicU64::new(0);
 
 /// Sends an event that stays true, unless it has been sent.
 pub fn tell(out: &mut Out, payload: impl Payload, text: &[u8]) {
@@ -30,20 +33,37 @@ pub fn tell(out: &mut Out, payload: impl Payload, text: &[u8]) {
     }
 }
 
-/// Read this late because launchers, and workers themselves, set both after the process began.
+/// Says what the process is called. A later label replaces this one.
 pub fn label(out: &mut Out) {
-    let rank = |variables| {
+    // Read this late because launchers, and workers themselves, set them after the process began.
+    static RANKS: OnceLock<[u32; 2]> = OnceLock::new();
+    let read = |variables| {
         label::rank(variables, |name| std::env::var_os(name)).map_or(0, |rank| rank.wrapping_add(1))
     };
+    let [rank, local_rank] = *RANKS.get_or_init(|| [read(&label::RANK), read(&label::LOCAL_RANK)]);
+    // Held throughout, so that the label which is sent last was also read last.
+    let mut kept = lock(&KEPT);
+    TITLE_HASH.store(command_line::title_hash(), Relaxed);
+    let Label { command, is_title, .. } = command_line::label();
     let labelled = Labelled {
-        rank: rank(&label::RANK),
-        local_rank: rank(&label::LOCAL_RANK),
+        rank,
+        local_rank,
         is_python: python::is_present().into(),
-        ..Labelled::default()
+        lacks_python_frames: python::lacks_frames().into(),
+        is_title: is_title.into(),
     };
-    let line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
-    let arguments = line.split(|&byte| byte == 0).skip(1).filter(|word| !word.is_empty());
-    tell(out, labelled, &label::command(&os::program_name(), arguments));
+    let event = Event::new(os::now(), labelled, &command);
+    out.push(&Frame::of(&event));
+    kept.retain(|known| !matches!(known.body, Body::Labelled(_)));
+    kept.push(event);
+}
+
+/// A worker may take its title after `cuInit`, as vLLM's do once they know their rank.
+#[inline(never)]
+pub fn update_label(out: &mut Out) {
+    if command_line::title_hash() != TITLE_HASH.load(Relaxed) {
+        label(out);
+    }
 }
 
 /// Comes before a context's first stream is followed.

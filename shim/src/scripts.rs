@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-const MOST_READ: usize = 96;
+pub const MOST_READ: usize = 96;
 const MOST_OWN: usize = 3;
 const MOST_SHOWN: usize = 4;
 /// What a file's path has in it if the file was installed, and from where on the path is shown.

@@ -34,6 +34,10 @@ impl Identity {
             Body::Labelled(labelled) => {
                 label.rank = labelled.rank.checked_sub(1);
                 label.local_rank = labelled.local_rank.checked_sub(1);
+                if labelled.is_title != 0 {
+                    label.name = text.clone();
+                }
+                self.lacks_python_frames = labelled.lacks_python_frames != 0;
                 (label.command, self.is_python) = (text, labelled.is_python != 0);
             }
             Body::Attached(peer) => label.host_pid = Some(peer.host_pid).filter(|&pid| pid != 0),

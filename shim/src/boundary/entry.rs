@@ -15,7 +15,7 @@ use super::{local, os, pool};
 use crate::calls::steady::{Launch, Submit};
 use crate::objects::transcript;
 use crate::thread::Thread;
-use crate::{auto, captures, failures, sabotage, session, sharing};
+use crate::{auto, captures, failures, introductions, sabotage, session, sharing};
 
 /// The driver call that a hook stands in for.
 pub struct Real<'a> {
@@ -85,6 +85,10 @@ pub fn follow(
             sabotage::point("before-call");
             if let Some(flight) = &mut thread.flight {
                 flight.enter(about().call().0, about().object, about().stream_handle());
+            }
+            // Allocations, frees and host waits are regular, and slow enough to hide the cost.
+            if about().nature.may_be_forbidden() {
+                introductions::update_label(&mut thread.out);
             }
             let submits = about().submits_to_stream();
             let _submitting = (submits && auto::is_engaged()).then(auto::Submitting::begin);

@@ -8,6 +8,7 @@ mod api;
 pub mod arguments;
 mod c10;
 pub mod callback;
+pub mod command_line;
 pub mod cuda;
 mod detour;
 mod dlopen;

@@ -1,6 +1,5 @@
 //! The few services that the shim takes from the C library.
 
-use std::ffi::CStr;
 use std::io::Write;
 
 use graphwarden_core::event::ThreadId;
@@ -44,14 +43,9 @@ pub fn thread_name(thread: ThreadId) -> Option<[u8; 16]> {
     Some(name)
 }
 
-/// The file name that the program was started by. Its arguments may hold secrets.
+/// The file name that the program was started by, or the title that it has taken since.
 pub fn program_name() -> Vec<u8> {
-    unsafe extern "C" {
-        static program_invocation_short_name: *const std::ffi::c_char;
-    }
-    // SAFETY: glibc sets it before any constructor runs, to a string that lives for ever.
-    let name = unsafe { CStr::from_ptr(program_invocation_short_name) };
-    name.to_bytes().split(|&byte| byte == b' ').next().unwrap_or_default().to_vec()
+    super::command_line::label().name
 }
 
 pub fn user_id() -> u32 {
@@ -138,10 +132,11 @@ pub fn at_quick_exit(exiting: extern "C" fn()) {
     unsafe { at_quick_exit(exiting) };
 }
 
-/// Reads the settings before the program can change its environment, and looks up the functions
-/// that may first be called where a lookup is not safe. It does nothing else.
+/// Reads the settings and the command line before the program can change them, and looks up the
+/// functions that may first be called where a lookup is not safe. It does nothing else.
 #[ctor::ctor(unsafe)]
 fn on_load() {
     crate::session::load();
+    super::command_line::save();
     super::libc_hooks::look_up();
 }

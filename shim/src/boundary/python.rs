@@ -1,4 +1,4 @@
-//! Reads the calling thread's Python frames, from CPython 3.10 to 3.13.
+//! Reads the calling thread's Python frames, from CPython 3.10 to 3.14.
 //!
 //! It never takes the GIL, which the thread may have released or another may hold. That is safe for
 //! a thread's own frames: they stand still while it is in a call, and keep their code objects alive.
@@ -6,8 +6,10 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 
+use graphwarden_core::hash::mix;
+
 use super::dlsym::Library;
-use crate::scripts::Frame;
+use crate::scripts::{self, Frame};
 
 type Pointer = *const u8;
 
@@ -30,13 +32,17 @@ struct Layout {
 }
 
 #[rustfmt::skip]
-const LAYOUTS: [(&str, Layout); 4] = [
+const LAYOUTS: [(&str, Layout); 5] = [
     ("3.10.", Layout { to_frame: &[24], previous: 24, code: 32, instruction: 96, owner: None, file: 104, name: 112, bytecode: None, text: [48, 72] }),
     ("3.11.", Layout { to_frame: &[56, 8], previous: 48, code: 32, instruction: 56, owner: None, file: 112, name: 120, bytecode: Some(184), text: [48, 72] }),
     ("3.12.", Layout { to_frame: &[56, 0], previous: 8, code: 0, instruction: 56, owner: Some(70), file: 112, name: 120, bytecode: Some(192), text: [40, 56] }),
     ("3.13.", Layout { to_frame: &[72], previous: 8, code: 0, instruction: 56, owner: Some(70), file: 112, name: 120, bytecode: Some(200), text: [40, 56] }),
+    ("3.14.", Layout { to_frame: &[72], previous: 8, code: 0, instruction: 56, owner: Some(74), file: 112, name: 120, bytecode: Some(208), text: [40, 56] }),
 ];
+/// A frame with this owner, or a later one in CPython's list, runs no code of the program's.
 const OWNED_BY_C: u8 = 3;
+/// From 3.14 on, a frame's pointer to its code object has flags in these bits.
+const TAG_BITS: usize = 3;
 // In any object, and in any string.
 const TYPE: usize = 8;
 const LENGTH: usize = 16;
@@ -59,6 +65,11 @@ pub fn is_present() -> bool {
     INTERPRETER.get().is_some()
 }
 
+/// Whether this is a Python whose version or build has no entry in `LAYOUTS`.
+pub fn lacks_frames() -> bool {
+    matches!(INTERPRETER.get(), Some(None))
+}
+
 /// # Safety
 /// `F` is the type of the function with that name.
 unsafe fn function<F: Copy>(name: &CStr) -> Option<F> {
@@ -72,9 +83,11 @@ pub fn look_up() -> Option<()> {
     unsafe {
         let version = function::<extern "C" fn() -> *const c_char>(c"Py_GetVersion")?();
         let version = CStr::from_ptr(version).to_string_lossy();
-        // Both kinds of build have a longer header on every object.
-        let is_odd = version.contains("free-threading")
-            || Library::DEFAULT.address(c"_Py_ForgetReference") != 0;
+        // Both kinds of build have a longer header on every object. From 3.13 on, one that traces
+        // references has not, and from 3.14 on every build exports that function.
+        let traces_references =
+            &*version < "3.13" && Library::DEFAULT.address(c"_Py_ForgetReference") != 0;
+        let is_odd = version.contains("free-threading") || traces_references;
         let describe = || {
             Some(Interpreter {
                 layout: &LAYOUTS
@@ -108,6 +121,19 @@ unsafe fn follow(base: Pointer, offset: usize) -> Option<Pointer> {
 
 /// The innermost first. It has to be used up before the thread returns to Python.
 pub fn frames() -> impl Iterator<Item = Frame> {
+    // SAFETY: the code object is that of one of this thread's frames.
+    positions().filter_map(|(python, code, offset)| unsafe { python.describe(code, offset) })
+}
+
+/// A hash of where the thread's innermost frames stand, if it has any. It reads no names or lines,
+/// which makes it far cheaper than [`frames`].
+pub fn call_site() -> Option<u64> {
+    let hashes = positions().map(|(_, code, offset)| mix(code.addr() as u64, offset as u64));
+    hashes.take(scripts::MOST_READ).reduce(mix)
+}
+
+/// Each frame's code object, and the offset of its present instruction.
+fn positions() -> impl Iterator<Item = (&'static Interpreter, Pointer, c_int)> {
     INTERPRETER.get().into_iter().flatten().flat_map(|python| {
         // At its end the interpreter frees the frames of the threads that are still running.
         let is_alive = || (python.is_initialized)() != 0;
@@ -119,7 +145,7 @@ pub fn frames() -> impl Iterator<Item = Frame> {
             std::iter::successors(first, move |&frame| {
                 is_alive().then(|| follow(frame, *previous))?
             })
-            .filter_map(|frame| python.describe(frame))
+            .filter_map(move |frame| python.position(frame).map(|(code, at)| (python, code, at)))
         }
     })
 }
@@ -127,20 +153,31 @@ pub fn frames() -> impl Iterator<Item = Frame> {
 impl Interpreter {
     /// # Safety
     /// `frame` is one of the calling thread's.
-    unsafe fn describe(&self, frame: Pointer) -> Option<Frame> {
+    unsafe fn position(&self, frame: Pointer) -> Option<(Pointer, c_int)> {
         let layout = self.layout;
         // SAFETY: the offsets are those of this version, and each object's type is checked first.
         unsafe {
-            if layout.owner.is_some_and(|owner| field::<u8>(frame, owner) == OWNED_BY_C) {
+            if layout.owner.is_some_and(|owner| field::<u8>(frame, owner) >= OWNED_BY_C) {
                 return None;
             }
-            let code = follow(frame, layout.code)?;
+            let code = follow(frame, layout.code)?.map_addr(|address| address & !TAG_BITS);
+            (!code.is_null()).then_some(())?;
             (field::<usize>(code, TYPE) == self.code_type).then_some(())?;
             let offset = match layout.bytecode {
                 Some(start) => field::<usize>(frame, layout.instruction)
                     .wrapping_sub(code.addr() + start) as c_int,
                 None => field::<c_int>(frame, layout.instruction).saturating_mul(2),
             };
+            Some((code, offset))
+        }
+    }
+
+    /// # Safety
+    /// `code` is a code object that stays alive.
+    unsafe fn describe(&self, code: Pointer, offset: c_int) -> Option<Frame> {
+        let layout = self.layout;
+        // SAFETY: the offsets are those of this version.
+        unsafe {
             Some(Frame {
                 function: self.text(follow(code, layout.name)?)?,
                 file: self.text(follow(code, layout.file)?)?,

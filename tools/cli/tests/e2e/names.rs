@@ -1,4 +1,5 @@
 //! Names come from the watched program. They must not reach a terminal as escapes or new lines.
+//! A process title must not bring the command's arguments with it.
 
 use std::fs::File;
 use std::os::unix::process::CommandExt;
@@ -67,4 +68,26 @@ fn a_programs_name_is_text_in_the_status_table() {
 fn a_commands_name_is_text_in_a_complaint() {
     let ran = Sandbox::new().run(&[], &[NAME]).ran().exited(127);
     assert_only_text(&ran.stderr);
+}
+
+#[test]
+fn a_worker_is_known_by_its_title_whenever_it_takes_it() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("titled");
+    for (when, title, shown) in [
+        ("before", "sglang::scheduler_TP0", "sglang::scheduler_TP0"),
+        ("after", "VLLM::EngineCore", "VLLM::EngineCore"),
+        ("twice", "VLLM::Worker_TP1", "VLLM::Worker_TP1"),
+        ("before", "pool: worker hunter2 --port 80", "pool: worker *"),
+        ("before", "./titled before --key hunter2", "titled"),
+    ] {
+        let line = ["./titled", when, "--key", "hunter2", "and room for the title"];
+        let mut run = sandbox.run(&["--record", "run.gwr"], &line);
+        let ran = run.env("TITLE", title).ran().ok();
+        let label = &sandbox.report("run.gwr").processes[0].status.label;
+        assert_eq!([&label.name, &label.command], [shown; 2]);
+        let recorded = std::fs::read(sandbox.path("run.gwr")).unwrap();
+        let told = ran.stderr + &String::from_utf8_lossy(&recorded);
+        assert!(!told.contains("hunter2"), "{title}");
+    }
 }
