@@ -10,6 +10,7 @@ from typing import Any
 from graphwarden import _shim
 
 _CUPY_HOOK = "graphwarden"
+_INDUCTOR = "torch._inductor.cudagraph_trees"
 _fed: set[str] = set()
 _sought: set[str] = set()
 
@@ -40,6 +41,29 @@ def _feed_torch(torch: Any, shim: _shim.Shim) -> None:
     _fed.add("torch")
 
 
+def _retain_static_inputs(node: Any, shim: _shim.Shim) -> None:
+    for address in filter(None, node.static_input_data_ptrs):
+        shim.retained(address)
+
+
+def _feed_inductor(trees: Any, shim: _shim.Shim) -> None:
+    """Inductor replays a graph only if its static inputs are at their recorded addresses.
+
+    So it may replay on new tensors, but never on a stale pointer to such an input.
+    """
+    if _INDUCTOR in _fed:
+        return
+    record = trees.CUDAGraphNode._record
+
+    @functools.wraps(record)
+    def _record(node: Any, *args: Any, **kwargs: Any) -> Any:
+        _guarded(_INDUCTOR, lambda: _retain_static_inputs(node, shim))
+        return record(node, *args, **kwargs)
+
+    trees.CUDAGraphNode._record = _record
+    _fed.add(_INDUCTOR)
+
+
 def _feed_cupy(cupy: Any, shim: _shim.Shim) -> None:
     class Hook(cupy.cuda.MemoryHook):  # type: ignore[misc]
         name = _CUPY_HOOK
@@ -55,7 +79,11 @@ def _feed_cupy(cupy: Any, shim: _shim.Shim) -> None:
         Hook().__enter__()
 
 
-_FEEDS: dict[str, Callable[[Any, _shim.Shim], None]] = {"torch": _feed_torch, "cupy": _feed_cupy}
+_FEEDS: dict[str, Callable[[Any, _shim.Shim], None]] = {
+    "torch": _feed_torch,
+    _INDUCTOR: _feed_inductor,
+    "cupy": _feed_cupy,
+}
 
 
 def _guarded(name: str, work: Callable[[], None]) -> None:

@@ -29,7 +29,7 @@ extern "C" fn graphwarden_block_freed(block: u64) {
 
 #[unsafe(no_mangle)]
 extern "C" fn graphwarden_block_retained(block: u64) {
-    with_thread(|_| _ = cached::forget(block));
+    with_thread(|_| _ = cached::retained(block));
 }
 
 #[unsafe(no_mangle)]

@@ -4,6 +4,8 @@
 //! allocated during the capture is the graph's scratch space, and is stale only while the memory
 //! has a new owner.
 
+mod call_sites;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -48,7 +50,7 @@ pub fn allocated(out: &mut Out, base: u64, bytes: u64, in_capture: bool) -> Opti
         IS_FED.store(true, Relaxed);
         introductions::tell(out, AllocatorFed {}, b"");
     }
-    let (origin, certain_end) = (origin::BLOCKS.origin(out), base.checked_add(bytes.max(1))?);
+    let (origin, certain_end) = (call_sites::origin(out), base.checked_add(bytes.max(1))?);
     let Blocks { live, scratch, freed_early } = &mut *lock(&BLOCKS);
     // The frees of what it overlaps were not told of.
     while let Some((&other, old)) = live.range_mut(..certain_end).next_back()
@@ -73,12 +75,21 @@ pub fn allocated(out: &mut Out, base: u64, bytes: u64, in_capture: bool) -> Opti
     for block in &displaced {
         ledger::condemn(block, |_, built| built < block.origin.time);
     }
-    ledger::note_reuse(base..certain_end, |old| {
-        let is_same = bytes != 0 && (old.base, old.bytes) == (base, bytes);
-        if is_same { Reuse::SAME_BLOCK } else { Reuse::OTHER_BLOCK }
+    ledger::reallocated(base..certain_end, origin, |old| {
+        // A graph overwrites its scratch space, so no later owner can have been meant for it.
+        let is_scratch = displaced.iter().any(|scratch| std::ptr::eq(&**scratch, old));
+        let is_same = bytes != 0 && old.base == base && is_same_size(old.bytes, bytes);
+        if is_same && !is_scratch { Reuse::SAME_BLOCK } else { Reuse::OTHER_BLOCK }
     });
     live.insert(base, Block { end, has_size: bytes != 0, origin, in_capture, displaced });
     Some(())
+}
+
+/// An allocator tells the size of the block, not of the request. PyTorch's splits a large block only
+/// if more than 1 MiB would be left, so one request can get either of two such sizes.
+fn is_same_size(old: u64, new: u64) -> bool {
+    const UNSPLIT: u64 = 1 << 20;
+    old == new || (old.min(new) > UNSPLIT && old.abs_diff(new) <= UNSPLIT)
 }
 
 fn remove(live: &mut BTreeMap<u64, Block>, base: u64) -> Option<Block> {
@@ -93,8 +104,16 @@ fn remove(live: &mut BTreeMap<u64, Block>, base: u64) -> Option<Block> {
     Some(block)
 }
 
+/// No graph will be stale for the block that holds `address`.
+pub fn retained(address: u64) -> Option<()> {
+    let live = &mut lock(&BLOCKS).live;
+    let (&base, block) = live.range(..=address).next_back()?;
+    let holds = base == address || (block.has_size && address < block.end);
+    holds.then(|| _ = remove(live, base))
+}
+
 /// Gives what the block was, without its free.
-pub fn forget(base: u64) -> Option<(Allocation, bool)> {
+fn forget(base: u64) -> Option<(Allocation, bool)> {
     let Block { end, has_size, origin, in_capture, .. } = remove(&mut lock(&BLOCKS).live, base)?;
     let block = Allocation::new(base, end - base, MemoryKind::CACHED, origin);
     Some((Allocation { has_size, ..block }, in_capture))

@@ -249,11 +249,6 @@ pub fn pardon(block: &Arc<Allocation>) {
     });
 }
 
-/// A framework has handed these addresses out again.
-pub fn note_reuse(range: Range<u64>, reuse: impl Fn(&Allocation) -> Reuse) {
-    reallocated(range, Origin::default(), reuse);
-}
-
 /// A framework has handed these addresses out again, at `origin`.
 pub fn reallocated(range: Range<u64>, origin: Origin, reuse: impl Fn(&Allocation) -> Reuse) {
     lock(&LEDGER).named.within(range, |address, naming| {

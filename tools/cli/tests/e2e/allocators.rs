@@ -3,9 +3,13 @@
 use crate::support::{Launch, ReportExt, Sandbox};
 
 fn check(cases: &[&str], expected: &[&str]) {
+    check_with(&["sized", "unsized"], cases, expected);
+}
+
+fn check_with(sizes: &[&str], cases: &[&str], expected: &[&str]) {
     let sandbox = Sandbox::new();
     sandbox.compile("blocks");
-    for (case, sizes) in cases.iter().flat_map(|case| [(case, "sized"), (case, "unsized")]) {
+    for (case, sizes) in cases.iter().flat_map(|case| sizes.iter().map(move |size| (case, size))) {
         let report = sandbox.watch(&[], &["./blocks", case, sizes]).report;
         assert_eq!(report.brief(), expected, "{case}, {sizes}");
         for operation in report.findings.iter().flat_map(|finding| &finding.operations) {
@@ -20,16 +24,16 @@ fn check(cases: &[&str], expected: &[&str]) {
 #[test]
 fn a_block_that_a_graph_needs_is_stale_once_freed() {
     check(
-        &[
-            "dropped",
-            "reused",
-            "dropped_in_capture",
-            "scratch_taken",
-            "scratch_split",
-            "updated_in_vain",
-        ],
+        &["dropped", "dropped_in_capture", "scratch_taken", "scratch_split", "updated_in_vain"],
         &["error stale-pointer x1"],
     );
+}
+
+#[test]
+fn a_block_that_is_back_with_its_size_is_judged_by_its_call_site() {
+    check_with(&["sized"], &["reused"], &["warning stale-pointer x1"]);
+    check_with(&["sized"], &["reused_by_same_call"], &["note stale-pointer x1"]);
+    check_with(&["unsized"], &["reused", "reused_by_same_call"], &["error stale-pointer x1"]);
 }
 
 #[test]

@@ -52,6 +52,13 @@ static CUgraphExec prepare(const char *name) {
     if (IS("scratch")) return with_scratch();
     if (IS("scratch_taken")) return exec = with_scratch(), allocate(4), exec;
     if (IS("scratch_lent")) return exec = with_scratch(), allocate(4), drop(4), exec;
+    if (IS("reused_by_same_call")) {
+        for (int round = 0; round < 2; round++) {
+            allocate(5);
+            if (round == 0) exec = instantiate(captured_copy(5, 2)), drop(5);
+        }
+        return exec;
+    }
     if (IS("later_owner")) return exec = instantiate(captured_copy(0, 5)), allocate(5), drop(5), exec;
 
     exec = instantiate(captured_copy(0, 2));
