@@ -18,7 +18,7 @@ pub const PROGRAM_START_BYTES: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Notice {
-    /// The process has the shim, and has loaded the driver.
+    /// The process has the shim, and has loaded the driver. The text is its `LD_LIBRARY_PATH`.
     DriverLoaded = 1,
     /// It is starting a program that will not load the shim, and hangs up once that has begun. The
     /// text is that program's `LD_LIBRARY_PATH`.
@@ -49,6 +49,10 @@ pub struct Stat {
     pub parent: u32,
     /// It has ended, with all of its threads.
     pub is_zombie: bool,
+    /// Its main thread is running, ready to, or waiting for a disk.
+    pub is_busy: bool,
+    /// Its page faults and clock ticks, which grow only while it runs.
+    pub progress: u64,
     /// It was forked, and has not called `exec` since.
     pub is_fork: bool,
     /// The page faults of the children that it has reaped, which grow with each.
@@ -68,6 +72,8 @@ impl Stat {
             pid: number(line.split(|&byte| byte == b' ').next())? as u32,
             parent: number(field(4))? as u32,
             is_zombie: field(3)? == b"Z" && number(field(20))? <= 1,
+            is_busy: matches!(field(3)?, b"R" | b"D"),
+            progress: number(field(10))? + number(field(14))? + number(field(15))?,
             is_fork: number(field(9))? & PF_FORKNOEXEC != 0,
             child_faults: number(field(11))?,
             started: number(field(22))?,
@@ -125,6 +131,8 @@ mod tests {
             pid: 41,
             parent: 7,
             is_zombie: false,
+            is_busy: false,
+            progress: 93,
             is_fork: true,
             child_faults: 13,
             started: 555,

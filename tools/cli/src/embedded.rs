@@ -18,7 +18,7 @@ use tempfile::TempDir;
 
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgraphwarden_shim.so"));
 const SIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgraphwarden_sim.so"));
-const SIM_FILES: &[File] = &[("libcuda.so.1", SIM)];
+const SIM_FILES: &[File] = &[(DRIVER_NAME, SIM)];
 
 macro_rules! python {
     ($($name:literal),*) => { &[$(($name, include_bytes!(concat!("../../../python/", $name)))),*] };
@@ -30,6 +30,7 @@ const PYTHON: &[File] = python!(
     "graphwarden/_shim.py"
 );
 
+pub const DRIVER_NAME: &str = "libcuda.so.1";
 pub const SHIM_NAME: &str = "libgraphwarden_shim.so";
 /// Where [`install`] puts the Python package, inside its folder.
 pub const PYTHON_FOLDER: &str = "python";
@@ -65,7 +66,7 @@ pub fn sim_folder() -> Result<PathBuf> {
 /// A link, so that the loader sees one library however it is named.
 fn add_alias(folder: &Path) -> std::io::Result<()> {
     let alias = folder.join("libcuda.so");
-    std::os::unix::fs::symlink("libcuda.so.1", &alias)
+    std::os::unix::fs::symlink(DRIVER_NAME, &alias)
         .or_else(|error| if alias.exists() { Ok(()) } else { Err(error) })
 }
 
@@ -153,8 +154,13 @@ fn unpack_in(root: &Path, files: &[File]) -> Result<PathBuf> {
 
 fn write(folder: &Path, files: &[File]) -> Result<()> {
     for (path, contents) in files.iter().map(|(name, contents)| (folder.join(name), contents)) {
+        // Another `run` would take a read of the driver for a process that loads it.
+        let is_there = match path.ends_with(DRIVER_NAME) {
+            true => fs::metadata(&path).is_ok_and(|found| found.len() == contents.len() as u64),
+            false => fs::read(&path).is_ok_and(|found| found == *contents),
+        };
         // A rename, so that no process ever loads half a file.
-        if !fs::read(&path).is_ok_and(|found| found == *contents) {
+        if !is_there {
             let parent = path.parent().unwrap_or(folder);
             fs::create_dir_all(parent)?;
             let mut file = tempfile::NamedTempFile::new_in(parent)?;

@@ -1,6 +1,6 @@
 //! Finds each `graphwarden run` among the process's ancestors, and sends it notices.
 //!
-//! It allocates nothing, takes no lock and never waits, so it is safe after `vfork`.
+//! Finding and telling one allocates nothing, takes no lock and never waits, so it is safe after `vfork`.
 
 use std::ffi::CStr;
 use std::io::Write;
@@ -59,7 +59,8 @@ pub fn enclosing() -> impl Iterator<Item = Run> {
 pub fn tell_driver_loaded() {
     static HAS_TOLD: AtomicBool = AtomicBool::new(false);
     if !HAS_TOLD.swap(true, Relaxed) {
-        enclosing().for_each(|run| run.tell(Notice::DriverLoaded, b""));
+        let folders = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        enclosing().for_each(|run| run.tell(Notice::DriverLoaded, folders.as_encoded_bytes()));
     }
 }
 

@@ -35,10 +35,10 @@ use crate::embedded::LIBRARY_PATH;
 use driver_files::DriverFiles;
 use gaps::{Gaps, Reason};
 use notices::{Message, Notices};
-use opens::{Opens, Unexplained};
+use opens::{Candidate, Opens, Unexplained};
 use tree::Libraries;
 
-/// The least time between scans, in units of the time that a scan takes, and at least.
+/// The pause between scans is the longer of a multiple of the last scan's time and a fixed time.
 const PAUSE: (u32, Duration) = (4, Duration::from_millis(2));
 /// The same while nothing happens, but a process without the shim lives: it may load a driver that is not watched.
 const QUIET_PAUSE: (u32, Duration) = (50, Duration::from_millis(100));
@@ -57,11 +57,21 @@ pub struct Watch {
     has_started: bool,
     /// The living processes that are known to have both the shim and the driver.
     explained: HashSet<u32>,
+    /// Those that have announced an `exec`, which may be their own. No other needs a second look.
+    announced: HashSet<u32>,
     /// The processes that had no shim at the last scan, each with a number that grows when it reaps a child.
     without_shim: Vec<(u32, u64)>,
     /// The processes that called `cuInit`, each with why it is a gap unless the collector has it.
     users: Vec<(u32, String, Reason)>,
     gaps: Gaps,
+}
+
+/// What one scan found.
+#[derive(Default)]
+struct Seen {
+    without_shim: Vec<(u32, u64)>,
+    unreadable: Vec<u32>,
+    candidates: Vec<Candidate>,
 }
 
 pub struct Watching {
@@ -87,6 +97,7 @@ impl Watch {
             opens: Opens::default(),
             has_started: !takes_preload(command.get_program()),
             explained: HashSet::new(),
+            announced: HashSet::new(),
             without_shim: Vec::new(),
             users: Vec::new(),
             gaps: Gaps::default(),
@@ -145,13 +156,16 @@ impl Watch {
     }
 
     fn take(&mut self, Message { notice, pid, user, text }: Message) {
+        if let Notice::DriverLoaded | Notice::ExecWithoutShim = notice {
+            let folder = PathBuf::from(format!("/proc/{pid}/cwd"));
+            self.driver_files.watch_in(OsStr::from_bytes(&text), &folder);
+        }
         let reason = match notice {
             Notice::DriverLoaded => return self.explain(pid),
             Notice::ExecWithoutShim => {
                 self.has_started = true;
-                self.explained.remove(&pid);
-                let folder = PathBuf::from(format!("/proc/{pid}/cwd"));
-                return self.driver_files.watch_in(OsStr::from_bytes(&text), &folder);
+                self.announced.insert(pid);
+                return;
             }
             Notice::NoSharedMemory => Reason::NoSharedMemory,
             Notice::AttachedElsewhere => Reason::AttachedElsewhere,
@@ -173,36 +187,14 @@ impl Watch {
     fn scan(&mut self) -> Vec<Stat> {
         self.gather();
         let (opens, had_started) = (self.opens.count(), std::mem::take(&mut self.has_started));
-        let is_any_suspect = had_started || !self.without_shim.is_empty();
-        let (mut without_shim, mut unreadable, mut is_loading) = (Vec::new(), Vec::new(), false);
         let processes = tree::descendants(&self.others);
-        for &Stat { pid, is_fork, child_faults, .. } in &processes {
-            if self.explained.contains(&pid) {
-                continue;
-            }
-            // In this order, since the loader maps the file before it closes it.
-            let is_open = opens > 0 && tree::has_driver_open(pid);
-            match tree::libraries(pid) {
-                Libraries::Read { shim: true, driver } => {
-                    if is_open || (driver && !is_fork) {
-                        self.driver_files.count(&mut self.opens);
-                        self.explain(pid);
-                    }
-                    continue;
-                }
-                Libraries::InTransit if !is_any_suspect => continue,
-                Libraries::Read { driver: true, .. } => {
-                    self.gaps.add(Reason::NoShim, pid, || tree::name(pid))
-                }
-                Libraries::Unreadable => unreadable.push(pid),
-                _ => is_loading |= is_open,
-            }
-            without_shim.push((pid, child_faults));
-        }
+        let Seen { without_shim, unreadable, candidates } = self.inspect(&processes, had_started);
         let living = HashSet::<_>::from_iter(processes.iter().map(|process| process.pid));
-        self.explained.retain(|pid| living.contains(pid));
+        let ended = Vec::from_iter(self.explained.difference(&living).copied());
+        self.announced.retain(|pid| living.contains(pid));
         self.gather();
-        without_shim.sort();
+        // Only now, since their last notices may have come meanwhile.
+        ended.iter().for_each(|pid| _ = self.explained.remove(pid));
         let may_have_missed = had_started
             || self.has_started
             || self.notices.awaits_exec()
@@ -211,7 +203,8 @@ impl Watch {
 
         let has_ended =
             |pid| !living.contains(&pid) && tree::stat(pid).is_none_or(|it| it.is_zombie);
-        let unexplained = self.opens.settle(if is_loading { 0 } else { opens }, has_ended);
+        let count = self.opens.ready(opens, candidates);
+        let unexplained = self.opens.settle(count, has_ended);
         if unexplained != Unexplained::None {
             unreadable
                 .iter()
@@ -225,6 +218,41 @@ impl Watch {
         }
         self.has_started |= may_have_missed && self.opens.count() > 0;
         processes
+    }
+
+    fn inspect(&mut self, processes: &[Stat], had_started: bool) -> Seen {
+        let (mut seen, is_any_suspect) =
+            (Seen::default(), had_started || !self.without_shim.is_empty());
+        for &Stat { pid, is_busy, progress, is_fork, child_faults, .. } in processes {
+            if self.explained.contains(&pid) && !self.announced.contains(&pid) {
+                continue;
+            }
+            // In this order, since the loader maps the file before it closes it.
+            let is_open = self.opens.count() > 0 && tree::has_driver_open(pid);
+            let libraries = tree::libraries(pid);
+            match libraries {
+                Libraries::Read { shim: true, driver } if is_open || (driver && !is_fork) => {
+                    self.driver_files.count(&mut self.opens);
+                    self.explain(pid);
+                }
+                Libraries::Read { shim: false, driver: true } => {
+                    self.gaps.add(Reason::NoShim, pid, || tree::name(pid))
+                }
+                Libraries::Unreadable => seen.unreadable.push(pid),
+                Libraries::InTransit => seen.candidates.push((pid, None)),
+                _ if is_open => seen.candidates.push((pid, None)),
+                _ if is_busy => seen.candidates.push((pid, Some(progress))),
+                _ => {}
+            }
+            let lacks_shim = match libraries {
+                Libraries::Read { shim, .. } => !shim,
+                Libraries::Unreadable => true,
+                Libraries::InTransit => is_any_suspect,
+            };
+            seen.without_shim.extend(lacks_shim.then_some((pid, child_faults)));
+        }
+        seen.without_shim.sort();
+        seen
     }
 
     /// A sentence for each kind of gap, given the pids that the collector took in.

@@ -51,7 +51,13 @@ pub fn name(pid: u32) -> String {
 }
 
 pub fn libraries(pid: u32) -> Libraries {
-    let maps = match fs::read(format!("/proc/{pid}/maps")) {
+    // A process's own map is empty once its main thread has ended.
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let mut maps = threads.map(|thread| fs::read(thread.path().join("maps")));
+    let maps = match maps
+        .find(|maps| !maps.as_ref().is_ok_and(Vec::is_empty))
+        .unwrap_or(Ok(Vec::new()))
+    {
         Ok(maps) => maps,
         Err(error) if error.kind() == ErrorKind::PermissionDenied => return Libraries::Unreadable,
         Err(_) => return Libraries::InTransit,

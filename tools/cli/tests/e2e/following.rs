@@ -103,6 +103,14 @@ fn a_process_that_lost_its_preload_is_a_gap_however_it_was_started() {
     }
 }
 
+#[test]
+fn so_is_one_that_a_followed_process_starts_or_becomes() {
+    let sandbox = sandbox(&[]);
+    sandbox.cc("linked", &["launcher"], &["-Wl,--no-as-needed", "-lcuda"]);
+    assert_gap(&sandbox, "./linked posix_spawn ./race", WITHOUT_SHIM);
+    assert_gap(&sandbox, "sleep 3 | ./linked execv ./race --stay", WITHOUT_SHIM);
+}
+
 /// `run` is stopped for the whole of its life, so no look at `/proc` can have seen it.
 #[test]
 fn one_that_has_ended_before_anybody_looks_is_a_gap_too() {

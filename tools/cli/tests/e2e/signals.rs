@@ -69,6 +69,19 @@ fn queued_signals_to_the_group_and_to_run_are_each_counted_and_keep_their_value(
     assert_eq!(last_output(running), format!("ready\n{five}<{}=7>\n", signal + 1));
 }
 
+/// As `timeout` sends them. Without `run` the kernel merges the two.
+#[test]
+fn a_signal_to_run_and_at_once_to_its_group_is_not_passed_on_as_well() {
+    let sandbox = sandbox();
+    let (mut running, pid) = counting(&sandbox, &["./signals"]);
+    [(pid, libc::SIGSTOP), (pid, SIGTERM), (-pid, SIGTERM)]
+        .into_iter()
+        .for_each(|(to, it)| send(to, it));
+    running.await_output("<15>");
+    send(pid, SIGCONT);
+    assert_eq!(last_output(running), format!("ready\n<{SIGTERM}>\n<{SIGCONT}>\n"));
+}
+
 #[test]
 fn it_dies_as_the_command_did_after_writing_its_files_and_dumps_no_core() {
     let sandbox = Sandbox::new();
