@@ -20,14 +20,23 @@ pub struct Flag {
 }
 
 impl Flag {
+    /// Those in memory where flags are likely.
     pub fn of(role: Role, accesses: &[Access]) -> impl Iterator<Item = Self> {
-        let is_kernel = matches!(role, Role::Kernel(_));
         // A pool's blocks are nearly all data, which an operation names along with more.
-        let is_alone = accesses.len() == 1;
-        let words = accesses.iter().filter(move |Access { memory, reference, .. }| {
-            (memory.may_hold_flags() || (*memory == Memory::Ordered && is_alone))
-                && *reference != Reference::RANGE_END
-        });
+        Self::among(role, accesses, |Access { memory, .. }| {
+            memory.may_hold_flags() || (*memory == Memory::Ordered && is_alone(accesses))
+        })
+    }
+
+    /// Those that the `wanted` accesses would be.
+    pub fn among(
+        role: Role,
+        accesses: &[Access],
+        wanted: impl Fn(&Access) -> bool,
+    ) -> impl Iterator<Item = Self> {
+        let (is_kernel, is_alone) = (matches!(role, Role::Kernel(_)), is_alone(accesses));
+        let words =
+            accesses.iter().filter(move |it| wanted(it) && it.reference != Reference::RANGE_END);
         let words =
             words.map(move |&Access { address, bytes, memory, writes, is_untyped, .. }| {
                 let is_host_visible = memory.is_host_visible();
@@ -45,6 +54,11 @@ impl Flag {
         let anything = Self { address: 0, is_set: false, signals_host: true, awaits_host: true };
         words.chain(is_opaque.then_some(anything))
     }
+}
+
+/// A struct that shows one pointer mostly holds others too.
+fn is_alone(accesses: &[Access]) -> bool {
+    matches!(accesses, [only] if !only.is_inferred())
 }
 
 #[derive(Clone, Copy)]

@@ -6,7 +6,7 @@
 
 use super::paths::Paths;
 use super::plan::{Pair, Party};
-use super::{Access, Graph, Level, Role};
+use super::{Access, Graph, Level, Role, links};
 use crate::event::{MissingEdge, Outcome, Reference};
 use crate::hash::WordMap;
 
@@ -195,5 +195,6 @@ pub fn unordered(graph: &Graph, level: &Level, paths: &Paths, search: Search) ->
     pairs.dedup_by_key(|pair| pair.link());
     let mut ordered = paths.connect(pairs.iter().map(Pair::link)).into_iter();
     pairs.retain(|_| ordered.next() == Some(false));
+    links::doubt_hazards(graph, level, paths, &mut pairs);
     pairs
 }

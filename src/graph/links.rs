@@ -1,12 +1,11 @@
 //! Chooses the edges that put uses between their allocation and free nodes.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
 
 use super::flags::Flag;
 use super::paths::{Link, Paths};
 use super::plan::Pair;
-use super::{Adjacency, Graph, Level};
+use super::{Access, Adjacency, Graph, Level, Memory, Role};
 use crate::event::{MissingEdge, Outcome, Reference};
 use crate::hash::WordMap;
 
@@ -18,7 +17,54 @@ struct Growing<'a> {
     more_dependencies: WordMap<u64, Vec<u32>>,
 }
 
-impl Growing<'_> {
+/// A flag, and the member of a level that names it.
+struct NamedFlag {
+    member: u32,
+    flag: Flag,
+    /// Copies and memsets do not wait.
+    can_wait: bool,
+}
+
+/// Whether an edge is safe must not rest on where flags are likely, so words of any memory count,
+/// unless edges order all that name them.
+fn flags_of(graph: &Graph, level: &Level, paths: &Paths) -> Vec<NamedFlag> {
+    let mut lives = WordMap::<u64, u32>::default();
+    for node in &graph.nodes {
+        if let Role::Allocate { address, .. } = node.role {
+            *lives.entry(address).or_default() += 1;
+        }
+    }
+    // Two lives of an address are different words.
+    let is_one_word =
+        |it: &Access| it.memory != Memory::Own || lives.get(&it.buffer).is_none_or(|&n| n == 1);
+    let mut flags = Vec::new();
+    for &member in &paths.order {
+        for node in &graph.nodes[graph.extent(level.members[member as usize])] {
+            let can_wait =
+                !matches!(node.role, Role::Copy(_) | Role::Memset(_) | Role::Allocate { .. });
+            let named = Flag::among(node.role, &node.accesses, is_one_word);
+            flags.extend(named.map(|flag| NamedFlag { member, flag, can_wait }));
+        }
+    }
+    flags.sort_by_key(|it| it.flag.address);
+    let neighbours = flags
+        .windows(2)
+        .filter(|two| two[0].flag.address == two[1].flag.address && two[0].member != two[1].member);
+    let is_ordered = paths.connect(neighbours.clone().map(|two| (two[0].member, two[1].member)));
+    let unordered = neighbours.zip(is_ordered).filter(|(_, is_ordered)| !is_ordered);
+    let shared = Vec::from_iter(unordered.map(|(two, _)| two[0].flag.address));
+    flags.retain(|NamedFlag { flag, .. }| {
+        flag.signals_host || flag.awaits_host || shared.binary_search(&flag.address).is_ok()
+    });
+    flags
+}
+
+impl<'a> Growing<'a> {
+    fn new(paths: &'a Paths) -> Self {
+        let (more_dependents, more_dependencies) = Default::default();
+        Self { paths, links: Vec::new(), more_dependents, more_dependencies }
+    }
+
     /// Marks all that comes after `start`, or before it, with `stamp`.
     fn spread(&self, start: u32, forward: bool, marks: &mut [usize], stamp: usize) {
         let (own, more): (&Adjacency, _) = match forward {
@@ -36,7 +82,7 @@ impl Growing<'_> {
 
     /// Whether a node after `setter`, and not after `waiter`, may set a flag that one before
     /// `waiter`, and not before `setter`, may wait for.
-    fn may_signal(&self, setter: u32, waiter: u32, flags: &[(u32, Flag)]) -> bool {
+    fn may_signal(&self, setter: u32, waiter: u32, flags: &[NamedFlag]) -> bool {
         if flags.len() < 2 {
             return false;
         }
@@ -44,15 +90,25 @@ impl Growing<'_> {
             let mut marks = vec![0; self.paths.order.len()];
             self.spread(start, forward, &mut marks, 1);
             self.spread(other, forward, &mut marks, 2);
-            flags.iter().filter(move |(member, _)| marks[*member as usize] == 1).map(|it| it.1)
+            flags.iter().filter(move |it| marks[it.member as usize] == 1)
         };
-        let (mut set, mut signals_host) = (HashSet::new(), false);
-        for flag in only_beside(setter, waiter, true) {
-            set.extend(flag.is_set.then_some(flag.address));
-            signals_host |= flag.signals_host;
-        }
-        only_beside(waiter, setter, false)
-            .any(|flag| (flag.awaits_host && signals_host) || set.contains(&flag.address))
+        let waiters = Vec::from_iter(only_beside(waiter, setter, false).filter(|it| it.can_wait));
+        let awaiting_host = Vec::from_iter(waiters.iter().filter(|it| it.flag.awaits_host));
+        let (mut before, mut stamp) = (vec![0; self.paths.order.len()], 0);
+        only_beside(setter, waiter, true).any(|&NamedFlag { member, flag, .. }| {
+            let first = waiters.partition_point(|it| it.flag.address < flag.address);
+            let same = waiters[first..]
+                .iter()
+                .take_while(|it| flag.is_set && it.flag.address == flag.address);
+            let through_host = awaiting_host.iter().copied().take_while(|_| flag.signals_host);
+            let mut candidates = same.chain(through_host).peekable();
+            // A node does not wait for one that depends on it.
+            candidates.peek().is_some() && {
+                stamp += 1;
+                self.spread(member, false, &mut before, stamp);
+                candidates.any(|it| before[it.member as usize] != stamp)
+            }
+        })
     }
 
     fn add(&mut self, (from, to): Link) {
@@ -62,13 +118,23 @@ impl Growing<'_> {
     }
 }
 
+/// Takes the certainty from the hazards whose nodes may be ordered through flags.
+pub fn doubt_hazards(graph: &Graph, level: &Level, paths: &Paths, hazards: &mut [Pair]) {
+    let mut certain = hazards.iter_mut().filter(|it| it.reference == Reference::DIRECT).peekable();
+    if certain.peek().is_some() {
+        let (flags, level) = (flags_of(graph, level, paths), Growing::new(paths));
+        for pair in certain {
+            let (one, other) = pair.link();
+            if level.may_signal(one, other, &flags) || level.may_signal(other, one, &flags) {
+                pair.reference = Reference::INFERRED;
+            }
+        }
+    }
+}
+
 /// Few edges that order all the pairs. A pair whose edge could do harm is marked with the reason.
 pub fn choose(graph: &Graph, level: &Level, paths: &Paths, pairs: &mut [Pair]) -> Vec<Link> {
-    let flags_of = |(&node, member): (&u32, u32)| {
-        let inside = graph.nodes[graph.extent(node)].iter();
-        inside.flat_map(|it| Flag::of(it.role, &it.accesses)).map(move |flag| (member, flag))
-    };
-    let flags = Vec::from_iter(level.members.iter().zip(0..).flat_map(flags_of));
+    let flags = flags_of(graph, level, paths);
     // The allocation or free node, and the use.
     let ends = |pair: &Pair| match pair.missing {
         MissingEdge::ALLOC_TO_USE => (true, pair.earlier.member, pair.later.member),
@@ -81,12 +147,7 @@ pub fn choose(graph: &Graph, level: &Level, paths: &Paths, pairs: &mut [Pair]) -
         let distance = i64::from(paths.position(user));
         (pair.reference, Reverse(forward), anchor, if forward { distance } else { -distance })
     });
-    let mut level = Growing {
-        paths,
-        links: Vec::new(),
-        more_dependents: WordMap::default(),
-        more_dependencies: WordMap::default(),
-    };
+    let mut level = Growing::new(paths);
     let (mut served, mut opposed) = (vec![0; paths.order.len()], vec![0; paths.order.len()]);
     let same_anchor = |a: &Pair, b: &Pair| (ends(a).0, ends(a).1) == (ends(b).0, ends(b).1);
     for (group, stamp) in pairs.chunk_by_mut(same_anchor).zip(1..) {

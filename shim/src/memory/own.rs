@@ -9,6 +9,8 @@ use graphwarden_core::graph::{Graph, Role};
 pub struct OwnMemory {
     /// All that its nodes allocate: sorted, and merged where an address is reused.
     ranges: Vec<Range<u64>>,
+    /// The end and the base of each allocation, sorted.
+    ends: Vec<(u64, u64)>,
     /// The base and size of what is still allocated when a launch ends.
     pub outliving: Vec<(u64, u64)>,
     /// What it frees of other graphs' memory.
@@ -38,6 +40,8 @@ impl OwnMemory {
             own.outliving.extend((balance > 0).then_some((address, bytes)));
             own.foreign.extend((balance < 0).then_some(address));
         }
+        own.ends = own.ranges.iter().map(|range| (range.end, range.start)).collect();
+        own.ends.sort_unstable();
         own.ranges.sort_unstable_by_key(|range| range.start);
         own.ranges.dedup_by(|next, kept| {
             let overlaps = next.start < kept.end;
@@ -56,6 +60,12 @@ impl OwnMemory {
     pub fn base_of(&self, address: u64) -> Option<u64> {
         let range = self.ranges.get(self.ranges.partition_point(|range| range.end <= address))?;
         range.contains(&address).then_some(range.start)
+    }
+
+    /// The largest allocation that ends at `end`.
+    pub fn ending_at(&self, end: u64) -> Option<Range<u64>> {
+        let &(found, base) = self.ends.get(self.ends.partition_point(|it| it.0 < end))?;
+        (found == end).then_some(base..end)
     }
 
     pub fn outlives(&self, address: u64) -> bool {

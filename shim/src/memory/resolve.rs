@@ -38,11 +38,12 @@ pub fn nodes(
         }
         let is_kernel = matches!(role, Role::Kernel(_));
         let edited = edited.get(index).copied().unwrap_or(u64::MAX);
-        let mut has_newer = false;
+        let (mut has_newer, mut has_freed) = (false, false);
         accesses.retain_mut(|access| {
             let found = own.base_of(access.address).map(|base| (Memory::Own, base)).or_else(|| {
                 let block = blocks.find(access.address)?;
                 has_newer |= block.serial > edited;
+                has_freed |= !block.is_live();
                 can_mean(access, is_kernel, block, began).then(|| (block.memory(), block.base))
             });
             if let Some(found) = found {
@@ -51,7 +52,7 @@ pub fn nodes(
             found.is_some() || !is_kernel
         });
         if is_kernel {
-            mark_range_ends(blocks, accesses);
+            mark_range_ends(blocks, own, accesses, has_freed);
         }
         for access in accesses.iter().filter(|access| has_newer && access.memory != Memory::Own) {
             let address = access.address;
@@ -91,12 +92,20 @@ fn can_mean(access: &Access, is_kernel: bool, block: &Allocation, began: Option<
     }
 }
 
-/// Those in the graph's own memory are marked where its lives are told apart.
-fn mark_range_ends(blocks: &mut Blocks, accesses: &mut [Access]) {
+/// Those between the graph's own blocks are marked where their lives are told apart. An end is the
+/// base of a live block, but can lie anywhere in a freed one, which may have been larger.
+fn mark_range_ends(blocks: &mut Blocks, own: &OwnMemory, accesses: &mut [Access], has_freed: bool) {
     for index in 0..accesses.len() {
         let access = accesses[index];
-        let block_of = |begin: &Access| blocks.find(begin.address).map(|block| block.range());
-        if access.address == access.buffer && access.may_end_range(accesses, block_of) {
+        let block_of = |begin: &Access| match (begin.memory, access.memory) {
+            (Memory::Own, Memory::Own) => None,
+            (Memory::Own, _) => {
+                own.ending_at(access.address).filter(|it| it.contains(&begin.address))
+            }
+            _ => blocks.find(begin.address).map(|block| block.range()),
+        };
+        let may_be_end = has_freed || access.address == access.buffer;
+        if may_be_end && access.may_end_range(accesses, block_of) {
             accesses[index].reference = Reference::RANGE_END;
         }
     }

@@ -1,9 +1,9 @@
 //! Order that no driver call shows: whether two streams may be waiting for each other, or for the
 //! host, through flags in memory. It decides between an error and a note, never about a repair.
 
-use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
+use graphwarden_core::event::StreamId;
 use graphwarden_core::graph::flags::{Flag, Flags};
 use graphwarden_core::hash::WordMap;
 use graphwarden_core::order::Timeline;
@@ -17,20 +17,58 @@ use crate::{captures, lock};
 /// Beyond this many words or graphs, the older half is forgotten.
 const MOST: usize = 1024;
 
-/// When an operation was submitted.
-#[derive(Clone, Copy)]
+/// How many of a stream's latest operations on one word, or launches of one graph, are remembered.
+const REMEMBERED: usize = 4;
+
+/// An operation's place in the order.
+#[derive(Clone)]
 struct Submitted {
+    stream: StreamId,
     position: u64,
     time: u64,
+    /// The pending operations that it comes after. Numbers, so that streams do not hold each other.
+    after: Vec<(StreamId, u64)>,
 }
 
-/// The flags that a stream's work has named, each with the latest operation to do so.
+impl Submitted {
+    fn follows(&self, stream: StreamId, position: u64) -> bool {
+        let own = (self.stream, self.position);
+        self.after.iter().chain([&own]).any(|it| it.0 == stream && it.1 >= position)
+    }
+
+    /// Only then can one of them be waiting for the other.
+    fn is_beside(&self, other: &Self) -> bool {
+        !self.follows(other.stream, other.position) && !other.follows(self.stream, self.position)
+    }
+}
+
+/// The latest comes last.
+#[derive(Default)]
+struct Latest(Vec<Submitted>);
+
+impl Latest {
+    fn add(&mut self, submitted: Submitted) {
+        if self.0.len() == REMEMBERED {
+            self.0.remove(0);
+        }
+        self.0.push(submitted);
+    }
+
+    fn position(&self) -> u64 {
+        self.0.last().map_or(0, |latest| latest.position)
+    }
+}
+
+/// The flags that a stream's work has named, each with the latest operations to do so.
 #[derive(Default)]
 pub struct NamedFlags {
     /// By address, and whether it is set.
-    eager: Mutex<WordMap<(u64, bool), Submitted>>,
-    graphs: Mutex<WordMap<usize, (Flags, Submitted)>>,
+    eager: Mutex<WordMap<(u64, bool), Latest>>,
+    graphs: Mutex<WordMap<usize, (Flags, Latest)>>,
 }
+
+/// For each word, operations that name it.
+type Words = WordMap<u64, Vec<Submitted>>;
 
 fn make_room<K, V>(map: &mut WordMap<K, V>, position_of: impl Fn(&V) -> u64) {
     if map.len() >= MOST {
@@ -41,13 +79,18 @@ fn make_room<K, V>(map: &mut WordMap<K, V>, position_of: impl Fn(&V) -> u64) {
 }
 
 impl Stream {
+    /// For its latest operation.
+    fn submitted(&self, position: u64, time: u64) -> Submitted {
+        Submitted { stream: self.id, position, time, after: self.predecessors() }
+    }
+
     /// The eager operation at `position` has these flags.
     pub fn name_flags(&self, flags: impl Iterator<Item = Flag>, position: u64) {
+        let submitted = self.submitted(position, os::now());
         let mut eager = lock(&self.flags.eager);
-        make_room(&mut eager, |latest| latest.position);
-        let submitted = Submitted { position, time: os::now() };
+        make_room(&mut eager, Latest::position);
         for flag in flags {
-            eager.insert((flag.address, flag.is_set), submitted);
+            eager.entry((flag.address, flag.is_set)).or_default().add(submitted.clone());
             if flag.awaits_host {
                 self.set_gate(position);
             }
@@ -56,23 +99,33 @@ impl Stream {
 
     /// The graph that was launched at `position` has these flags.
     pub fn name_graph_flags(&self, flags: &Flags, position: u64, time: u64) {
+        let submitted = self.submitted(position, time);
         let mut graphs = lock(&self.flags.graphs);
         if !graphs.contains_key(&flags.identity()) {
             let finished = self.finished();
-            graphs.retain(|_, (_, latest)| latest.position > finished);
-            make_room(&mut graphs, |(_, latest)| latest.position);
+            graphs.retain(|_, (_, latest)| latest.position() > finished);
+            make_room(&mut graphs, |(_, latest)| latest.position());
         }
-        graphs.insert(flags.identity(), (flags.clone(), Submitted { position, time }));
+        let blank = || (flags.clone(), Latest::default());
+        graphs.entry(flags.identity()).or_insert_with(blank).1.add(submitted);
     }
 
-    /// The words that the `wanted` operations name, or with `only_set` set.
-    fn words(&self, only_set: bool, wanted: impl Fn(Submitted) -> bool) -> HashSet<u64> {
+    /// Adds the words that the `wanted` operations name, or with `only_set` set.
+    fn add_words(&self, words: &mut Words, only_set: bool, wanted: impl Fn(&Submitted) -> bool) {
         let (eager, graphs) = (lock(&self.flags.eager), lock(&self.flags.graphs));
-        let eager = eager.iter().filter(|(_, latest)| wanted(**latest)).map(|(word, _)| *word);
-        let graphs = graphs.values().filter(|(_, latest)| wanted(*latest));
-        let graphs = graphs.flat_map(|(flags, _)| flags.all()).map(|it| (it.address, it.is_set));
-        let all = eager.chain(graphs).filter(|&(word, is_set)| word != 0 && (is_set || !only_set));
-        all.map(|(word, _)| word).collect()
+        let graphs = graphs.values().filter(|(_, latest)| latest.0.iter().any(&wanted));
+        let graphs = graphs.flat_map(|(flags, latest)| {
+            flags.all().map(move |it| ((it.address, it.is_set), latest))
+        });
+        for ((word, is_set), latest) in
+            eager.iter().map(|(word, latest)| (*word, latest)).chain(graphs)
+        {
+            if word != 0 && (is_set || !only_set) {
+                for submitted in latest.0.iter().filter(|it| wanted(it)) {
+                    words.entry(word).or_default().push(submitted.clone());
+                }
+            }
+        }
     }
 }
 
@@ -94,34 +147,59 @@ pub fn may_await(
     own: impl Iterator<Item = Flag>,
     earlier: &Stamp,
     block: &Allocation,
+    is_use: bool,
 ) -> bool {
     let own = Vec::from_iter(own);
-    let mut awaited = HashSet::<_>::from_iter(own.iter().map(|flag| flag.address));
-    for waiter in before(later).stamps().iter().filter(|it| !it.is_on(&earlier.timeline)) {
-        let finished = waiter.timeline.finished();
-        awaited.extend(waiter.timeline.words(false, |latest| latest.position > finished));
+    if own.iter().any(|flag| flag.awaits_host) {
+        return true;
     }
-    awaited.retain(|&word| !block.holds(word));
+    let mut awaited = Words::default();
+    for flag in own {
+        awaited.entry(flag.address).or_default().push(later.submitted(u64::MAX, 0));
+    }
+    for waiter in before(later).stamps().iter().filter(|it| !it.is_on(&earlier.timeline)) {
+        let pending = waiter.timeline.finished() + 1..=waiter.position;
+        waiter.timeline.add_words(&mut awaited, false, |it| pending.contains(&it.position));
+    }
+    awaited.retain(|&word, _| !block.holds(word));
+    // A graph that allocates the block can set a flag afterwards.
+    let is_it = |born: &Stamp| born.is_on(&earlier.timeline) && born.position == earlier.position;
+    let is_allocation = block.born.as_ref().is_some_and(is_it) && !is_use;
     let may_set = |stream: &Arc<Stream>| {
-        let after = if earlier.is_on(stream) { earlier.position } else { stream.finished() };
-        stream.follows(earlier)
-            && !stream.words(true, |latest| latest.position > after).is_disjoint(&awaited)
+        let mut set = Words::default();
+        stream.add_words(&mut set, true, |it| {
+            let is_itself = earlier.is_on(stream) && it.position == earlier.position;
+            it.follows(earlier.timeline.id, earlier.position) && (!is_itself || is_allocation)
+        });
+        set.iter().any(|(word, setters)| {
+            let mut waiters = awaited.get(word).into_iter().flatten();
+            waiters.any(|waiter| setters.iter().any(|setter| setter.is_beside(waiter)))
+        })
     };
-    own.iter().any(|flag| flag.awaits_host)
-        || (!awaited.is_empty() && context::all_streams().iter().any(may_set))
+    !awaited.is_empty() && context::all_streams().iter().any(may_set)
 }
 
 /// Whether the pending operation at `earlier` may itself have said that it is done with `block`.
 pub fn may_have_signalled(earlier: &Stamp, usage: &Usage, block: &Allocation) -> bool {
     let flags = Vec::from_iter(usage.flags.after(block.range()));
-    let set = HashSet::from_iter(flags.iter().filter(|flag| flag.is_set).map(|flag| flag.address));
+    let set = Vec::from_iter(flags.iter().filter(|flag| flag.is_set).map(|flag| flag.address));
+    let mut own = Words::default();
+    earlier.timeline.add_words(&mut own, true, |it| it.position == earlier.position);
     // Whether it had work on one of those words that can have run beside the operation.
     let may_read = |stream: &Arc<Stream>| {
         let (finished, awaited_since) = (stream.finished(), stream.last_awaited_since(usage.time));
-        let is_beside = |Submitted { position, time }| {
+        let mut named = Words::default();
+        stream.add_words(&mut named, false, |&Submitted { position, time, .. }| {
             position > finished || time >= usage.time || awaited_since == Some(position)
+        });
+        let is_beside = |word, reader: &Submitted| {
+            !reader.follows(earlier.timeline.id, earlier.position)
+                && own.get(word).is_none_or(|own| own[0].is_beside(reader))
         };
-        !earlier.is_on(stream) && !stream.words(false, is_beside).is_disjoint(&set)
+        !earlier.is_on(stream)
+            && set
+                .iter()
+                .any(|word| named.get(word).into_iter().flatten().any(|it| is_beside(word, it)))
     };
     let has_begun = || usage.start.as_ref().is_none_or(fence::is_reached);
     (flags.iter().any(|flag| flag.signals_host) && has_begun())

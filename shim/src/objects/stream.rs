@@ -229,6 +229,11 @@ impl Stream {
         mark.set(&state.after, self, state.position);
     }
 
+    /// The operations on other streams that the next one comes after.
+    pub fn predecessors(&self) -> Vec<(StreamId, u64)> {
+        lock(&self.state).after.stamps().iter().map(|it| (it.timeline.id, it.position)).collect()
+    }
+
     pub fn join(&self, mark: &Mark) {
         lock(&self.state).after.join(mark);
     }

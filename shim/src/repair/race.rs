@@ -54,7 +54,9 @@ impl Race {
                 let is_use_first = missing == MissingEdge::USE_TO_FREE;
                 let own = usage.flags.before(allocation.range()).filter(|_| !is_use_first);
                 let may_be_ordered = is_gated
-                    || later.is_some_and(|later| flags::may_await(later, own, earlier, allocation))
+                    || later.is_some_and(|later| {
+                        flags::may_await(later, own, earlier, allocation, is_use_first)
+                    })
                     || (is_use_first && flags::may_have_signalled(earlier, usage, allocation));
                 if may_be_ordered { Verdict::UNSEEN_ORDER } else { Verdict::LIVE }
             }

@@ -46,7 +46,9 @@ fn a_wait_that_stalls_is_released_and_not_inserted_there_again() {
 
 #[test]
 fn an_end_pointer_is_no_use_of_the_next_block() {
-    for case in ["end_pointer_at_freed_block", "end_pointer_in_graph"] {
+    for case in
+        ["end_pointer_at_freed_block", "end_pointer_in_graph", "end_pointer_in_former_block"]
+    {
         unharmed("unseen", case).assert_healthy();
     }
 }
@@ -59,8 +61,19 @@ fn an_edge_that_could_hang_a_graph_is_left_out() {
 }
 
 #[test]
+fn branches_that_are_ordered_by_flags_get_no_edge_and_no_blame() {
+    for case in ["flags_in_workspace", "flag_between_memsets"] {
+        let report = unharmed("unseen", case);
+        assert_eq!(report.totals.edges_inserted, 0, "{case}");
+        assert_eq!(report.at_least(Severity::Warning).count(), 0, "{case}");
+    }
+}
+
+#[test]
 fn races_that_look_like_those_are_still_repaired() {
-    for (case, id) in [("adjoining_output", "alloc"), ("shared_table", "free")] {
+    for (case, id) in
+        [("adjoining_output", "alloc"), ("shared_table", "free"), ("word_set_earlier", "free")]
+    {
         let (bare, watched) = Twins::new("unseen", case).run("faulty", &[]);
         assert_eq!([bare, watched.ran.stdout], ["wrong\n", "right\n"], "{case}");
         watched.report.assert_repaired(&format!("{id}-not-ordered"), 1);

@@ -196,6 +196,74 @@ static void flags_between_branches(void) {
     tell(ends_right(source));
 }
 
+// A child graph says that it is done with the block, and waits for what follows the free.
+static void flags_in_workspace(void) {
+    CUdeviceptr workspace;
+    CUgraph graph = new_graph(), child = new_graph();
+    load();
+    CHECK(cuMemAlloc_v2(&workspace, SIZE));
+    CUdeviceptr done = workspace + SIZE - 8, freed = done + 4;
+    CHECK(cuMemsetD32Async(done, 0, 2, a));
+    CUgraphNode born = add_allocation(graph, NULL, &block);
+    CUgraphNode filled = add_fill(graph, born, block, PATTERN);
+    add_kernel(child, add_kernel(child, add_copy(child, NULL, block, result), SIGNAL(done)),
+               AWAIT(freed));
+    add_child(graph, filled, child);
+    add_kernel(graph, add_free(graph, add_kernel(graph, filled, AWAIT(done)), block), SIGNAL(freed));
+    run_to_end(instantiate(graph));
+    tell(ends_right(result));
+}
+
+// Two memsets of one buffer, which only a flag orders.
+static void flag_between_memsets(void) {
+    CUdeviceptr flag = filled(0);
+    CUgraph graph = new_graph();
+    load();
+    add_kernel(graph, add_fill(graph, NULL, result, 1), SIGNAL(flag));
+    add_fill(graph, add_kernel(graph, NULL, AWAIT(flag)), result, PATTERN);
+    run_to_end(instantiate(graph));
+    tell(ends_right(result));
+}
+
+// The end of a graph's block lies inside a larger one, which another graph had at that address.
+static void end_pointer_in_former_block(void) {
+    CUdeviceptr former;
+    CUgraph first = new_graph(), second = new_graph();
+    CUgraphNode born;
+    CUDA_MEM_ALLOC_NODE_PARAMS params = {ON_DEVICE(0), .bytesize = 2 * BYTES};
+    load();
+    CHECK(cuGraphAddMemAllocNode(&born, first, NULL, 0, &params));
+    former = params.dptr;
+    CUgraphExec exec = instantiate(first);
+    run_to_end(exec);
+    CHECK(cuMemFree_v2(former));
+    CHECK(cuGraphExecDestroy(exec));
+    CHECK(cuGraphDestroy(first));
+    born = add_allocation(second, NULL, &block);
+    REQUIRE(block == former);
+    add_free(second, add_kernel(second, born, RANGE(block, block + BYTES)), block);
+    run_to_end(instantiate(second));
+    tell(ends_right(source));
+}
+
+// A race. Both streams set one word, but the first does so before the use and waits for nothing.
+static void word_set_earlier(void) {
+    CUdeviceptr word = filled(0), again;
+    CUevent event = new_event();
+    capture_use();
+    launch(SIGNAL(word), a);
+    launch(SIGNAL(word), b);
+    CHECK(cuEventRecord(event, b));
+    CUgraph graph;
+    CHECK(cuStreamEndCapture(a, &graph));
+    CHECK(cuStreamWaitEvent(a, event, 0));
+    hold(a);
+    CHECK(cuGraphLaunch(instantiate(graph), a));
+    CHECK(cuMemFreeAsync(block, b));
+    CHECK(cuMemAllocAsync(&again, BYTES, b));
+    tell(ends_right(result));
+}
+
 // A race, though both streams read one managed table.
 static void shared_table(void) {
     CUdeviceptr table, spare = filled(0), again;
@@ -238,4 +306,6 @@ static void full_pool(void) {
 
 MAIN(CASE(device_flag), CASE(host_node), CASE(polled_word), CASE(host_function), CASE(end_pointer),
      CASE(ignored_pointer), CASE(adjoining_output), CASE(end_pointer_at_freed_block),
-     CASE(end_pointer_in_graph), CASE(flags_between_branches), CASE(shared_table), CASE(full_pool))
+     CASE(end_pointer_in_graph), CASE(flags_between_branches), CASE(flags_in_workspace),
+     CASE(flag_between_memsets), CASE(end_pointer_in_former_block), CASE(word_set_earlier),
+     CASE(shared_table), CASE(full_pool))
