@@ -8,8 +8,6 @@ use crate::program::{Buffer, Cell, Graph, Job, Node, Program, RESULT_SLOTS, RESU
 pub struct Effects {
     pub reads: Vec<Cell>,
     pub writes: Vec<Cell>,
-    /// Read in a way that has no bearing on the result.
-    pub scans: Vec<Buffer>,
     /// Pointed to, and not touched.
     pub unfollowed: Vec<Buffer>,
     pub allocates: Vec<Buffer>,
@@ -55,7 +53,7 @@ impl Effects {
         for cells in [&mut self.reads, &mut self.writes] {
             cells.retain(|cell| !buffers.contains(&cell.buffer));
         }
-        for list in [&mut self.scans, &mut self.unfollowed, &mut self.allocates, &mut self.frees] {
+        for list in [&mut self.unfollowed, &mut self.allocates, &mut self.frees] {
             list.retain(|buffer| !buffers.contains(buffer));
         }
         self
@@ -68,7 +66,7 @@ impl Effects {
                 self.reads.push(*from);
                 self.writes.push(*to);
             }
-            Job::Work(Work::ReadToEnd { from, .. }) => self.scans.push(from.buffer),
+            Job::Work(Work::ReadToEnd { from, .. }) => self.reads.push(*from),
             Job::Work(Work::Unfollowed { buffer, .. }) => self.unfollowed.push(*buffer),
             Job::Allocate(buffer) => self.allocates.push(*buffer),
             Job::Free(buffer) => self.frees.push(*buffer),
@@ -82,8 +80,7 @@ impl Effects {
     /// The buffers that it reads or writes, and that something else has to allocate.
     pub fn used(&self) -> Vec<Buffer> {
         let mut used = Vec::new();
-        let touched = self.reads.iter().chain(&self.writes).map(|cell| &cell.buffer);
-        for buffer in touched.chain(&self.scans) {
+        for Cell { buffer, .. } in self.reads.iter().chain(&self.writes) {
             if *buffer != RESULTS && !used.contains(buffer) && !self.allocates.contains(buffer) {
                 used.push(*buffer);
             }

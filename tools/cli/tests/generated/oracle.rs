@@ -44,6 +44,7 @@ pub struct Order {
     pub execs: Vec<Set>,
     /// What all later work in each context waits for.
     contexts: [Set; MOST_CONTEXTS],
+    peer_copies: Set,
     /// Empty until the flag is signalled.
     flags: Vec<Set>,
     pub host: Set,
@@ -56,6 +57,9 @@ impl Order {
         if let Some(stream) = step.stream() {
             before.add(self.before_next_on(program, stream));
             before.add(self.contexts[program.streams[stream].context]);
+            if program.streams[stream].kind != StreamKind::NonBlocking {
+                before.add(self.peer_copies);
+            }
         }
         match *step {
             Step::Wait { event, .. }
@@ -82,7 +86,11 @@ impl Order {
             Step::Upload { exec, .. } => {
                 before.add(self.execs.get(exec).copied().unwrap_or_default())
             }
-            Step::PeerCopy { .. } => self.streams.iter().for_each(|set| before.add(*set)),
+            Step::PeerCopy { .. } => {
+                let streams = program.streams.iter().zip(&self.streams);
+                let blocking = streams.filter(|(stream, _)| stream.kind != StreamKind::NonBlocking);
+                blocking.for_each(|(_, set)| before.add(*set));
+            }
             Step::Host(HostWait::Context(context)) | Step::ContextRecord { context, .. } => {
                 let streams = program.streams.iter().zip(&self.streams);
                 let own = streams.filter(|(stream, _)| stream.context == context);
@@ -129,7 +137,7 @@ impl Order {
                 self.events[event] = set
             }
             Step::ContextWait { context, .. } => self.contexts[context].add(set),
-            Step::PeerCopy { .. } => self.contexts.iter_mut().for_each(|later| later.add(set)),
+            Step::PeerCopy { .. } => self.peer_copies.add(set),
             Step::Upload { exec, .. } => put(&mut self.execs, exec, set),
             Step::Host(_) => self.host = set,
             Step::Launch { exec, graph, .. } => {

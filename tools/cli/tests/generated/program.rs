@@ -212,7 +212,7 @@ pub enum Step {
         context: usize,
         event: usize,
     },
-    /// `cuMemcpyPeer` of a spare word into the other context. All work of both goes round it.
+    /// `cuMemcpyPeer` of a spare word into the other context. It is on both legacy streams.
     PeerCopy {
         from: usize,
     },
@@ -385,6 +385,11 @@ impl Step {
 }
 
 impl Work {
+    /// A copy or a memset of a cell.
+    pub fn is_transfer(self) -> bool {
+        matches!(self, Work::Fill { via: Via::Driver, .. } | Work::Copy { via: Via::Driver, .. })
+    }
+
     pub fn is_host_function(self) -> bool {
         use Work::*;
         matches!(

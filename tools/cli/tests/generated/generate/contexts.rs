@@ -1,7 +1,7 @@
 //! Order that is easy to miss: from calls on a whole context, and from uploads of a graph.
 
 use super::Generator;
-use crate::program::{Step, Stream};
+use crate::program::{Step, Stream, StreamKind};
 
 impl Generator {
     /// May put the next operation on `stream` after `earlier`. Says whether it did.
@@ -13,6 +13,9 @@ impl Generator {
         self.open_gates(|_| true);
         let [from, to] =
             [self.stream_of(earlier), stream].map(|stream| self.program.streams[stream].context);
+        let are_blocking = [self.stream_of(earlier), stream]
+            .iter()
+            .all(|stream| self.program.streams[*stream].kind != StreamKind::NonBlocking);
         let launched_since = self.execs.iter().find(|exec| {
             self.program.graphs[exec.graph].context == to
                 && !self.stale[exec.graph]
@@ -20,10 +23,7 @@ impl Generator {
         });
         match (launched_since.map(|exec| exec.id), self.random.below(100)) {
             (Some(exec), 0..70) => self.push(Step::Upload { stream, exec }),
-            // On a GPU, only its wait for the legacy stream has been measured.
-            (_, 0..60) if from != to && !self.program.portable => {
-                self.push(Step::PeerCopy { from })
-            }
+            _ if from != to && are_blocking => self.push(Step::PeerCopy { from }),
             _ if self.random.chance(50) => {
                 let event = self.event_after(earlier);
                 self.push(Step::ContextWait { context: to, event });

@@ -64,7 +64,7 @@ impl Generator {
         }
         let scope = self.scope_at(&graph.nodes);
         for _ in 0..ATTEMPTS {
-            let work = self.work(&scope);
+            let work = self.work_for_node(&scope);
             // A portable graph with a gate has to stay free of branches.
             self.chains_nodes = graph.signal.is_some();
             self.append(&mut graph.nodes, Job::Work(work));

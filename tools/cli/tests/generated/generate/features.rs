@@ -57,6 +57,9 @@ pub struct Features {
     pub end_pointers: bool,
     pub unfollowed: bool,
     pub edits: bool,
+    /// A real driver refuses most updates of copy and memset nodes to other memory, so a portable
+    /// program either has none or leaves those graphs alone.
+    pub copy_nodes: bool,
     pub threads: usize,
     /// Events are matched with steps by their times, so where they are judged, threads take turns.
     pub concurrent: bool,
@@ -88,6 +91,7 @@ impl Features {
             end_pointers: random.chance(60),
             unfollowed: class == Class::Unfollowed,
             edits: random.chance(65),
+            copy_nodes: !is_portable(seed) || random.chance(30),
             threads,
             concurrent: !is_exact && threads > 1 && random.chance(70),
             contexts: random.one_of([1, 1, 2]),

@@ -35,10 +35,17 @@ impl Generator {
         self.program.flags.len() - 1
     }
 
+    /// A real driver refuses a value write to a pool's memory, which two contexts have their flags in.
+    fn takes_values(&self, flag: Flag, site: Site) -> bool {
+        let is_pooled =
+            self.program.flags[flag] == FlagMemory::Device && self.program.context_count() > 1;
+        site == Site::Stream && !is_pooled
+    }
+
     pub(super) fn signal(&mut self, flag: Flag, site: Site) -> Work {
         let by = match (self.program.flags[flag], self.random.below(100)) {
             (FlagMemory::Pageable, _) | (FlagMemory::Mapped, 0..15) => By::HostFunction,
-            (_, 15..35) if site == Site::Stream => By::StreamValue,
+            (_, 15..35) if self.takes_values(flag, site) => By::StreamValue,
             (_, 35..55) => By::Memset,
             _ => By::Kernel,
         };
@@ -49,7 +56,7 @@ impl Generator {
         let by = match (self.program.flags[flag], self.random.below(100)) {
             (FlagMemory::Pageable, _) => By::HostFunction,
             (FlagMemory::Mapped, 0..20) if self.features.host_sleeps => By::HostFunction,
-            (_, 20..45) if site == Site::Stream => By::StreamValue,
+            (_, 20..45) if self.takes_values(flag, site) => By::StreamValue,
             _ => By::Kernel,
         };
         Work::Await { flag, by }

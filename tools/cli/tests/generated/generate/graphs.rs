@@ -121,7 +121,7 @@ impl Generator {
             10..14 if depth == 0 => Job::Conditional(self.body(scope, depth + 1)),
             14..18 => Job::Empty,
             18..20 if depth == 0 && self.features.hidden_order => Job::Work(Work::HostFunction),
-            _ => Job::Work(self.work(scope)),
+            _ => Job::Work(self.work_for_node(scope)),
         };
         for cell in Effects::of_job(&job).writes {
             if cell.buffer != RESULTS && !scope.readable.contains(&cell) {

@@ -113,7 +113,7 @@ impl Generator {
         let program = Program {
             per_thread_abi: random.chance(30),
             portable: is_portable(seed),
-            flags_in_workspace: Random(!seed).chance(30),
+            flags_in_workspace: Class::of(seed) != Class::Correct && random.chance(40),
             streams: features.choose_streams(&mut random),
             sizes: vec![4 * RESULT_SLOTS as u64],
             concurrent: features.concurrent,
@@ -257,6 +257,8 @@ impl Generator {
         let [first, second] = [(); 2].map(|()| self.new_buffer());
         self.program.sizes[first] = 1024;
         self.submit(Step::Allocate { stream, buffer: first, own_pool: true });
+        let work = self.fill(Cell { buffer: first, slot: 0 });
+        self.submit(Step::Run { stream, work });
         if self.features.gates && self.random.chance(50) {
             self.add_gate(other);
         }

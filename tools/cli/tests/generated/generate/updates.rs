@@ -1,7 +1,7 @@
 //! Changes executables, keeping their topology.
 
 use super::{Built, Generator, Scope};
-use crate::effects::{Effects, each_work};
+use crate::effects::{Effects, does, each_work};
 use crate::oracle::{node_order, unordered_nodes};
 use crate::program::{Buffer, Cell, Graph, Job, Node, RESULTS, Step, Via, Work};
 
@@ -63,6 +63,7 @@ impl Generator {
         let is_gone = |buffer| !all.allocates.contains(buffer) && !self.live.contains_key(buffer);
         if all.frees.iter().any(|buffer| !all.allocates.contains(buffer))
             || all.unfollowed.iter().any(is_gone)
+            || graph.nodes.iter().any(|node| self.is_fixed(&node.job))
         {
             return None;
         }
@@ -122,8 +123,15 @@ impl Generator {
         }
     }
 
+    fn is_fixed(&self, job: &Job) -> bool {
+        self.program.portable && does(job, Work::is_transfer)
+    }
+
     /// Tries to give one piece of a node's work other pointers, and says whether it did.
     pub(super) fn mutate(&mut self, graph: &mut Graph, node: usize) -> bool {
+        if self.is_fixed(&graph.nodes[node].job) {
+            return false;
+        }
         let scope = self.scope_at(&graph.nodes[..node]);
         let known = unordered_nodes(&graph.nodes);
         // An executable cannot gain an edge, so a new need stays a race.

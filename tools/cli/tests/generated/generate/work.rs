@@ -10,7 +10,10 @@ impl Generator {
         }
         let (via, slot) = (self.via(), self.random.below(SLOTS));
         let target = self.random.pick(&scope.buffers).map(|buffer| Cell { buffer, slot });
-        if let Some(from) = target.filter(|_| self.features.end_pointers && self.random.chance(25))
+        if let Some(from) = self
+            .random
+            .pick(&scope.readable)
+            .filter(|_| self.features.end_pointers && self.random.chance(25))
         {
             return self.read_to_end(from);
         }
@@ -27,6 +30,15 @@ impl Generator {
         Work::Fill { to, value: 1 + self.random.below(99_999) as u32, via }
     }
 
+    pub(super) fn work_for_node(&mut self, scope: &Scope) -> Work {
+        loop {
+            let work = self.work(scope);
+            if self.features.copy_nodes || !work.is_transfer() {
+                return work;
+            }
+        }
+    }
+
     pub(super) fn read_to_end(&mut self, from: Cell) -> Work {
         Work::ReadToEnd { from, via: self.range_via() }
     }
@@ -41,7 +53,9 @@ impl Generator {
     }
 
     fn range_via(&mut self) -> Via {
-        self.random.one_of([Via::Arguments, Via::Extra, Via::Struct])
+        // Two kernels that name one word and have no types may well be a signal and its wait.
+        let untyped = if self.features.hidden_order { Via::Arguments } else { Via::MangledKernel };
+        self.random.one_of([untyped, Via::Extra, Via::Struct, Via::MangledKernel])
     }
 
     pub(super) fn result_cell(&mut self) -> Cell {

@@ -15,6 +15,7 @@ pub struct Kernels {
     pub spin: u64,
     pub wait: u64,
     pub read_range: u64,
+    pub mangled_read_range: u64,
     pub read_packed_range: u64,
 }
 
@@ -113,6 +114,7 @@ impl Context {
             spin: warmed(reference, c"gw_spin", [0; 3]),
             wait: warmed(own, c"gw_await", zero),
             read_range: warmed(own, c"gw_read_range", empty_range),
+            mangled_read_range: warmed(own, c"_ZN2gw10read_rangeEPKjS1_", empty_range),
             read_packed_range: warmed(own, c"gw_read_range_packed", empty_range),
         };
         assert_eq!(call!(cuMemsetD32Async(scratch, 0, 1, NULL)), 0);

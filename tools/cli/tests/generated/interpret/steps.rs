@@ -43,7 +43,7 @@ impl<'a> Machine<'a> {
             }
             Step::PeerCopy { from } => {
                 let [from, to] = [from, 1 - from].map(|context| &self.device.contexts[context]);
-                cu!(self, cuMemcpyPeer(to.scratch, to.handle, from.scratch, from.handle, 4))
+                self.note(call!(cuMemcpyPeer(to.scratch, to.handle, from.scratch, from.handle, 4)))
             }
             Step::Upload { exec, .. } => cu!(self, cuGraphUpload(self.exec(exec).handle, on)),
             Step::Host(wait) => self.wait(wait, on),

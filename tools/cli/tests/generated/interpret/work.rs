@@ -110,8 +110,11 @@ impl Machine<'_> {
         let on_flag =
             |function, flag| (function, [self.flag_address(flag), 1, 0], 12, Via::Arguments);
         let on_range = |begin, end, via| {
-            let is_packed = via == Via::Struct;
-            let function = if is_packed { kernels.read_packed_range } else { kernels.read_range };
+            let function = match via {
+                Via::Struct => kernels.read_packed_range,
+                Via::Arguments => kernels.read_range,
+                _ => kernels.mangled_read_range,
+            };
             (function, [begin, end, 0], 16, via)
         };
         let (function, words, bytes, via): (_, _, usize, _) = match work {

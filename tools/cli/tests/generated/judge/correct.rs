@@ -12,7 +12,9 @@ pub fn judge(case: &Case, run: &Run) -> Result<(usize, usize), Problem> {
     let program = &case.program;
     let is_unfollowed = |work| matches!(work, Work::Unfollowed { .. });
     // A graph can be repaired and never launched.
-    let misleads = contains(program, is_unfollowed) || graphs_contain(program, is_unfollowed);
+    let misleads = (program.flags_in_workspace && hides_order(program))
+        || contains(program, is_unfollowed)
+        || graphs_contain(program, is_unfollowed);
     let awaits = |job: &Job| matches!(job, Job::Work(Work::Await { .. }));
     let graphs_hide_order = program
         .graphs
@@ -38,11 +40,7 @@ pub fn judge(case: &Case, run: &Run) -> Result<(usize, usize), Problem> {
         }
     }
     let is_untouched = repairs.1 == 0 && run.trace.foreign_edges.is_empty();
-    ensure!(
-        misleads || graphs_hide_order || has_end_pointers || is_untouched,
-        WrongRepair,
-        "a graph got edges"
-    );
+    ensure!(misleads || graphs_hide_order || is_untouched, WrongRepair, "a graph got edges");
     Ok(repairs)
 }
 

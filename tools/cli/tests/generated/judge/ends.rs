@@ -2,13 +2,22 @@
 //! block and order it. It has to say that this is a guess, and the guess must fit the addresses.
 
 use crate::effects::{Effects, does, submits};
-use crate::program::{Job, Program, Step, Work};
+use crate::program::{Job, Program, Step, Via, Work};
 use crate::trace::Trace;
 
-/// Whether the work is given `address` as the end of its range.
+/// Whether the work is given `address` as the end of its range, or is a kernel that looks so: it
+/// copies to there from the block before.
 fn ends_at(program: &Program, trace: &Trace, work: Work, address: u64) -> bool {
-    matches!(work, Work::ReadToEnd { from, .. }
-        if trace.addresses[from.buffer] + program.sizes[from.buffer] == address)
+    let from = match work {
+        Work::ReadToEnd { from, .. } => from,
+        Work::Copy { from, to, via }
+            if via != Via::Driver && trace.addresses[to.buffer] + program.offset(to) == address =>
+        {
+            from
+        }
+        _ => return false,
+    };
+    trace.addresses[from.buffer] + program.sizes[from.buffer] == address
 }
 
 pub fn step_ends_at(program: &Program, trace: &Trace, step: &Step, address: u64) -> bool {

@@ -90,20 +90,16 @@ fn check_edges(
     // Only a use that depends on its own free comes after it in the list. Its edge would close a
     // cycle, so the graph must be left alone.
     let repairs = run.mode == Mode::Repair && pairs.iter().all(|pair| pair.first < pair.second);
-    let own_order = node_order(nodes, &[]);
     let seems_to_use = |user: usize, other: usize| {
         ends::seems_to_use(&case.program, run.trace, &nodes[user].job, &nodes[other].job)
     };
-    let is_needed = |(from, to): (usize, usize)| {
-        repairs
-            && (pairs.iter().any(|pair| (pair.first, pair.second) == (from, to))
-                || seems_to_use(from, to)
-                || seems_to_use(to, from)
-                // It stands in for an edge of the program's that runs against an earlier guess.
-                || (inserted.len() > added.len() && own_order[to].contains(from)))
-    };
+    let is_needed = |edge| repairs && pairs.iter().any(|pair| (pair.first, pair.second) == edge);
     ensure!(added.iter().copied().all(is_needed), WrongRepair, "needless edges in {added:?}");
-    let left = unordered(pairs, &node_order(nodes, inserted));
+    let mut left = unordered(pairs, &node_order(nodes, inserted));
+    // What may be an end pointer gets no edge.
+    left.retain(|pair| {
+        !seems_to_use(pair.first, pair.second) && !seems_to_use(pair.second, pair.first)
+    });
     ensure!(!repairs || left.is_empty(), WrongRepair, "{inserted:?} do not order {left:?}");
     Ok(())
 }
