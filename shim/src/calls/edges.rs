@@ -25,6 +25,7 @@ pub fn add(
     edges::of(graph)?
         .iter()
         .for_each(|&((from, to), _)| dependents.entry(from).or_default().push(to));
+    kept_edges::change(graph, |kept| kept.is_reordered = true);
     let add_one = |(index, edge @ (from, to)): (usize, HandleEdge)| {
         let kept = kept_edges::of(graph).unwrap_or_default();
         if kept.withheld.contains(&edge) {

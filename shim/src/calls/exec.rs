@@ -39,6 +39,7 @@ pub fn instantiate(
     made?;
     reader.finish();
     let exec = Exec::new(driver::current_context());
+    lock(&exec.launch).is_reordered = graphs::is_reordered(&version.graph);
     let built = describe(call.thread, &exec, BuildKind::INSTANTIATED, &version, &inserted);
     if exec.id.0 > GRAPHS_WITHOUT_STACKS {
         origin::send(&mut call.thread.out, [built.stack]);
@@ -133,12 +134,13 @@ fn take_over(
         return real.run().map(|()| (Vec::new(), None));
     };
     let kept = graphs::kept(graph);
-    if kept != wanted && graph.has_memory_nodes() {
+    let is_reordered = graphs::is_reordered(graph) || lock(&exec.launch).is_reordered;
+    if (kept != wanted || is_reordered) && graph.has_memory_nodes() {
         // Such a graph keeps whatever it is given, so it gets only edges that it needs itself.
         let plan = Plan::new(graph, session::repairs());
         let needs_the_same =
             kept.is_empty() && BTreeSet::from_iter(&plan.edges) == BTreeSet::from_iter(&wanted);
-        if !needs_the_same {
+        if !needs_the_same || is_reordered {
             let Some(inserted) = replace(exec, handle, graph, &plan) else {
                 return real.run().map(|()| (graphs::kept(graph), None));
             };
@@ -163,7 +165,9 @@ fn replace(exec: &Exec, handle: ExecHandle, graph: &Graph, plan: &Plan) -> Optio
     disabled.for_each(|&(_, node, _)| nodes::disable(new, node));
     let nodes = pairs.into_iter().map(|(old, new, _)| (old, new)).collect();
     replaced::replace(handle, Replacement { exec: new, nodes, graph: source });
-    lock(&exec.launch).is_replaced = true;
+    let is_reordered = graphs::is_reordered(graph);
+    let launch = &mut *lock(&exec.launch);
+    (launch.is_replaced, launch.is_reordered) = (true, is_reordered);
     Some(inserted)
 }
 

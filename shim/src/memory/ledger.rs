@@ -380,5 +380,8 @@ impl<'a> Renaming<'a> {
             launch.news.stale.remove(&access.address);
         }
         naming.accesses[access.reference.0 as usize] -= 1;
+        // What is left may be only an end pointer.
+        launch.arrivals.entry(access.address).and_modify(|need| need.user = naming.user());
+        launch.news.stale.entry(access.address).and_modify(|stale| stale.user = naming.user());
     }
 }

@@ -135,7 +135,18 @@ impl Context {
 
     /// Adds everything submitted to the context so far to `mark`.
     pub fn mark_all(&self, mark: &mut Mark) {
-        lock(&self.streams).iter().for_each(|stream| mark.raise(stream, stream.position()));
+        let mut own = Mark::default();
+        for stream in lock(&self.streams).iter() {
+            stream.mark(&mut own);
+            // Its pending work may wait for another context's.
+            let is_pending = !stream.is_idle();
+            let is_foreign = |other: &Stream| !Arc::ptr_eq(&other.context, &stream.context);
+            for stamp in own.stamps() {
+                if stamp.is_on(stream) || (is_pending && is_foreign(&stamp.timeline)) {
+                    mark.raise(&stamp.timeline, stamp.position);
+                }
+            }
+        }
     }
 
     /// Called after each operation on one of the context's streams.

@@ -50,6 +50,8 @@ pub struct Launch {
     pub uploaded: Mark,
     /// The driver's executable is a new one, and does not know of the latest launch.
     pub is_replaced: bool,
+    /// Its graph had its edges in another order than the program gave them.
+    pub is_reordered: bool,
     pub has_memory_nodes: bool,
     /// How many addresses of stream-ordered memory the graph names.
     pub ordered_addresses: usize,

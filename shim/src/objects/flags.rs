@@ -3,11 +3,12 @@
 
 use std::sync::{Arc, Mutex};
 
-use graphwarden_core::event::StreamId;
+use graphwarden_core::event::{StreamId, StreamKind};
 use graphwarden_core::graph::flags::{Flag, Flags};
 use graphwarden_core::hash::WordMap;
 use graphwarden_core::order::Timeline;
 
+use super::registry::Object;
 use super::stream::{Mark, Stamp, Stream};
 use super::{context, fence};
 use crate::boundary::{driver, os};
@@ -132,12 +133,19 @@ impl Stream {
 /// Whether `later` is behind a wait that anything may end, such as for a value or in a host function.
 pub fn is_gated(later: &Arc<Stream>, earlier: &Stamp) -> bool {
     // A wait that comes before `earlier` too cannot be a wait for it.
-    let is_gated = |stamp: &Stamp| {
+    let is_gated = |stamp: &&Stamp| {
         stamp.timeline.gate_before(stamp.position).is_some_and(|it| !earlier.timeline.follows(&it))
     };
-    // The program may never have looked whether the wait is over.
-    let is_idle = || !captures::any_open() && driver::is_idle(later.handle);
-    before(later).stamps().iter().any(is_gated) && !is_idle()
+    // The program may never have looked whether the wait is over. An idle stream says nothing of
+    // another's wait, which only its next operation may come after. A default stream's handle
+    // means another stream on another thread.
+    let is_over = |Stamp { timeline: gated, .. }: &Stamp| {
+        let is_created = matches!(gated.kind, StreamKind::BLOCKING | StreamKind::NON_BLOCKING);
+        (Arc::ptr_eq(gated, later) || (is_created && !gated.retired().get()))
+            && !captures::any_open()
+            && driver::is_idle(gated.handle)
+    };
+    !before(later).stamps().iter().filter(is_gated).all(is_over)
 }
 
 /// Whether the next operation of `later`, which begins with the flags `own`, may wait for one that
@@ -169,7 +177,10 @@ pub fn may_await(
         let mut set = Words::default();
         stream.add_words(&mut set, true, |it| {
             let is_itself = earlier.is_on(stream) && it.position == earlier.position;
-            it.follows(earlier.timeline.id, earlier.position) && (!is_itself || is_allocation)
+            let is_after = it.follows(earlier.timeline.id, earlier.position);
+            // A third stream may itself be waiting for a flag, and pass the signal on.
+            let may_relay = !earlier.is_on(stream) && it.position > stream.finished();
+            (is_after && (!is_itself || is_allocation)) || may_relay
         });
         set.iter().any(|(word, setters)| {
             let mut waiters = awaited.get(word).into_iter().flatten();

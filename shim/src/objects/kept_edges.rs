@@ -20,6 +20,9 @@ pub struct KeptEdges {
     pub inserted: Vec<HandleEdge>,
     /// Edges of the program's that would have closed a cycle with those.
     pub withheld: Vec<HandleEdge>,
+    /// The program has added an edge since, so the driver may list a node's dependencies in
+    /// another order than a new graph would have. An update pairs them by that order.
+    pub is_reordered: bool,
 }
 
 impl KeptEdges {

@@ -60,6 +60,11 @@ pub fn kept(graph: &Graph) -> Vec<Edge> {
     numbered(graph, |kept| &kept.inserted)
 }
 
+pub fn is_reordered(graph: &Graph) -> bool {
+    let mut levels = graph.levels.iter().filter_map(|it| kept_edges::of(GraphHandle(it.handle)));
+    levels.any(|kept| kept.is_reordered)
+}
+
 fn numbered(graph: &Graph, list: fn(&kept_edges::KeptEdges) -> &[HandleEdge]) -> Vec<Edge> {
     let levels = graph.levels.iter().filter_map(|level| kept_edges::of(GraphHandle(level.handle)));
     let edges = Vec::from_iter(levels.flat_map(|kept| list(&kept).to_vec()));

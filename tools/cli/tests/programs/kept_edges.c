@@ -99,5 +99,16 @@ static void updates_another(void) { update_and_go_on(false, repaired()); }
 
 static void updated_by_a_healthy_graph(void) { update_and_go_on(true, build(false)); }
 
-MAIN(CASE(queried), CASE(put_after_free), CASE(put_before_allocation), CASE(updates_another),
+// The free node's dependencies are then the reader, the shim's bystander and the writer.
+static void updated_after_a_later_edge(void) {
+    Built first = repaired(), second = build(true);
+    add_edge(first.graph, first.writer, first.free);
+    add_edge(second.graph, second.writer, second.free);
+    CUgraphExec exec = instantiate(first.graph);
+    update(exec, second.graph);
+    run_and_tell(exec);
+}
+
+MAIN(CASE(updated_after_a_later_edge),
+     CASE(queried), CASE(put_after_free), CASE(put_before_allocation), CASE(updates_another),
      CASE(updated_by_a_healthy_graph))

@@ -3,7 +3,7 @@
 use super::{Built, Exec, Generator, Scope};
 use crate::effects::Effects;
 use crate::oracle::{Set, node_order};
-use crate::program::{Buffer, Cell, Graph, Job, Node, RESULTS, Step, Work};
+use crate::program::{Buffer, Cell, Graph, Job, Node, RESULTS, Step, Via, Work};
 
 const MOST_DEPTH: usize = 2;
 
@@ -106,7 +106,9 @@ impl Generator {
             && !self.live.contains_key(&buffer)
             && self.random.chance(1)
         {
-            let job = Job::Work(self.fill(Cell { buffer, slot: 0 }));
+            // A memset would also conflict with one of the next block at that address.
+            let to = Cell { buffer, slot: 0 };
+            let job = Job::Work(Work::Fill { to, value: 1, via: Via::Arguments });
             self.append(nodes, job);
             let free = nodes.len() - 2;
             let after = &mut nodes[free + 1].after;
