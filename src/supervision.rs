@@ -31,14 +31,24 @@ pub enum Notice {
     /// It could not connect to anybody.
     NotConnected,
     NoSharedMemory,
+    /// It is ending, and a library of its has reached the driver past the shim.
+    Bypassed,
 }
 
 impl Notice {
     pub fn from_byte(byte: u8) -> Option<Self> {
         use Notice::*;
-        [DriverLoaded, ExecWithoutShim, Attached, AttachedElsewhere, NotConnected, NoSharedMemory]
-            .into_iter()
-            .find(|notice| *notice as u8 == byte)
+        [
+            DriverLoaded,
+            ExecWithoutShim,
+            Attached,
+            AttachedElsewhere,
+            NotConnected,
+            NoSharedMemory,
+            Bypassed,
+        ]
+        .into_iter()
+        .find(|notice| *notice as u8 == byte)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Turns the faults of a graph into events, a bounded number at a time.
 
 use graphwarden_core::event::{
-    NodeName, Origin, PageableCopy, Reuse, StalePointer, UnorderedNodes,
+    NodeName, Origin, PageableCopy, Reference, Reuse, StalePointer, UnorderedNodes,
 };
 use graphwarden_core::graph::plan::{Pair, Party};
 use graphwarden_core::graph::{Access, Graph, Memory};
@@ -57,6 +57,13 @@ pub fn sample(graph: &Graph, pairs: &[Pair]) -> Vec<UnorderedNodes> {
 /// `exec` is about to be launched on `stream`, which a stale pointer may make its last act.
 #[cold]
 pub fn report(out: &mut Out, exec: &Exec, stream: &Stream, built: Origin, news: News) {
+    let is_direct = |reference| reference == Reference::DIRECT;
+    if news.pairs.iter().any(|pair| is_direct(pair.reference))
+        || news.stale.values().any(|stale| is_direct(stale.user.reference))
+        || !news.pageable.is_empty()
+    {
+        origin::note_faulty_graph();
+    }
     origin::send(out, [built.stack]);
     if !news.pairs.is_empty() {
         exec.draw(out, true);

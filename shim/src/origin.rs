@@ -5,7 +5,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use graphwarden_core::event::{Origin, StackId, StackSeen};
 use graphwarden_core::hash::WordMap;
@@ -34,8 +34,11 @@ const NEAR: usize = 32;
 /// And enough to reach the function that a thread began in, which tells one test from another.
 pub const FAR: usize = 64;
 
-/// For what frameworks do at every step: stream-ordered allocations, new graphs.
+/// For stream-ordered allocations and frees, which frameworks make at every step.
 pub static FREQUENT: Budget = Budget::new(NEAR, 4096).sparing();
+/// For new graphs, which some make as often.
+static GRAPHS: Budget = Budget::new(NEAR, 4096).sparing();
+static HAS_FAULTY_GRAPH: AtomicBool = AtomicBool::new(false);
 /// For the blocks of a framework's own allocator, which would use up the others' time and room.
 pub static BLOCKS: Budget = Budget::new(NEAR, 2048);
 /// For other allocations, and frees of memory that a graph names.
@@ -65,28 +68,38 @@ impl Budget {
 
     pub fn origin(&self, out: &Out) -> Origin {
         let time = os::now();
-        let affordable = self.earned_at.load(Relaxed) < time + BURST * SHARE;
-        let stack = if affordable { self.walk(time) } else { StackId::NONE };
+        let mut stack = StackId::NONE;
+        if self.earned_at.load(Relaxed) < time + BURST * SHARE {
+            let is_new;
+            (stack, is_new) = self.walk();
+            let price = if is_new { 1 } else { self.repeat_price };
+            let cost = ((os::now() - time) * price).min(BURST / 10) * SHARE;
+            self.earned_at.store(self.earned_at.load(Relaxed).max(time) + cost, Relaxed);
+        }
         Origin { time, thread: out.id, stack }
     }
 
-    /// For what happens once in a thread's life, and so can always be afforded.
+    /// For what is rare, or happens only in a faulty program. It takes nothing from the budget.
     pub fn origin_on_credit(&self, out: &Out) -> Origin {
-        let time = os::now();
-        Origin { time, thread: out.id, stack: self.walk(time) }
+        Origin { time: os::now(), thread: out.id, stack: self.walk().0 }
     }
 
-    fn walk(&self, time: u64) -> StackId {
+    fn walk(&self) -> (StackId, bool) {
         if session::region().is_none() {
-            return StackId::NONE;
+            return (StackId::NONE, false);
         }
-        let (stack, is_new) =
-            intern(os::keeping_errno(|| stack::walk(self.most_frames)), self.most_stacks);
-        let price = if is_new { 1 } else { self.repeat_price };
-        let cost = ((os::now() - time) * price).min(BURST / 10) * SHARE;
-        self.earned_at.store(self.earned_at.load(Relaxed).max(time) + cost, Relaxed);
-        stack
+        intern(os::keeping_errno(|| stack::walk(self.most_frames)), self.most_stacks)
     }
+}
+
+/// A graph's faults are told apart by where it was made. So once one graph has had a fault, all get
+/// their stacks.
+pub fn of_graph(out: &Out) -> Origin {
+    if HAS_FAULTY_GRAPH.load(Relaxed) { FINDINGS.origin_on_credit(out) } else { GRAPHS.origin(out) }
+}
+
+pub fn note_faulty_graph() {
+    HAS_FAULTY_GRAPH.store(true, Relaxed);
 }
 
 /// Also says whether the stack is a new one.

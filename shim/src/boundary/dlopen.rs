@@ -1,12 +1,12 @@
 //! The `dlopen` hook. A library that is being loaded has not been checked for calls that could
-//! overtake `--auto-graph`'s queue, so the queue is flushed first.
+//! overtake `--auto-graph`'s queue, so the queue is flushed first. One that binds deeply is noted.
 
 use std::ffi::{CStr, c_char, c_int};
 
 use super::detour::detour;
 use super::entry::shielded;
-use super::imports;
 use super::libc_hooks::Next;
+use super::{deep_binding, imports};
 use crate::{auto, sabotage};
 
 // glibc finds `$ORIGIN` and the search path from the return address.
@@ -23,12 +23,18 @@ unsafe extern "C" fn notice(file: *const c_char, flags: c_int, caller: usize) ->
 
 fn before_loading(file: &CStr, flags: c_int, caller: usize) {
     sabotage::point("dlopen");
+    let is_deep = flags & libc::RTLD_DEEPBIND != 0;
     // The driver loads its own parts with its locks held, so it must not be called back.
-    if auto::is_wanted() && !imports::is_driver(caller) {
+    if (auto::is_wanted() || is_deep) && !imports::is_driver(caller) {
         auto::interrupt();
         let name = imports::file_name(&file.to_string_lossy());
-        if flags & libc::RTLD_DEEPBIND != 0 && !imports::is_drivers_name(&name) {
-            auto::stop(&format!("{name} is opened with RTLD_DEEPBIND, which would hide its calls"));
+        if is_deep && !imports::is_drivers_name(&name) {
+            deep_binding::opening(file);
+            if auto::is_wanted() {
+                auto::stop(&format!(
+                    "{name} is opened with RTLD_DEEPBIND, which would hide its calls"
+                ));
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ mod c10;
 pub mod callback;
 pub mod command_line;
 pub mod cuda;
+mod deep_binding;
 mod detour;
 mod dlopen;
 mod dlsym;

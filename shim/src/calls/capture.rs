@@ -69,7 +69,7 @@ pub fn end(call: Call, stream: StreamHandle, captured: cuda::Out<GraphHandle>) -
     }
     let (captured, began) = (captured.get()?, capture.began.time);
     thread.transcript.end(capture.stream.id, captured);
-    let ended = origin::FREQUENT.origin(&thread.out);
+    let ended = origin::of_graph(&thread.out);
     graph::set_built(captured, Origin { time: began, ..ended });
     thread.captured = Some((captured, ended.time.saturating_sub(began)));
     escapes::judge(thread, &capture, captured)

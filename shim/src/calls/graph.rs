@@ -14,7 +14,7 @@ pub fn create(call: Call, created: cuda::Out<GraphHandle>) -> Option<()> {
     graph::forget(created.get()?);
     call.thread.transcript.forget(created.get()?);
     owners::forget_graph(created.get()?);
-    graph::set_built(created.get()?, origin::FREQUENT.origin(&call.thread.out));
+    graph::set_built(created.get()?, origin::of_graph(&call.thread.out));
     Some(())
 }
 

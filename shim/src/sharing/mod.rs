@@ -124,7 +124,7 @@ fn overlap(thread: &mut Thread, object: Object, holder: Visitor, me: Visitor, re
     // Repeats are only counted. Taking longer over them would hide the fault's effects.
     if thread.samples.is_first_overlap(holder, me) {
         slots::ask_for_stack(object, holder);
-        stacks = [origin::FINDINGS.origin(out).stack, samples::of(holder)];
+        stacks = [origin::FINDINGS.origin_on_credit(out).stack, samples::of(holder)];
         out.introduce(me.thread);
         out.introduce(holder.thread);
         origin::send(out, stacks);

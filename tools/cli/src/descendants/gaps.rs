@@ -9,6 +9,7 @@ const MOST_NAMED: usize = 3;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     NoShim,
+    Bypassed,
     NoSharedMemory,
     AnotherUser,
     NotConnected,
@@ -24,6 +25,7 @@ impl Reason {
             Self::NoShim => {
                 "loaded the CUDA driver without the shim, since LD_PRELOAD was lost or not honoured"
             }
+            Self::Bypassed => "used CUDA from a library opened with RTLD_DEEPBIND, past the shim",
             Self::NoSharedMemory => {
                 "used CUDA and could get no shared memory, as under a low `ulimit -f` or `ulimit -v`"
             }

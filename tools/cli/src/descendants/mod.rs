@@ -167,6 +167,7 @@ impl Watch {
                 self.announced.insert(pid);
                 return;
             }
+            Notice::Bypassed => Reason::Bypassed,
             Notice::NoSharedMemory => Reason::NoSharedMemory,
             Notice::AttachedElsewhere => Reason::AttachedElsewhere,
             _ if ![0, geteuid().as_raw()].contains(&user) => Reason::AnotherUser,

@@ -242,3 +242,13 @@ fn five_thousand_processes_pass_with_the_usual_descriptor_limit() {
 fn more_processes_at_once_than_run_has_descriptors_pass() {
     assert_crowd_passes("ulimit -n 256;", "processes 240 240", 240, 240);
 }
+
+#[test]
+fn a_library_that_binds_past_the_shim_is_a_gap_if_it_uses_cuda() {
+    let sandbox = sandbox(&[]);
+    sandbox.cc("deep", &["deep_binding"], &[]);
+    sandbox.cc("deep_and_linked", &["deep_binding"], &["-Wl,--no-as-needed", "-lcuda"]);
+    sandbox.cc("librace.so", &["race"], &["-shared", "-fPIC", "-lcuda"]);
+    assert_gap(&sandbox, "./deep ./librace.so", "RTLD_DEEPBIND");
+    gate(&sandbox, "./deep libm.so.6; ./deep_and_linked libm.so.6", 0);
+}
