@@ -35,8 +35,11 @@ impl Flag {
         wanted: impl Fn(&Access) -> bool,
     ) -> impl Iterator<Item = Self> {
         let (is_kernel, is_alone) = (matches!(role, Role::Kernel(_)), is_alone(accesses));
-        let words =
-            accesses.iter().filter(move |it| wanted(it) && it.reference != Reference::RANGE_END);
+        // An allocation node names its block, and touches no word of it.
+        let touches = !matches!(role, Role::Allocate { .. });
+        let words = accesses
+            .iter()
+            .filter(move |it| touches && wanted(it) && it.reference != Reference::RANGE_END);
         let words =
             words.map(move |&Access { address, bytes, memory, writes, is_untyped, .. }| {
                 let is_host_visible = memory.is_host_visible();

@@ -40,8 +40,7 @@ fn flags_of(graph: &Graph, level: &Level, paths: &Paths) -> Vec<NamedFlag> {
     let mut flags = Vec::new();
     for &member in &paths.order {
         for node in &graph.nodes[graph.extent(level.members[member as usize])] {
-            let can_wait =
-                !matches!(node.role, Role::Copy(_) | Role::Memset(_) | Role::Allocate { .. });
+            let can_wait = !matches!(node.role, Role::Copy(_) | Role::Memset(_));
             let named = Flag::among(node.role, &node.accesses, is_one_word);
             flags.extend(named.map(|flag| NamedFlag { member, flag, can_wait }));
         }

@@ -12,7 +12,7 @@ use super::registry::Object;
 use super::stream::{Mark, Stamp, Stream};
 use super::{context, fence};
 use crate::boundary::{driver, os};
-use crate::memory::{Allocation, Usage};
+use crate::memory::{Allocation, Usage, ledger};
 use crate::{captures, lock};
 
 /// Beyond this many words or graphs, the older half is forgotten.
@@ -37,9 +37,13 @@ impl Submitted {
         self.after.iter().chain([&own]).any(|it| it.0 == stream && it.1 >= position)
     }
 
-    /// Only then can one of them be waiting for the other.
-    fn is_beside(&self, other: &Self) -> bool {
-        !self.follows(other.stream, other.position) && !other.follows(self.stream, self.position)
+    /// Whether one of two operations on the word at `address` can be waiting for the other: neither
+    /// comes first, and the address has not gone to a new block between them.
+    fn is_beside(&self, other: &Self, address: u64) -> bool {
+        !self.follows(other.stream, other.position)
+            && !other.follows(self.stream, self.position)
+            && ledger::allocation_time(address)
+                .is_none_or(|it| (self.time < it) == (other.time < it))
     }
 }
 
@@ -134,7 +138,10 @@ impl Stream {
 pub fn is_gated(later: &Arc<Stream>, earlier: &Stamp) -> bool {
     // A wait that comes before `earlier` too cannot be a wait for it.
     let is_gated = |stamp: &&Stamp| {
-        stamp.timeline.gate_before(stamp.position).is_some_and(|it| !earlier.timeline.follows(&it))
+        stamp
+            .timeline
+            .gate_before(stamp.position)
+            .is_some_and(|it| !earlier.timeline.followed(earlier.position, &it))
     };
     // The program may never have looked whether the wait is over. An idle stream says nothing of
     // another's wait, which only its next operation may come after. A default stream's handle
@@ -163,7 +170,7 @@ pub fn may_await(
     }
     let mut awaited = Words::default();
     for flag in own {
-        awaited.entry(flag.address).or_default().push(later.submitted(u64::MAX, 0));
+        awaited.entry(flag.address).or_default().push(later.submitted(u64::MAX, os::now()));
     }
     for waiter in before(later).stamps().iter().filter(|it| !it.is_on(&earlier.timeline)) {
         let pending = waiter.timeline.finished() + 1..=waiter.position;
@@ -184,7 +191,7 @@ pub fn may_await(
         });
         set.iter().any(|(word, setters)| {
             let mut waiters = awaited.get(word).into_iter().flatten();
-            waiters.any(|waiter| setters.iter().any(|setter| setter.is_beside(waiter)))
+            waiters.any(|waiter| setters.iter().any(|setter| setter.is_beside(waiter, *word)))
         })
     };
     !awaited.is_empty() && context::all_streams().iter().any(may_set)
@@ -203,9 +210,9 @@ pub fn may_have_signalled(earlier: &Stamp, usage: &Usage, block: &Allocation) ->
         stream.add_words(&mut named, false, |&Submitted { position, time, .. }| {
             position > finished || time >= usage.time || awaited_since == Some(position)
         });
-        let is_beside = |word, reader: &Submitted| {
+        let is_beside = |word: &u64, reader: &Submitted| {
             !reader.follows(earlier.timeline.id, earlier.position)
-                && own.get(word).is_none_or(|own| own[0].is_beside(reader))
+                && own.get(word).is_none_or(|own| own[0].is_beside(reader, *word))
         };
         !earlier.is_on(stream)
             && set

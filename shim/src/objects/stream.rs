@@ -70,6 +70,8 @@ struct State {
     position: u64,
     /// What the next operation comes after, on other streams.
     after: Mark,
+    /// The position at which that was last added to.
+    joined_at: u64,
     run: EagerRun,
     tape: Tape,
     /// The position of the latest kernel, graph, device copy or memset.
@@ -235,16 +237,29 @@ impl Stream {
     }
 
     pub fn join(&self, mark: &Mark) {
-        lock(&self.state).after.join(mark);
+        let mut state = lock(&self.state);
+        state.after.join(mark);
+        state.joined_at = state.position;
     }
 
     pub fn put_after(&self, earlier: &Stamp) {
-        lock(&self.state).after.raise(&earlier.timeline, earlier.position);
+        let mut state = lock(&self.state);
+        state.after.raise(&earlier.timeline, earlier.position);
+        state.joined_at = state.position;
     }
 
     /// Whether the stream's next operation is certain to start after `earlier`.
     pub fn follows(self: &Arc<Self>, earlier: &Stamp) -> bool {
         earlier.is_on(self) || earlier.is_finished() || lock(&self.state).after.covers(earlier)
+    }
+
+    /// The same for its operation at `position`. What it has waited for since says nothing of that.
+    pub fn followed(self: &Arc<Self>, position: u64, earlier: &Stamp) -> bool {
+        if earlier.is_on(self) {
+            return earlier.position <= position;
+        }
+        let state = lock(&self.state);
+        state.joined_at < position && state.after.covers(earlier)
     }
 
     /// Streams that waited for each other hold each other, until this.

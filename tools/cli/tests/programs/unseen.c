@@ -252,10 +252,10 @@ static void word_set_earlier(void) {
     CUevent event = new_event();
     capture_use();
     launch(SIGNAL(word), a);
-    launch(SIGNAL(word), b);
-    CHECK(cuEventRecord(event, b));
     CUgraph graph;
     CHECK(cuStreamEndCapture(a, &graph));
+    launch(SIGNAL(word), b);
+    CHECK(cuEventRecord(event, b));
     CHECK(cuStreamWaitEvent(a, event, 0));
     hold(a);
     CHECK(cuGraphLaunch(instantiate(graph), a));
