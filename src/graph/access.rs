@@ -43,8 +43,8 @@ pub struct Access {
     /// The base of the allocation, once looked up.
     pub buffer: u64,
     pub reference: Reference,
-    /// A kernel's largest integer argument, which may be its element count.
-    pub count: u32,
+    /// What may be a kernel's element count: its largest integer argument, and the product of all.
+    pub counts: [u32; 2],
     pub memory: Memory,
     /// For a kernel, that the parameter points to something that is not `const`.
     pub writes: bool,
@@ -67,7 +67,9 @@ impl Access {
         arguments: &[Self],
         mut block_of: impl FnMut(&Self) -> Option<Range<u64>>,
     ) -> bool {
-        let is_counted = |bytes: u64| (0..5).any(|shift| u64::from(self.count) << shift == bytes);
+        let is_counted = |bytes: u64| {
+            self.counts.iter().any(|&count| (0..5).any(|shift| u64::from(count) << shift == bytes))
+        };
         arguments.iter().take_while(|earlier| earlier.address != self.address).any(|begin| {
             begin.address < self.address
                 && begin.writes == self.writes
@@ -84,7 +86,7 @@ mod tests {
     #[test]
     fn only_an_uncounted_pointer_of_the_same_type_at_a_blocks_end_may_end_a_range() {
         let may_end = |begin, end, count, writes| {
-            let at = |address| Access { address, count, ..Access::default() };
+            let at = |address| Access { address, counts: [0, count], ..Access::default() };
             let end = Access { writes, ..at(end) };
             end.may_end_range(&[at(begin), end], |it| Some(0..4096).filter(|_| it.address < 4096))
         };

@@ -135,12 +135,13 @@ impl Layout {
         self.words
     }
 
-    /// The largest whole argument that could be a number of elements. As integers, addresses and
-    /// nearly all floats are larger.
-    pub fn largest_count(&self, gathered: &Gathered) -> u32 {
+    /// The largest and the product of the whole arguments that could be sizes. As integers, addresses
+    /// and nearly all floats are larger.
+    pub fn counts(&self, gathered: &Gathered) -> [u32; 2] {
         let scalars = self.places[..self.ints_end.into()].iter();
         let values = scalars.map(|place| gathered.words[place.word as usize]);
-        values.filter(|&value| value < 1 << 29).max().unwrap_or(0) as u32
+        let sizes = values.filter(|value| (1..1 << 29).contains(value)).map(|value| value as u32);
+        sizes.fold([0, 1], |[largest, product], it| [largest.max(it), product.saturating_mul(it)])
     }
 
     /// Copies and hashes the arguments. `found` gets each whole word of them that is `wanted`, with

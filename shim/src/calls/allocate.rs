@@ -24,7 +24,7 @@ pub fn at_once(
     result: impl FnOnce() -> Option<(u64, u64)>,
 ) -> Option<()> {
     frees::make_due();
-    call.real.run_reclaiming(|| frees::reclaim(&mut call.thread.out, None))?;
+    call.real.run_reclaiming(|| frees::reclaim(&mut call.thread.out))?;
     let (base, bytes) = result().filter(|&(base, bytes)| base != 0 && bytes != 0)?;
     ledger::allocated(Allocation::new(base, bytes, kind, origin::RARE.origin(&call.thread.out)));
     Some(())
@@ -32,7 +32,7 @@ pub fn at_once(
 
 /// Memory that has no address yet.
 pub fn physical(call: Call) -> Option<()> {
-    call.real.run_reclaiming(|| frees::reclaim(&mut call.thread.out, None))
+    call.real.run_reclaiming(|| frees::reclaim(&mut call.thread.out))
 }
 
 /// How often each of another process's blocks is open, where that is more than once.
@@ -67,7 +67,7 @@ pub fn on_stream(
     let stream = streams.get(stream, call.default_stream, out)?;
     stream.prepare()?;
     frees::make_due();
-    call.real.run_reclaiming(|| frees::reclaim(out, Some(stream)))?;
+    call.real.run_reclaiming(|| frees::reclaim(out))?;
     let base = address.get().filter(|&base| base != 0 && bytes != 0)?;
     let position = stream.advance();
     stream.fence(position);

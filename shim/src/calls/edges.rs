@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 
 use graphwarden_core::graph::Role;
-use graphwarden_core::hash::WordMap;
 
 use crate::boundary::cuda::{EdgeData, GraphHandle, NodeHandle, Status};
 use crate::boundary::entry::Call;
@@ -21,11 +20,6 @@ pub fn add(
     add: impl Fn(&[NodeHandle], &[NodeHandle], &[EdgeData]) -> Status,
 ) -> Option<()> {
     kept_edges::of(graph).filter(|_| !from.is_empty() && from.len() == to.len())?;
-    let mut dependents = WordMap::<_, Vec<_>>::default();
-    edges::of(graph)?
-        .iter()
-        .for_each(|&((from, to), _)| dependents.entry(from).or_default().push(to));
-    kept_edges::change(graph, |kept| kept.is_reordered = true);
     let add_one = |(index, edge @ (from, to)): (usize, HandleEdge)| {
         let kept = kept_edges::of(graph).unwrap_or_default();
         if kept.withheld.contains(&edge) {
@@ -34,10 +28,9 @@ pub fn add(
         // The driver refuses an edge that is there already. From now on it is the program's.
         if kept.inserted.contains(&edge) {
             kept_edges::change(graph, |kept| kept.inserted.retain(|&own| own != edge));
-        } else if can_be_withheld(edge) && closes_cycle(&dependents, edge) {
+        } else if can_be_withheld(edge) && closes_cycle(edge) {
             kept_edges::change(graph, |kept| kept.withheld.push(edge));
         } else {
-            dependents.entry(from).or_default().push(to);
             return add(&[from], &[to], &[data.get(index).copied().unwrap_or_default()]);
         }
         Status::SUCCESS
@@ -53,10 +46,11 @@ fn can_be_withheld((from, to): HandleEdge) -> bool {
         || matches!(nodes::parameters(to), Some(NodeParameters::Plain(Role::Allocate { .. })))
 }
 
-fn closes_cycle(dependents: &WordMap<NodeHandle, Vec<NodeHandle>>, (from, to): HandleEdge) -> bool {
+fn closes_cycle((from, to): HandleEdge) -> bool {
     let (mut reached, mut open) = (HashSet::new(), vec![to]);
     while let Some(node) = open.pop() {
-        open.extend(dependents.get(&node).into_iter().flatten().filter(|&&it| reached.insert(it)));
+        let dependents = edges::out_of(node).into_iter().flatten().map(|((_, to), _)| to);
+        open.extend(dependents.filter(|&dependent| reached.insert(dependent)));
     }
     reached.contains(&from)
 }

@@ -236,7 +236,7 @@ pub fn graph(call: Call, exec: ExecHandle, stream: StreamHandle) -> Option<()> {
     repair::before_use(out, stream, &mut scratch.needs, &flags);
     let submit = |out: &mut Out| {
         let start = needs_start.then(|| stream.fence_here()).flatten();
-        call.real.run_reclaiming(|| frees::reclaim(out, None))?;
+        call.real.run_reclaiming(|| frees::reclaim(out))?;
         let (now, event) = launched(out, exec, stream, Some(began));
         if needs_fence {
             stream.fence(event.position);

@@ -139,7 +139,10 @@ impl Allocation {
     #[inline]
     pub fn add_use(&self, stream: &Arc<Stream>, position: u64, usage: Usage) {
         let mut uses = lock(&self.uses);
-        match uses.iter_mut().find(|(stamp, _)| stamp.is_on(stream)) {
+        // What may be only an end pointer must not take a sure use's place.
+        let is_end = |usage: &Usage| usage.user.reference == Reference::RANGE_END;
+        let alike = |(stamp, old): &&mut Use| stamp.is_on(stream) && is_end(old) == is_end(&usage);
+        match uses.iter_mut().find(alike) {
             Some((stamp, old))
                 if (stamp.position, usage.user.reference) < (position, old.user.reference) =>
             {

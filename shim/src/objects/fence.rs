@@ -9,6 +9,7 @@ use std::sync::{Arc, PoisonError, RwLock, TryLockError};
 
 use graphwarden_core::order::Timeline;
 
+use super::registry::Object;
 use super::stream::{Stamp, Stream};
 use crate::boundary::cuda::{EventHandle, Status};
 use crate::boundary::driver;
@@ -70,21 +71,69 @@ pub fn while_none_is_queried<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// What the driver says of an operation's fence. `None` if it has none.
-pub fn query(stamp: &Stamp) -> Option<Status> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Progress {
+    Pending,
+    Finished,
+    /// A context may be ending, so the driver cannot be asked.
+    Unknown,
+    /// The context has failed, or the operation has no fence.
+    Lost,
+}
+
+/// `query` gives `None` if there is no event to ask about.
+fn ask(query: impl FnOnce() -> Option<Status>) -> Progress {
     let _shared = match CONTEXT_END.try_read() {
-        Err(TryLockError::WouldBlock) => return Some(Status::NOT_READY),
+        Err(TryLockError::WouldBlock) => return Progress::Unknown,
         taken => taken,
     };
-    if stamp.is_finished() {
-        return Some(Status::SUCCESS);
+    match query() {
+        Some(Status::SUCCESS) => Progress::Finished,
+        Some(Status::NOT_READY) => Progress::Pending,
+        _ => Progress::Lost,
     }
-    stamp.timeline.fences.with(stamp.position, driver::query_event)
+}
+
+pub fn query(stamp: &Stamp) -> Progress {
+    ask(|| match stamp.is_finished() {
+        true => Some(Status::SUCCESS),
+        false => stamp.timeline.fences.with(stamp.position, driver::query_event),
+    })
 }
 
 /// Also true once the context has failed, since nothing more will run.
 pub fn is_reached(stamp: &Stamp) -> bool {
-    query(stamp) != Some(Status::NOT_READY)
+    matches!(query(stamp), Progress::Finished | Progress::Lost)
+}
+
+/// A fence of which only the driver's word counts. The shim takes some order on trust, such as that
+/// of a wait which it may yet release, and can then think too early that a stream has finished.
+pub struct OwnFence {
+    pub stamp: Stamp,
+    event: EventHandle,
+}
+
+impl OwnFence {
+    pub fn record(stream: &Arc<Stream>) -> Option<Self> {
+        let spare = lock(&stream.context.spare_events).pop();
+        let event = spare.or_else(|| driver::create_event(stream.context.handle))?;
+        let mut fence = Self { stamp: Stamp { timeline: Arc::clone(stream), position: 0 }, event };
+        driver::record_event(event, stream.handle)?;
+        fence.stamp.position = stream.advance();
+        Some(fence)
+    }
+
+    pub fn is_reached(&self) -> bool {
+        let is_there = || !self.stamp.timeline.context.retired().get();
+        let progress = ask(|| is_there().then(|| driver::query_event(self.event)));
+        matches!(progress, Progress::Finished | Progress::Lost)
+    }
+}
+
+impl Drop for OwnFence {
+    fn drop(&mut self) {
+        lock(&self.stamp.timeline.context.spare_events).push(self.event);
+    }
 }
 
 impl Stream {

@@ -78,8 +78,8 @@ impl Kernel {
         let lists = [&launch.parameters, &launch.extra];
         let arguments = self.layout.gather(lists, gathered, wanted, found);
         if let several @ [_, _, ..] = &mut accesses[first..] {
-            let count = self.layout.largest_count(gathered);
-            several.iter_mut().for_each(|access| access.count = count);
+            let counts = self.layout.counts(gathered);
+            several.iter_mut().for_each(|access| access.counts = counts);
         }
         Op::kernel(self.id, launch.geometry, arguments)
     }

@@ -10,14 +10,14 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use graphwarden_core::event::Action;
+use graphwarden_core::event::{Action, StreamKind};
 
 use super::race::Race;
 use super::waits;
 use crate::boundary::driver;
 use crate::lock;
 use crate::memory::Allocation;
-use crate::objects::fence;
+use crate::objects::fence::{self, OwnFence};
 use crate::objects::registry::Object;
 use crate::objects::stream::{Stamp, Stream};
 use crate::thread::Out;
@@ -32,7 +32,7 @@ struct MovedFree {
     address: u64,
     bytes: u64,
     /// Where the program put it. `cuMemFree` has no such place.
-    position: Option<Stamp>,
+    position: Option<OwnFence>,
     races: Vec<Race>,
 }
 
@@ -43,7 +43,34 @@ static BYTES: AtomicU64 = AtomicU64::new(0);
 
 impl MovedFree {
     fn awaited(&self) -> impl Iterator<Item = &Stamp> {
-        self.races.iter().map(|race| &race.earlier).chain(&self.position)
+        self.races.iter().map(|race| &race.earlier).chain(self.position.iter().map(|it| &it.stamp))
+    }
+
+    fn is_stream_there(&self) -> bool {
+        self.position.iter().all(OwnFence::is_reached)
+    }
+
+    /// Makes it at the end of the program's own stream, if this thread can give that work.
+    fn make_on_its_stream(&self) -> Option<()> {
+        let stream = &self.position.as_ref()?.stamp.timeline;
+        let free = || {
+            driver::is_outside_capture(stream.handle)
+                .then(|| driver::free_async(self.address, stream.handle))
+        };
+        let can_be_named = !stream.retired().get() && stream.kind != StreamKind::PER_THREAD;
+        can_be_named.then(|| driver::in_context(stream.context.handle, free))??
+    }
+
+    /// One that is not due goes to the back, so that it holds no other up.
+    fn make_if_due(self) -> bool {
+        let is_due = self.races.iter().all(|race| fence::is_reached(&race.earlier))
+            && self.is_stream_there();
+        if is_due {
+            self.make()
+        } else {
+            lock(&WAITING).push_back(self)
+        }
+        is_due
     }
 
     fn make(self) {
@@ -77,7 +104,7 @@ pub fn put_off(block: &Allocation, races: &[Race], stream: Option<&Arc<Stream>>)
         return None;
     }
     let position = match stream {
-        Some(stream) => Some(stream.fence_here()?),
+        Some(stream) => Some(OwnFence::record(stream)?),
         None => None,
     };
     BLOCKS.fetch_add(1, Relaxed);
@@ -92,12 +119,12 @@ pub fn is_waiting(address: u64) -> bool {
     BLOCKS.load(Relaxed) > 0 && lock(&WAITING).iter().any(|free| free.address == address)
 }
 
-/// Makes those that are known to be due, and asks the driver about the oldest of the others.
+/// Makes those that are due, of the ones that the host has waited for and the oldest of the others.
 #[inline]
 pub fn make_due() {
     if BLOCKS.load(Relaxed) > 0 {
-        let is_due = |free: &mut MovedFree| free.awaited().all(Stamp::is_finished);
-        take_where(is_due).into_iter().for_each(MovedFree::make);
+        let seems_due = |free: &mut MovedFree| free.awaited().all(Stamp::is_finished);
+        take_where(seems_due).into_iter().for_each(|free| _ = free.make_if_due());
         while make_oldest_if_due() == Some(true) {}
     }
 }
@@ -110,22 +137,15 @@ fn take_where(wanted: impl Fn(&mut MovedFree) -> bool) -> Vec<MovedFree> {
     taken
 }
 
-/// One that is not due goes to the back, so that it holds no other up.
 fn make_oldest_if_due() -> Option<bool> {
-    let free = lock(&WAITING).pop_front()?;
-    let is_due = free.awaited().all(fence::is_reached);
-    if is_due {
-        free.make()
-    } else {
-        lock(&WAITING).push_back(free)
-    }
-    Some(is_due)
+    let oldest = lock(&WAITING).pop_front();
+    oldest.map(MovedFree::make_if_due)
 }
 
-/// For when memory has run out, for an allocation on `stream` if it has one. Says whether any was
-/// freed. If the uses take too long, the frees are made as the program gave them.
+/// For when memory has run out. Says whether any was freed. If the uses take too long, the frees
+/// are made as the program gave them.
 #[cold]
-pub fn reclaim(out: &mut Out, stream: Option<&Stream>) -> bool {
+pub fn reclaim(out: &mut Out) -> bool {
     let (blocks, began) = (BLOCKS.load(Relaxed), Instant::now());
     if blocks == 0 {
         return false;
@@ -137,23 +157,18 @@ pub fn reclaim(out: &mut Out, stream: Option<&Stream>) -> bool {
         }
         std::thread::sleep(PAUSE);
     }
-    let (reached, mut others): (Vec<_>, Vec<_>) = take_where(|_| true)
-        .into_iter()
-        .partition(|free| free.position.iter().all(fence::is_reached));
-    let mut has_freed = !reached.is_empty();
-    for free in reached {
-        free.give_up(out);
-        free.make();
-    }
-    // Bare, the pool would make this stream wait for the free, and hand the block out.
-    if let Some(stream) = stream.filter(|_| !has_freed)
-        && let Some(free) = others.pop()
-    {
-        free.give_up(out);
-        free.position.iter().for_each(|position| stream.await_fence(position));
-        driver::free_async(free.address, stream.handle);
+    let mut has_freed = false;
+    for free in take_where(|_| true) {
+        if free.is_stream_there() {
+            free.give_up(out);
+            free.make();
+        } else if free.make_on_its_stream().is_some() {
+            free.give_up(out);
+        } else {
+            lock(&WAITING).push_back(free);
+            continue;
+        }
         has_freed = true;
     }
-    lock(&WAITING).extend(others);
     has_freed
 }

@@ -9,11 +9,11 @@ use graphwarden_core::event::{
 use graphwarden_core::settings::Repairs;
 use graphwarden_core::wire::Frame;
 
-use crate::boundary::cuda::Status;
 use crate::boundary::os;
 use crate::memory::{Allocation, Usage};
+use crate::objects::fence::{self, Progress};
+use crate::objects::flags;
 use crate::objects::stream::{Stamp, Stream};
-use crate::objects::{fence, flags};
 use crate::thread::Out;
 use crate::{lock, origin, session};
 
@@ -45,12 +45,12 @@ impl Race {
         }
         // First, so that a wait which is found to be over cannot have covered a pending `earlier`.
         let is_gated = later.is_some_and(|later| flags::is_gated(later, earlier));
-        let verdict = match fence::query(earlier)? {
-            Status::SUCCESS => {
+        let verdict = match fence::query(earlier) {
+            Progress::Finished => {
                 earlier.timeline.finish(earlier.position);
                 Verdict::FINISHED
             }
-            Status::NOT_READY => {
+            Progress::Pending => {
                 let is_use_first = missing == MissingEdge::USE_TO_FREE;
                 let own = usage.flags.before(allocation.range()).filter(|_| !is_use_first);
                 let may_be_ordered = is_gated
@@ -60,7 +60,8 @@ impl Race {
                     || (is_use_first && flags::may_have_signalled(earlier, usage, allocation));
                 if may_be_ordered { Verdict::UNSEEN_ORDER } else { Verdict::LIVE }
             }
-            _ => return None,
+            Progress::Unknown => Verdict::UNSEEN_ORDER,
+            Progress::Lost => return None,
         };
         // Call sites tell races apart, so a pending one always gets its stack.
         let here = match verdict {
