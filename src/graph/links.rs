@@ -43,6 +43,18 @@ fn flags_of(graph: &Graph, level: &Level, paths: &Paths) -> Vec<NamedFlag> {
             let can_wait = !matches!(node.role, Role::Copy(_) | Role::Memset(_));
             let named = Flag::among(node.role, &node.accesses, is_one_word);
             flags.extend(named.map(|flag| NamedFlag { member, flag, can_wait }));
+            // One side may be given a small block of flags, and the other a word in it.
+            if let [only @ Access { memory: Memory::Small, .. }] = node.accesses[..] {
+                let whole = Flag::of(node.role, &node.accesses)
+                    .map(|it| Flag { address: only.buffer, ..it });
+                flags.extend(whole.map(|flag| NamedFlag { member, flag, can_wait }));
+            }
+            // The host can wait for the event, and then let a node go on.
+            if let Role::RecordEvent(_) = node.role {
+                let flag =
+                    Flag { address: 0, is_set: false, signals_host: true, awaits_host: false };
+                flags.push(NamedFlag { member, flag, can_wait: false });
+            }
         }
     }
     flags.sort_by_key(|it| it.flag.address);

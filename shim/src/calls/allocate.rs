@@ -145,16 +145,27 @@ pub fn by_graph(
     for allocation in &foreign {
         freed(out, allocation, origin::FREQUENT.origin(out));
     }
-    let (built, count) = {
+    let (built, count, flags, time, start) = {
         let state = lock(&exec.launch);
-        (state.built, state.count)
+        (
+            state.built,
+            state.count,
+            state.signals.flags.clone(),
+            state.last_time,
+            state.last_start.clone(),
+        )
     };
     for (&(base, bytes), left) in own.outliving.iter().zip(left) {
         let mut allocation = Allocation::new(base, bytes, MemoryKind::GRAPH, built);
         (allocation.born, allocation.owner) =
             (Some(Stamp { timeline: Arc::clone(stream), position }), (exec.id, count));
         let user = User::new(&Role::Allocate { address: base, bytes }, Reference::DIRECT, exec.id);
-        allocation.add_use(stream, position, Usage::new(out.id, user));
+        let (flags, start) = (flags.clone(), start.clone());
+        allocation.add_use(
+            stream,
+            position,
+            Usage { flags, time, start, ..Usage::new(out.id, user) },
+        );
         if left.is_none() {
             origin::send(out, [built.stack]);
             out.emit(&allocation.fate(Fate::ALLOCATED));

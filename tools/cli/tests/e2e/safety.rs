@@ -55,9 +55,11 @@ fn an_end_pointer_is_no_use_of_the_next_block() {
 
 #[test]
 fn an_edge_that_could_hang_a_graph_is_left_out() {
-    let report = unharmed("unseen", "flags_between_branches");
-    assert_eq!(report.totals.edges_inserted, 0);
-    assert!(report.only("free-not-ordered").action.contains("could hang"));
+    for case in ["flags_between_branches", "event_between_branches"] {
+        let report = unharmed("unseen", case);
+        assert_eq!(report.totals.edges_inserted, 0);
+        assert!(report.only("free-not-ordered").action.contains("could hang"));
+    }
 }
 
 #[test]

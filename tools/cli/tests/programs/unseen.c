@@ -196,6 +196,23 @@ static void flags_between_branches(void) {
     tell(ends_right(source));
 }
 
+// The same, where the host waits for an event behind the free and then lets the other branch go on.
+static void event_between_branches(void) {
+    CUevent event = new_event();
+    CUgraph graph = new_graph();
+    CUgraphNode record, held;
+    load();
+    CUgraphNode born = add_allocation(graph, NULL, &block);
+    CUgraphNode freed = add_free(graph, add_fill(graph, born, block, PATTERN), block);
+    CHECK(cuGraphAddEventRecordNode(&record, graph, &freed, 1, event));
+    CHECK(cuGraphAddHostNode(&held, graph, &born, 1, (void *[]){await_telling, NULL}));
+    add_kernel(graph, held, RANGE(source, block + 64));
+    CHECK(cuGraphLaunch(instantiate(graph), a));
+    CHECK(cuEventSynchronize(event));
+    tell_host(NULL);
+    tell(ends_right(source));
+}
+
 // A child graph says that it is done with the block, and waits for what follows the free.
 static void flags_in_workspace(void) {
     CUdeviceptr workspace;
@@ -307,5 +324,6 @@ static void full_pool(void) {
 MAIN(CASE(device_flag), CASE(host_node), CASE(polled_word), CASE(host_function), CASE(end_pointer),
      CASE(ignored_pointer), CASE(adjoining_output), CASE(end_pointer_at_freed_block),
      CASE(end_pointer_in_graph), CASE(flags_between_branches), CASE(flags_in_workspace),
+     CASE(event_between_branches),
      CASE(flag_between_memsets), CASE(end_pointer_in_former_block), CASE(word_set_earlier),
      CASE(shared_table), CASE(full_pool))
