@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::flags::Flag;
 use super::paths::{Link, Paths};
 use super::plan::Pair;
-use super::{Access, Adjacency, Graph, Level, Memory, Role};
+use super::{Access, Adjacency, Graph, Level, Memory, Node, Role};
 use crate::event::{MissingEdge, Outcome, Reference};
 use crate::hash::WordMap;
 
@@ -28,20 +28,28 @@ struct NamedFlag {
 /// Whether an edge is safe must not rest on where flags are likely, so words of any memory count,
 /// unless edges order all that name them.
 fn flags_of(graph: &Graph, level: &Level, paths: &Paths) -> Vec<NamedFlag> {
-    let mut lives = WordMap::<u64, u32>::default();
+    // For each address that nodes allocate, how often they do, and the largest size.
+    let mut lives = WordMap::<u64, (u32, u64)>::default();
     for node in &graph.nodes {
-        if let Role::Allocate { address, .. } = node.role {
-            *lives.entry(address).or_default() += 1;
+        if let Role::Allocate { address, bytes } = node.role {
+            let (count, largest) = lives.entry(address).or_default();
+            (*count, *largest) = (*count + 1, bytes.max(*largest));
         }
     }
-    // Two lives of an address are different words.
-    let is_one_word =
-        |it: &Access| it.memory != Memory::Own || lives.get(&it.buffer).is_none_or(|&n| n == 1);
+    let block_of =
+        |it: &Access| lives.get(&it.buffer).map(|(_, bytes)| it.buffer..it.buffer + bytes);
+    // Two lives of an address are different words, and an end pointer names none.
+    let is_one_word = |node: &Node, it: &Access| {
+        let is_end =
+            || matches!(node.role, Role::Kernel(_)) && it.may_end_range(&node.accesses, block_of);
+        it.memory != Memory::Own
+            || (lives.get(&it.buffer).is_none_or(|life| life.0 == 1) && !is_end())
+    };
     let mut flags = Vec::new();
     for &member in &paths.order {
         for node in &graph.nodes[graph.extent(level.members[member as usize])] {
             let can_wait = !matches!(node.role, Role::Copy(_) | Role::Memset(_));
-            let named = Flag::among(node.role, &node.accesses, is_one_word);
+            let named = Flag::among(node.role, &node.accesses, |it| is_one_word(node, it));
             flags.extend(named.map(|flag| NamedFlag { member, flag, can_wait }));
             // One side may be given a small block of flags, and the other a word in it.
             if let [only @ Access { memory: Memory::Small, .. }] = node.accesses[..] {

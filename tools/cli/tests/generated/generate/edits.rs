@@ -2,7 +2,8 @@
 
 use super::updates::ATTEMPTS;
 use super::{Built, Generator};
-use crate::oracle::unordered_nodes;
+use crate::effects::Effects;
+use crate::oracle::{node_order, unordered_nodes};
 use crate::program::{Edit, Graph, Job, Step};
 
 impl Generator {
@@ -47,8 +48,17 @@ impl Generator {
         let all = (0..nodes.len()).flat_map(|to| (0..to).map(move |from| (from, to)));
         let absent: Vec<_> = all.filter(|(from, to)| !nodes[*to].after.contains(from)).collect();
         let missing = unordered_nodes(nodes);
+        // The shim puts a node that points into a block before its free, and so before all after that.
+        let order = node_order(nodes, &[]);
+        let runs_against = |from: usize, to: usize| {
+            let named = Effects::of_job(&nodes[to].job).unfollowed;
+            let frees =
+                |node: usize| matches!(nodes[node].job, Job::Free(it) if named.contains(&it));
+            !order[to].contains(from)
+                && (0..=from).any(|node| order[from].contains(node) && frees(node))
+        };
         let is_likely = |(from, to): &(usize, usize)| {
-            matches!(nodes[*from].job, Job::Free(_)) && self.features.unfollowed
+            runs_against(*from, *to)
                 || missing.iter().any(|pair| (pair.first, pair.second) == (*from, *to))
         };
         let likely: Vec<_> = absent.iter().copied().filter(is_likely).collect();
