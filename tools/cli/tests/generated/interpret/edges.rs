@@ -7,6 +7,15 @@ use super::boundary::Entry;
 use super::objects::Built;
 use super::{Machine, NULL};
 
+/// Order between two of the program's nodes that it did not give them.
+#[derive(PartialEq)]
+struct ForeignEdge {
+    from: usize,
+    to: usize,
+    /// The node that waits, unless it is a plain edge.
+    wait: Option<u64>,
+}
+
 impl Machine<'_> {
     /// Notes the edges that the program did not add, and which of them came with the call.
     pub(super) fn watching_edges<T>(
@@ -16,26 +25,50 @@ impl Machine<'_> {
         call: impl FnOnce() -> T,
     ) -> T {
         let (earlier, result) = (self.foreign_edges(graph), call());
-        for (from, to) in self.foreign_edges(graph) {
-            let words = [step, from, to, earlier.contains(&(from, to)).into()];
+        for edge in self.foreign_edges(graph) {
+            let words = [step, edge.from, edge.to, earlier.contains(&edge).into()];
             self.trace().foreign_edges.extend(words.map(|word| word as u64));
         }
         result
     }
 
-    fn foreign_edges(&self, graph: usize) -> Vec<(usize, usize)> {
+    fn foreign_edges(&self, graph: usize) -> Vec<ForeignEdge> {
+        static GET_NODES: LazyLock<Entry> = LazyLock::new(|| Entry::unhooked("cuGraphGetNodes"));
         static GET_EDGES: LazyLock<Entry> = LazyLock::new(|| Entry::unhooked("cuGraphGetEdges"));
         let Built { handle, nodes } = self.graph(graph);
-        let mut count = nodes.len() * nodes.len();
-        let (mut from, mut to) = (vec![NULL; count], vec![NULL; count]);
-        let lists = [from.as_mut_ptr() as u64, to.as_mut_ptr() as u64];
-        self.note(GET_EDGES.call(false, &[handle, lists[0], lists[1], &raw mut count as u64]));
-        let edges = numbers(&nodes, &from[..count]).into_iter().zip(numbers(&nodes, &to[..count]));
+        let [mut added] = self.lists(&GET_NODES, handle);
+        added.retain(|node| !nodes.contains(node));
+        let [sources, targets] = self.lists(&GET_EDGES, handle);
+        let edges = || sources.iter().copied().zip(targets.iter().copied());
+        // The shim adds nodes in pairs: one that sets a word, and one that waits for it.
+        let waits = added.as_chunks().0.iter().filter_map(|&[signal, wait]| {
+            let (from, _) = edges().find(|(_, to)| *to == signal)?;
+            let (_, to) = edges().find(|(from, _)| *from == wait)?;
+            Some((from, to, Some(wait)))
+        });
         let own = &self.program.graphs[graph].nodes;
-        edges
-            .filter_map(|(from, to)| from.zip(to))
-            .filter(|(from, to)| !own[*to].after.contains(from))
-            .collect()
+        let number = |handle| nodes.iter().position(|node| *node == handle);
+        let all = edges().map(|(from, to)| (from, to, None)).chain(waits);
+        all.filter_map(|(from, to, wait)| {
+            Some(ForeignEdge { from: number(from)?, to: number(to)?, wait })
+        })
+        .filter(|edge| !own[edge.to].after.contains(&edge.from))
+        .collect()
+    }
+
+    /// Calls an entry point that takes a graph, `N` lists and their length.
+    fn lists<const N: usize>(&self, entry: &Entry, graph: u64) -> [Vec<u64>; N] {
+        let mut count = 0usize;
+        let length = &raw mut count as u64;
+        let ask = |lists: [u64; N]| {
+            self.note(entry.call(false, &[&[graph], &lists[..], &[length]].concat()))
+        };
+        ask([NULL; N]);
+        let mut lists = [(); N].map(|()| vec![NULL; count]);
+        if count > 0 {
+            ask(lists.each_mut().map(|list| list.as_mut_ptr() as u64));
+        }
+        lists
     }
 
     /// Notes a hash of all the answers. Each list is asked for its length first.

@@ -32,13 +32,17 @@ pub fn judge(case: &Case, run: &Run) -> Result<Summary, Problem> {
         match *step {
             Step::Instantiate { exec, graph } => {
                 let [earlier, added] = run.trace.foreign_edges_at(index);
-                let inserted = [&earlier[..], &added].concat();
+                let inserted = in_force(case, graph, earlier, &added);
                 check_edges(case, run, index, graph, &inserted, &added).map_err(at_step)?;
                 summary.edges += added.len();
                 execs.insert(exec, Exec { inserted, changed: true });
             }
-            Step::Update { exec, .. } => {
-                let inserted = run.trace.foreign_edges_at(index).concat();
+            Step::Update { exec, graph } => {
+                let [earlier, added] = run.trace.foreign_edges_at(index);
+                let (all, old) = ([&earlier[..], &added].concat(), &execs[&exec].inserted);
+                // Otherwise the shim has made a new executable.
+                let is_same = all.len() == old.len() && all.iter().all(|edge| old.contains(edge));
+                let inserted = if is_same { all } else { in_force(case, graph, earlier, &added) };
                 let old = execs.insert(exec, Exec { inserted, changed: true });
                 let is_untouched = old.is_some_and(|old| old.inserted.is_empty())
                     && execs[&exec].inserted.is_empty();
@@ -67,6 +71,18 @@ pub fn judge(case: &Case, run: &Run) -> Result<Summary, Problem> {
     Ok(summary)
 }
 
+/// A wait that an earlier call left in the graph is turned off once no pair needs it.
+fn in_force(
+    case: &Case,
+    graph: usize,
+    mut earlier: Vec<(usize, usize)>,
+    added: &[(usize, usize)],
+) -> Vec<(usize, usize)> {
+    let pairs = &case.node_pairs[graph];
+    earlier.retain(|edge| pairs.iter().any(|pair| (pair.first, pair.second) == *edge));
+    [&earlier[..], added].concat()
+}
+
 /// `inserted` also has the edges that earlier calls left in the graph.
 fn check_edges(
     case: &Case,
@@ -81,7 +97,7 @@ fn check_edges(
         _ => None,
     });
     ensure!(
-        counted == Some(inserted.len()),
+        counted.is_some_and(|counted| (added.len()..=inserted.len()).contains(&counted)),
         WrongRepair,
         "{counted:?} edges were counted for {inserted:?}"
     );
