@@ -65,6 +65,8 @@ codes! {
         UNSEEN_ORDER = 5,
         /// The earlier may wait for the later in that way, so its edge could hang the graph.
         MAY_HANG = 6,
+        /// It was reported as repaired, but the wait for it has stalled and was released.
+        RELEASED = 7,
     }
     /// How an operation names an address, from the surest sign of a use to the weakest.
     Reference {

@@ -341,7 +341,7 @@ impl Transfer {
 }
 
 /// `CUgraphEdgeData`. Zero is an ordinary edge.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 #[repr(C)]
 pub struct EdgeData([u8; 8]);
 

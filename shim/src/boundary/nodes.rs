@@ -2,6 +2,7 @@
 
 pub mod edges;
 pub mod kernels;
+pub mod values;
 
 use std::ptr::null_mut;
 

@@ -1,91 +1,74 @@
-//! The calls that add and list edges. They must not show that a graph has kept some of the shim's.
+//! The calls that add edges, and list edges and nodes. They must not show the shim's additions.
 
 use std::collections::HashSet;
 
-use graphwarden_core::graph::Role;
-
 use crate::boundary::cuda::{EdgeData, GraphHandle, NodeHandle, Status};
 use crate::boundary::entry::Call;
+use crate::boundary::nodes;
 use crate::boundary::nodes::edges::{self, Answer, Listed};
-use crate::boundary::nodes::{self, NodeParameters};
-use crate::objects::kept_edges::{self, HandleEdge, KeptEdges};
+use crate::objects::additions;
 use crate::sharing::owners;
 
-/// `add` makes the call with other lists.
+/// The driver refuses an edge that is there already, so the program's own copy of one of the
+/// shim's is left out, and is the program's from then on. `add` makes the call with other lists.
 pub fn add(
     call: Call,
     graph: GraphHandle,
     [from, to]: [&[NodeHandle]; 2],
     data: &[EdgeData],
-    add: impl Fn(&[NodeHandle], &[NodeHandle], &[EdgeData]) -> Status,
+    add: impl FnOnce(&[NodeHandle], &[NodeHandle], &[EdgeData]) -> Status,
 ) -> Option<()> {
-    kept_edges::of(graph).filter(|_| !from.is_empty() && from.len() == to.len())?;
-    let add_one = |(index, edge @ (from, to)): (usize, HandleEdge)| {
-        let kept = kept_edges::of(graph).unwrap_or_default();
-        if kept.withheld.contains(&edge) {
-            return Status::INVALID_VALUE;
-        }
-        // The driver refuses an edge that is there already. From now on it is the program's.
-        if kept.inserted.contains(&edge) {
-            kept_edges::change(graph, |kept| kept.inserted.retain(|&own| own != edge));
-        } else if can_be_withheld(edge) && closes_cycle(edge) {
-            kept_edges::change(graph, |kept| kept.withheld.push(edge));
-        } else {
-            return add(&[from], &[to], &[data.get(index).copied().unwrap_or_default()]);
-        }
-        Status::SUCCESS
-    };
-    // The driver, too, adds those before the first that it refuses.
-    let mut results = from.iter().copied().zip(to.iter().copied()).enumerate().map(add_one);
-    call.real.replace(|| results.find(|&it| it != Status::SUCCESS).unwrap_or(Status::SUCCESS))
-}
-
-/// Other edges can stand in for one out of a free node or into an allocation node.
-fn can_be_withheld((from, to): HandleEdge) -> bool {
-    matches!(nodes::parameters(from), Some(NodeParameters::Plain(Role::Free { .. })))
-        || matches!(nodes::parameters(to), Some(NodeParameters::Plain(Role::Allocate { .. })))
-}
-
-fn closes_cycle((from, to): HandleEdge) -> bool {
-    let (mut reached, mut open) = (HashSet::new(), vec![to]);
-    while let Some(node) = open.pop() {
-        let dependents = edges::out_of(node).into_iter().flatten().map(|((_, to), _)| to);
-        open.extend(dependents.filter(|&dependent| reached.insert(dependent)));
-    }
-    reached.contains(&from)
+    additions::of(graph).filter(|_| !from.is_empty() && from.len() == to.len())?;
+    let mut new = Vec::from_iter(0..from.len());
+    additions::change(graph, [], |all| {
+        all.is_reordered = true;
+        new.retain(|&index| {
+            all.edges.extract_if(.., |edge| *edge == (from[index], to[index])).count() == 0
+        });
+    });
+    let (from, (to, data)): (Vec<_>, (Vec<_>, Vec<_>)) = (new.into_iter())
+        .map(|index| (from[index], (to[index], data.get(index).copied().unwrap_or_default())))
+        .unzip();
+    call.real.replace(|| if from.is_empty() { Status::SUCCESS } else { add(&from, &to, &data) })
 }
 
 pub fn list(call: Call, graph: GraphHandle, answer: Answer) -> Option<()> {
-    answer_with(call, None, answer, || {
-        Some(kept_edges::of(graph)?.as_made(edges::of(graph)?, |_| true))
-    })
+    answer_with(call, None, answer, || own_edges(graph))
 }
 
 pub fn nodes(call: Call, graph: GraphHandle, answer: Answer) -> Option<()> {
-    answer_with(call, Some(graph), answer, || None)
+    answer_with(call, Some(graph), answer, || own_nodes(graph, |_| true))
 }
 
 pub fn roots(call: Call, graph: GraphHandle, answer: Answer) -> Option<()> {
     answer_with(call, Some(graph), answer, || {
-        let edges = kept_edges::of(graph)?.as_made(edges::of(graph)?, |_| true);
-        let dependents = HashSet::<_>::from_iter(edges.into_iter().map(|((_, to), _)| to));
-        let roots = nodes::of(graph)?.into_iter().filter(|node| !dependents.contains(node));
-        Some(roots.map(|root| ((root, root), EdgeData::default())).collect())
+        let dependents = HashSet::<_>::from_iter(own_edges(graph)?.into_iter().map(|it| it.0.1));
+        own_nodes(graph, |node| !dependents.contains(node))
     })
 }
 
 pub fn dependencies(call: Call, node: NodeHandle, answer: Answer) -> Option<()> {
-    answer_with(call, owners::of(node), answer, || into(&*kept_edges::at(node)?, node))
+    answer_with(call, owners::of(node), answer, || {
+        Some(additions::at(node)?.as_made(edges::into(node)?))
+    })
 }
 
 pub fn dependents(call: Call, node: NodeHandle, answer: Answer) -> Option<()> {
     answer_with(call, owners::of(node), answer, || {
-        Some(kept_edges::at(node)?.as_made(edges::out_of(node)?, |edge| edge.0 == node))
+        Some(additions::at(node)?.as_made(edges::out_of(node)?))
     })
 }
 
-fn into(kept: &KeptEdges, node: NodeHandle) -> Option<Listed> {
-    Some(kept.as_made(edges::into(node)?, |edge| edge.1 == node))
+fn own_edges(graph: GraphHandle) -> Option<Listed> {
+    Some(additions::of(graph)?.as_made(edges::of(graph)?))
+}
+
+/// Each as an edge from itself to itself.
+fn own_nodes(graph: GraphHandle, wanted: impl Fn(&NodeHandle) -> bool) -> Option<Listed> {
+    let (added, all) = (additions::of(graph)?, nodes::of(graph)?.into_iter());
+    Some(
+        added.as_made(all.filter(wanted).map(|node| ((node, node), EdgeData::default())).collect()),
+    )
 }
 
 /// `as_made` gives the program's own list, where that is not the driver's.

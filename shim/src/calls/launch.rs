@@ -18,8 +18,8 @@ use crate::captures::escapes;
 use crate::memory::index::{self, Recent};
 use crate::memory::{Usage, User};
 use crate::objects::exec::Exec;
-use crate::objects::stream::Stream;
-use crate::repair::{self, Need, frees};
+use crate::objects::stream::{Stamp, Stream};
+use crate::repair::{self, Need, frees, waits};
 use crate::thread::{Out, Scratch, Thread};
 use crate::{auto, findings, lock};
 
@@ -226,6 +226,7 @@ pub fn graph(call: Call, exec: ExecHandle, stream: StreamHandle) -> Option<()> {
     let news = (!launch.news.is_empty()).then(|| (launch.built, std::mem::take(&mut launch.news)));
     let (needs_fence, exchanges) = (launch.needs_fence(), launch.exchanges.clone());
     let (flags, awaits_host) = (launch.signals.flags.clone(), launch.signals.awaits_host);
+    let inner_waits = launch.waits.clone();
     let needs_start = launch.signals.signals_host && launch.ordered_addresses > 0;
     drop(launch);
 
@@ -242,6 +243,12 @@ pub fn graph(call: Call, exec: ExecHandle, stream: StreamHandle) -> Option<()> {
             stream.fence(event.position);
             let mut launch = lock(&exec.launch);
             (launch.last_time, launch.last_start, launch.is_replaced) = (began, start, false);
+        }
+        if let Some(inner) = inner_waits {
+            waits::launched(
+                Stamp { timeline: Arc::clone(stream), position: event.position },
+                inner,
+            );
         }
         if !flags.is_empty() {
             stream.name_graph_flags(&flags, event.position, began);

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use graphwarden_core::event::{Fate, GraphGone, Origin, Outcome};
+use graphwarden_core::event::{Fate, GraphGone, Origin, Outcome, UnorderedNodes};
 use graphwarden_core::graph::plan::Plan;
 use graphwarden_core::graph::{Access, Edge, Graph, Memory, Node, Role};
 use graphwarden_core::hash::{WordMap, Work};
@@ -12,6 +12,9 @@ use super::exec::{Exec, Launch, Signals, Stale};
 use crate::boundary::cuda::NodeHandle;
 use crate::memory::ledger::{self, Renaming};
 use crate::memory::own::OwnMemory;
+use crate::repair::graphs;
+use crate::repair::waits::GraphWaits;
+use crate::repair::words::GraphWord;
 use crate::thread::Out;
 use crate::{findings, lock, session};
 
@@ -21,6 +24,8 @@ pub struct Contents {
     graph: Graph,
     /// The edges that the executable has and the program's graph does not.
     inserted: Vec<Edge>,
+    /// What the nodes that stand for those edges wait for.
+    words: Vec<Arc<GraphWord>>,
     own: Arc<OwnMemory>,
     /// A disabled node uses no memory, so its accesses wait here.
     disabled: WordMap<usize, Vec<Access>>,
@@ -115,6 +120,7 @@ impl Exec {
         plan: Option<Plan>,
     ) {
         let Version { mut graph, own, built, ledger_changes, outdated } = version;
+        let words = graphs::words(&graph);
         let contents = &mut *lock(&self.contents);
         self.orphan(out, &contents.own, &own);
         own.outliving.iter().for_each(|&(base, bytes)| ledger::expect(base, bytes));
@@ -138,7 +144,7 @@ impl Exec {
         outdated.into_iter().for_each(|(address, stale)| renaming.mark_stale(address, stale));
         drop(renaming);
         (contents.graph, contents.inserted, contents.own) = (graph, inserted, Arc::new(own));
-        contents.ledger_changes = ledger_changes;
+        (contents.words, contents.ledger_changes) = (words, ledger_changes);
         {
             let (mut launch, own) = (lock(&self.launch), &contents.own);
             (launch.work, launch.built) = (contents.graph.work, built);
@@ -229,6 +235,10 @@ impl Exec {
         let pageable =
             accesses.filter(|access| access.memory == Memory::Pageable).copied().collect();
         let mut launch = lock(&self.launch);
+        let repaired = pairs.iter().filter(|pair| pair.outcome == Outcome::REPAIRED);
+        let repaired =
+            repaired.map(|&pair| UnorderedNodes { exec: self.id, built: launch.built, ..pair });
+        launch.waits = GraphWaits::new(contents.words.clone(), repaired.collect());
         (launch.news.pairs, launch.news.pageable, launch.signals, launch.outdated) =
             (pairs, pageable, signals, false);
     }

@@ -18,6 +18,7 @@ use crate::boundary::latch::Latch;
 use crate::memory::own::OwnMemory;
 use crate::memory::{Allocation, User, index};
 use crate::repair::Need;
+use crate::repair::waits::GraphWaits;
 
 pub static EXECS: Registry<ExecHandle, Exec> = Registry::new();
 
@@ -53,6 +54,7 @@ pub struct Launch {
     /// Its graph had its edges in another order than the program gave them.
     pub is_reordered: bool,
     pub has_memory_nodes: bool,
+    pub waits: Option<Arc<GraphWaits>>,
     /// How many addresses of stream-ordered memory the graph names.
     pub ordered_addresses: usize,
     /// By address, the allocations that no launch has used yet.
@@ -69,7 +71,7 @@ impl Launch {
     /// One with memory nodes may come to be [replaced](crate::repair::replaced).
     #[inline(always)]
     pub fn needs_fence(&self) -> bool {
-        (self.ordered_addresses > 0) | self.has_memory_nodes
+        (self.ordered_addresses > 0) | self.has_memory_nodes | self.waits.is_some()
     }
 
     /// Whether a launch on `stream` needs nothing done before it, and no fence after it.

@@ -110,7 +110,7 @@ pub fn bodies(graph: GraphHandle, node: NodeHandle) -> Option<Vec<GraphHandle>> 
 
 /// Forgets a graph, and the conditional bodies that go with it.
 pub fn forget(graph: GraphHandle) {
-    super::kept_edges::forget(graph);
+    super::additions::forget(graph);
     let mut all = lock(&NOTES);
     let (mut next, mut rest) = (Some(graph), Vec::new());
     while let Some(graph) = next {

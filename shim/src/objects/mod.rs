@@ -1,5 +1,6 @@
 //! The shim's picture of each kind of CUDA object.
 
+pub mod additions;
 pub mod contents;
 pub mod context;
 pub mod event;
@@ -7,7 +8,6 @@ pub mod exec;
 pub mod fence;
 pub mod flags;
 pub mod graph;
-pub mod kept_edges;
 pub mod kernel;
 pub mod reader;
 pub mod registry;

@@ -9,7 +9,7 @@ use graphwarden_core::listing::may_be_address;
 
 use super::contents::Version;
 use super::kernel::Kernels;
-use super::{graph, kept_edges};
+use super::{additions, graph};
 use crate::boundary::arguments::Gathered;
 use crate::boundary::cuda::{GraphHandle, MemsetNode, NodeHandle, Place, Side, Transfer};
 use crate::boundary::driver::{self, Residence};
@@ -99,19 +99,20 @@ impl<'a> Reader<'a> {
     }
 
     fn try_level(&mut self, graph: GraphHandle) -> Option<(Vec<u64>, Adjacency)> {
-        let handles = nodes::of(graph)?;
+        let mut handles = nodes::of(graph)?;
         let (mut dependencies, mut list) = (Adjacency::default(), edges::Dependencies::default());
         // The graph is read as the program made it.
-        let kept = kept_edges::of(graph).unwrap_or_default();
-        let inserted = HashSet::<_>::from_iter(kept.inserted.iter().copied());
+        let added = additions::of(graph);
+        let inserted =
+            HashSet::<_>::from_iter(added.iter().flat_map(|it| it.edges.iter().copied()));
+        added.inspect(|added| handles.retain(|node| !added.nodes.contains(node)));
         // Most dependencies are on the node before, so most graphs need no map.
         let mut indices: WordMap<NodeHandle, u32> = WordMap::default();
         for (&node, index) in handles.iter().zip(0u32..) {
             let own = list
                 .of(node)?
                 .iter()
-                .filter(|&&from| inserted.is_empty() || !inserted.contains(&(from, node)))
-                .chain(kept.withheld.iter().filter(|edge| edge.1 == node).map(|edge| &edge.0));
+                .filter(|&&from| inserted.is_empty() || !inserted.contains(&(from, node)));
             dependencies.push(own.filter_map(|from| {
                 index
                     .checked_sub(1)

@@ -1,73 +1,128 @@
-//! Lends a graph edges for the length of one driver call.
+//! Gives a graph the order that it lacks, for the driver call that makes or updates an executable.
 //!
 //! An executable keeps the edges that its graph had when it was made, so they are taken out
-//! again afterwards and the program's graph stays its own. The driver will not do that for a
-//! graph with memory nodes; there they are [kept](kept_edges).
+//! again afterwards and the program's graph stays its own. The driver removes nothing from a graph
+//! with memory nodes, so there the [additions](additions) stay.
+//!
+//! The default repair adds no edge between the program's nodes, which could hang the graph or close
+//! a cycle with a later edge. A node after the one end sets a word, and a node before the other
+//! waits for it. The host can release that wait.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use graphwarden_core::graph::{Edge, Graph, Role};
 use graphwarden_core::hash::WordMap;
+use graphwarden_core::settings::Repairs;
 
-use crate::boundary::cuda::{GraphHandle, NodeHandle};
+use super::waits;
+use super::words::GraphWord;
+use crate::boundary::cuda::{EdgeData, GraphHandle, NodeHandle};
 use crate::boundary::driver;
 use crate::boundary::nodes::edges;
-use crate::objects::kept_edges::{self, HandleEdge};
+use crate::boundary::nodes::values::{self, ValueOperation};
+use crate::objects::additions::{self, Additions, HandleEdge};
+use crate::objects::context;
+use crate::session;
 
-/// Runs `call` with `wanted` in the graph. Gives all the shim's edges that it had meanwhile.
+/// Runs `call` with `wanted` in the graph. Gives all the shim's order that it had meanwhile.
 pub fn with_edges<T>(graph: &Graph, wanted: &[Edge], call: impl FnOnce() -> T) -> (T, Vec<Edge>) {
-    let mut present = kept(graph);
-    if wanted.is_empty() && present.is_empty() {
+    if wanted.is_empty() && additions_of(graph).next().is_none() {
         return (call(), Vec::new());
     }
-    let mut known = HashSet::<_>::from_iter(present.iter().copied());
     let locate = |edge: &Edge| {
         let (from, to) = (graph.nodes.get(edge.from as usize)?, graph.nodes.get(edge.to as usize)?);
-        let ends = (NodeHandle(from.handle), NodeHandle(to.handle));
-        (from.level == to.level).then_some((*edge, from.level as usize, ends))
+        let level = GraphHandle(graph.levels[from.level as usize].handle);
+        (from.level == to.level)
+            .then_some((level, (NodeHandle(from.handle), NodeHandle(to.handle))))
     };
-    let handle = |level: usize| GraphHandle(graph.levels[level].handle);
-    let stand_ins = stand_ins(graph);
+    abandon_all_but(graph, &wanted.iter().filter_map(locate).map(|it| it.1).collect());
+    let mut present = kept(graph);
+    let known = HashSet::<_>::from_iter(present.iter().copied());
+    let new = wanted.iter().filter(|edge| !known.contains(edge));
+    let repairs = session::repairs();
+    let may_add_edges = repairs.contains(Repairs::HAZARDS) || repairs.contains(Repairs::SERIALIZE);
+    let mut lent = Vec::new();
     // One at a time: a batch that fails leaves an unknown part of itself behind.
-    let added: Vec<_> = driver::relaxed(|| {
-        let new = stand_ins.iter().chain(wanted).filter(|&&it| known.insert(it)).filter_map(locate);
-        new.filter(|(_, level, edge)| edges::add(handle(*level), *edge).is_some()).collect()
+    driver::relaxed(|| {
+        present.extend(new.filter(|edge| {
+            let added = locate(edge).and_then(|(level, ends)| match may_add_edges {
+                true => edges::add(level, ends).map(|()| lent.push((level, ends))),
+                false => add_wait(level, ends),
+            });
+            added.is_some()
+        }))
     });
     let result = call();
-    let memory_nodes = graph.nodes.iter().filter(|node| is_memory_node(node.role));
-    let fixed = HashSet::<_>::from_iter(memory_nodes.map(|node| node.level as usize));
-    let mut staying = WordMap::<_, Vec<_>>::default();
-    driver::relaxed(|| {
-        for &(_, level, edge) in &added {
-            if fixed.contains(&level) || edges::remove(handle(level), edge).is_none() {
-                staying.entry(handle(level)).or_default().push(edge);
-            }
-        }
-    });
-    for (level, edges) in staying {
-        kept_edges::change(level, |kept| kept.inserted.extend(edges));
-    }
-    present.extend(added.iter().map(|edge| edge.0));
+    take_back(graph, lent);
     (result, present)
 }
 
-fn is_memory_node(role: Role) -> bool {
-    matches!(role, Role::Allocate { .. } | Role::Free { .. })
+fn add_wait(graph: GraphHandle, edge @ (from, to): HandleEdge) -> Option<()> {
+    waits::start_threads()?;
+    let context = context::get(driver::current_context()?);
+    let word = Arc::new(GraphWord::new(&context)?);
+    let [reached, released] = word.device_addresses();
+    // It waits only once the later node has nothing else to wait for, which is when its time begins.
+    let own = additions::of(graph).unwrap_or_default().as_made(edges::into(to)?);
+    let full = own.into_iter().filter(|(_, data)| *data == EdgeData::default());
+    let before = Vec::from_iter(full.map(|((earlier, _), _)| earlier));
+    let add = |after: &[NodeHandle], operations: &[ValueOperation]| {
+        let node = values::add_node(graph, context.handle, after, operations)?;
+        additions::change(graph, [from, to].into_iter().chain(after.iter().copied()), |all| {
+            all.nodes.insert(node);
+        });
+        Some(node)
+    };
+    // Whatever fails, a wait is never left without its signal, or without its word.
+    additions::change(graph, [], |all| all.words.push(Arc::clone(&word)));
+    add(&[from], &[ValueOperation::write(released, 1)])?;
+    let operations = [
+        ValueOperation::write(reached, 1),
+        ValueOperation::wait(released, 1),
+        ValueOperation::write(released, 0),
+        ValueOperation::write(reached, 0),
+    ];
+    edges::add(graph, (add(&before, &operations)?, to))?;
+    additions::change(graph, [], |all| all.waits.push((edge, word)));
+    Some(())
 }
 
-/// The edges that the graph has kept from earlier calls.
+/// The program has changed the graph so that it no longer needs the others.
+fn abandon_all_but(graph: &Graph, wanted: &HashSet<HandleEdge>) {
+    for (level, all) in additions_of(graph) {
+        if all.waits.iter().any(|(edge, _)| !wanted.contains(edge)) {
+            additions::change(level, [], |all| {
+                let needless = all.waits.extract_if(.., |(edge, _)| !wanted.contains(edge));
+                needless.for_each(|(_, word)| word.abandon());
+                all.is_reordered = true;
+            });
+        }
+    }
+}
+
+fn take_back(graph: &Graph, lent: Vec<(GraphHandle, HandleEdge)>) {
+    let is_memory_node = |role| matches!(role, Role::Allocate { .. } | Role::Free { .. });
+    let memory_nodes = graph.nodes.iter().filter(|node| is_memory_node(node.role));
+    let fixed =
+        HashSet::<_>::from_iter(memory_nodes.map(|it| graph.levels[it.level as usize].handle));
+    for (level, edge) in lent {
+        if fixed.contains(&level.0) || driver::relaxed(|| edges::remove(level, edge)).is_none() {
+            additions::change(level, [edge.0, edge.1], |all| all.edges.push(edge));
+        }
+    }
+}
+
+fn additions_of(graph: &Graph) -> impl Iterator<Item = (GraphHandle, Arc<Additions>)> {
+    let handles = graph.levels.iter().map(|level| GraphHandle(level.handle));
+    handles.filter_map(|handle| Some((handle, additions::of(handle)?)))
+}
+
+/// The order that the graph has kept from earlier calls.
 pub fn kept(graph: &Graph) -> Vec<Edge> {
-    numbered(graph, |kept| &kept.inserted)
-}
-
-pub fn is_reordered(graph: &Graph) -> bool {
-    let mut levels = graph.levels.iter().filter_map(|it| kept_edges::of(GraphHandle(it.handle)));
-    levels.any(|kept| kept.is_reordered)
-}
-
-fn numbered(graph: &Graph, list: fn(&kept_edges::KeptEdges) -> &[HandleEdge]) -> Vec<Edge> {
-    let levels = graph.levels.iter().filter_map(|level| kept_edges::of(GraphHandle(level.handle)));
-    let edges = Vec::from_iter(levels.flat_map(|kept| list(&kept).to_vec()));
+    let ends =
+        |all: &Additions| Vec::from_iter(all.waits.iter().map(|it| it.0).chain(all.edges.clone()));
+    let edges = Vec::from_iter(additions_of(graph).flat_map(|(_, all)| ends(&all)));
     if edges.is_empty() {
         return Vec::new();
     }
@@ -80,31 +135,12 @@ fn numbered(graph: &Graph, list: fn(&kept_edges::KeptEdges) -> &[HandleEdge]) ->
         .collect()
 }
 
-/// Edges that order the same work as the withheld ones. Nothing depends on when a free has run, or
-/// on how late an allocation does, so they go from the nodes before the one and to those after the other.
-fn stand_ins(graph: &Graph) -> Vec<Edge> {
-    let withheld = numbered(graph, |kept| &kept.withheld);
-    if withheld.is_empty() {
-        return Vec::new();
-    }
-    let own = Vec::from_iter(graph.levels.iter().flat_map(|level| {
-        let node = |member: u32| level.members[member as usize];
-        level.dependencies.pairs().map(move |(to, from)| Edge { from: node(from), to: node(to) })
-    }));
-    let mut seen = HashSet::<_>::from_iter(own.iter().copied());
-    let (mut open, mut stand_ins) = (withheld, Vec::new());
-    while let Some(edge @ Edge { from, to }) = open.pop() {
-        let mut next = Vec::new();
-        match (graph.nodes[from as usize].role, graph.nodes[to as usize].role) {
-            (Role::Free { .. }, _) => {
-                next.extend(own.iter().filter(|it| it.to == from).map(|&it| Edge { to, ..it }))
-            }
-            (_, Role::Allocate { .. }) => {
-                next.extend(own.iter().filter(|it| it.from == to).map(|&it| Edge { from, ..it }))
-            }
-            _ => stand_ins.push(edge),
-        }
-        open.extend(next.into_iter().filter(|&edge| seen.insert(edge)));
-    }
-    stand_ins
+/// Whether it has additions that a new graph with the same needs would not get in the same way.
+pub fn is_reordered(graph: &Graph) -> bool {
+    additions_of(graph).any(|(_, all)| all.is_reordered || all.words.len() != all.waits.len())
+}
+
+/// All that an executable made from the graph waits for.
+pub fn words(graph: &Graph) -> Vec<Arc<GraphWord>> {
+    additions_of(graph).flat_map(|(_, all)| all.words.clone()).collect()
 }

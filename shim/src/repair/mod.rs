@@ -10,7 +10,7 @@ pub mod postponed;
 mod race;
 pub mod replaced;
 mod streams;
-mod waits;
+pub mod waits;
 pub mod words;
 
 pub use streams::{Need, before_free, before_use};

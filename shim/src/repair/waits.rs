@@ -1,19 +1,19 @@
-//! Inserted waits. A stream waits for a word in host memory, which the host can always release.
+//! Inserted waits. A stream, or a node in a graph, waits for a word in host memory, which the host can always release.
 //!
-//! One thread polls the fences and sets the words. A stream of the shim's own could do that sooner,
+//! One thread polls the fences and sets the streams' words. A stream of the shim's own could do that sooner,
 //! but `cuStreamCreate` can block until running kernels end. A second thread releases the waits
 //! that stall. It makes no driver call, so no lock of the driver's can hold it up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use graphwarden_core::event::{Action, StreamId};
+use graphwarden_core::event::{Action, Outcome, StreamId, UnorderedNodes};
 
 use super::race::Race;
-use super::words::Word;
+use super::words::{GraphWord, Word};
 use crate::boundary::entry::shielded;
 use crate::boundary::{driver, os};
 use crate::objects::fence;
@@ -30,11 +30,76 @@ const PAUSES: [Duration; 2] = [Duration::from_micros(10), Duration::from_millis(
 const TIMER_TICK: Duration = Duration::from_millis(10);
 const STACK_BYTES: usize = 1 << 20;
 
-struct Wait {
-    race: Race,
-    word: Word,
-    /// A wait behind a long queue holds nothing up yet, so its time runs from here.
-    reached: Option<Instant>,
+/// The waits inside an executable.
+pub struct GraphWaits {
+    words: Vec<Arc<GraphWord>>,
+    /// The pairs that they are reported to repair.
+    pairs: Vec<UnorderedNodes>,
+    /// Since when each word has been awaited by the launch that is running.
+    since: Mutex<Vec<Option<Instant>>>,
+}
+
+impl GraphWaits {
+    pub fn new(words: Vec<Arc<GraphWord>>, pairs: Vec<UnorderedNodes>) -> Option<Arc<Self>> {
+        let since = Mutex::new(vec![None; words.len()]);
+        (!words.is_empty()).then(|| Arc::new(Self { words, pairs, since }))
+    }
+
+    fn release_stalled(&self) {
+        let mut since = lock(&self.since);
+        for (word, since) in self.words.iter().zip(since.iter_mut()) {
+            *since = word.is_awaited().then(|| since.unwrap_or_else(Instant::now));
+            let has_stalled = since.is_some_and(|since| since.elapsed() >= longest());
+            if has_stalled && !self.words.iter().all(|word| word.is_abandoned()) {
+                let mut out = Out::new();
+                let released = |&pair| UnorderedNodes { outcome: Outcome::RELEASED, ..pair };
+                self.pairs.iter().for_each(|pair| out.emit(&released(pair)));
+                self.words.iter().for_each(|word| word.abandon());
+            } else if since.is_some() && word.is_abandoned() {
+                word.abandon();
+            }
+        }
+    }
+}
+
+/// It is dropped once what it waits for has finished.
+enum Wait {
+    Stream {
+        race: Race,
+        word: Word,
+        /// A wait behind a long queue holds nothing up yet, so its time runs from here.
+        reached: Option<Instant>,
+    },
+    /// A launch with waits inside it.
+    Launch { end: Stamp, waits: Arc<GraphWaits> },
+}
+
+impl Wait {
+    fn awaited(&self) -> &Stamp {
+        match self {
+            Self::Stream { race, .. } => &race.earlier,
+            Self::Launch { end, .. } => end,
+        }
+    }
+
+    /// Says whether it is to be dropped.
+    fn has_stalled(&mut self) -> bool {
+        let Self::Stream { race, word, reached } = self else { return false };
+        let limit = if race.may_be_no_use() { longest() / DOUBT } else { longest() };
+        *reached = reached.or_else(|| word.is_reached().then(Instant::now));
+        if reached.is_some_and(|reached| reached.elapsed() >= limit) {
+            race.leave_alone();
+        }
+        race.is_left_alone()
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        if let Self::Launch { waits, .. } = self {
+            lock(&waits.since).fill(None);
+        }
+    }
 }
 
 /// By the stream and the position that they wait for.
@@ -64,19 +129,33 @@ pub fn repair(out: &mut Out, race: Race, later: &Arc<Stream>) {
         return race.report_unrepaired(out);
     };
     later.put_after(&race.earlier);
-    let key = (race.earlier.timeline.id, race.earlier.position);
-    lock(&WAITS).entry(key).or_default().push(Wait { race: race.clone(), word, reached: None });
-    ADDED.notify_all();
+    add(Wait::Stream { race: race.clone(), word, reached: None });
     race.report(out, Action::WAIT);
 }
 
+/// Watches over a launch's waits until its fence at `end` is reached.
+pub fn launched(end: Stamp, waits: Arc<GraphWaits>) {
+    add(Wait::Launch { end, waits });
+}
+
+fn add(wait: Wait) {
+    let key = (wait.awaited().timeline.id, wait.awaited().position);
+    lock(&WAITS).entry(key).or_default().push(wait);
+    ADDED.notify_all();
+}
+
 fn insert(stream: &Stream) -> Option<Word> {
-    static HAS_THREADS: OnceLock<bool> = OnceLock::new();
-    let has_threads = *HAS_THREADS.get_or_init(|| {
-        spawn("gw-wait-timer", release_stalled) && spawn("gw-wait-poller", release_finished)
-    });
+    start_threads()?;
     let may_touch_capture = captures::any_open() && !driver::is_outside_capture(stream.handle);
-    (has_threads && !may_touch_capture).then(|| Word::await_on(stream))?
+    (!may_touch_capture).then(|| Word::await_on(stream))?
+}
+
+/// Without them no wait may be inserted.
+pub fn start_threads() -> Option<()> {
+    static HAS_THREADS: OnceLock<bool> = OnceLock::new();
+    let start =
+        || spawn("gw-wait-timer", release_stalled) && spawn("gw-wait-poller", release_finished);
+    HAS_THREADS.get_or_init(start).then_some(())
 }
 
 fn spawn(name: &str, work: fn()) -> bool {
@@ -93,7 +172,7 @@ fn earliest(waits: &Waits) -> Vec<Stamp> {
     let all = std::iter::successors(waits.first_key_value(), |((stream, _), _)| {
         waits.range((Excluded((*stream, u64::MAX)), Unbounded)).next()
     });
-    all.map(|(_, waits)| waits[0].race.earlier.clone()).collect()
+    all.map(|(_, waits)| waits[0].awaited().clone()).collect()
 }
 
 fn release_finished() {
@@ -122,23 +201,25 @@ fn release_stalled() {
     loop {
         drop(await_any());
         thread::sleep(TIMER_TICK);
-        let (longest, mut released) = (longest(), Vec::new());
+        let (mut released, mut graphs) = (Vec::new(), HashMap::new());
         lock(&WAITS).retain(|_, waits| {
-            let stalled = waits.extract_if(.., |Wait { race, word, reached }| {
-                let limit = if race.may_be_no_use() { longest / DOUBT } else { longest };
-                *reached = reached.or_else(|| word.is_reached().then(Instant::now));
-                if reached.is_some_and(|reached| reached.elapsed() >= limit) {
-                    race.leave_alone();
+            released.extend(waits.extract_if(.., Wait::has_stalled));
+            for wait in waits.iter() {
+                if let Wait::Launch { waits, .. } = wait {
+                    graphs.entry(Arc::as_ptr(waits)).or_insert_with(|| Arc::clone(waits));
                 }
-                race.is_left_alone()
-            });
-            released.extend(stalled);
+            }
             !waits.is_empty()
         });
+        graphs.values().for_each(|waits| waits.release_stalled());
         if !released.is_empty() {
             // Before the words go, since the program may end the moment that they have.
             let mut out = Out::new();
-            released.iter().for_each(|wait| wait.race.report(&mut out, Action::RELEASED));
+            for wait in &released {
+                if let Wait::Stream { race, .. } = wait {
+                    race.report(&mut out, Action::RELEASED);
+                }
+            }
         }
     }
 }

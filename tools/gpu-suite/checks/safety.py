@@ -74,6 +74,8 @@ CHECKS: list[Check] = [
         misleading=(
             "queried",
             "put_after_free",
+            "put_after_later_work",
+            "updated_after_a_later_edge",
             "put_before_allocation",
             "updates_another",
             "updated_by_a_healthy_graph",

@@ -1,5 +1,6 @@
 //! Streams, and the order that they give to work.
 
+use crate::boundary::layout::ValueOperation;
 use crate::boundary::layout::{HostFn, StreamCallback};
 use crate::call::Call;
 use crate::capture::Member;
@@ -250,6 +251,19 @@ impl Sim {
     pub fn write_value<T: Into<u64>>(&mut self, stream: Stream, address: Address, value: T) -> Res {
         let word = self.word::<T>(address)?;
         self.submit_value_operation(stream, Work::WriteValue(word, value.into()))
+    }
+
+    pub fn value_work(&self, operation: ValueOperation) -> Res<Work> {
+        let ValueOperation { kind, address, value, flags, .. } = operation;
+        let (word, value) = match kind {
+            1 | 2 => (self.word::<u32>(address)?, u64::from(value as u32)),
+            4 | 5 => (self.word::<u64>(address)?, value),
+            _ => return Err(Error::NotSupported),
+        };
+        Ok(match kind {
+            1 | 4 => Work::WaitValue(ValueWait::new(word, value, flags)?),
+            _ => Work::WriteValue(word, value),
+        })
     }
 
     fn word<T>(&self, address: Address) -> Res<Word> {

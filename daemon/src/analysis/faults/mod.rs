@@ -58,10 +58,9 @@ impl Faults {
         finding.count = finding.count.saturating_add(occurrences);
     }
 
-    /// Takes back one occurrence.
-    fn retract(&mut self, identity: Identity) {
+    fn retract(&mut self, identity: Identity, occurrences: u64) {
         if let Entry::Occupied(mut entry) = self.merged.entry(self.file_under(identity)) {
-            entry.get_mut().count = entry.get().count.saturating_sub(1);
+            entry.get_mut().count = entry.get().count.saturating_sub(occurrences);
             if entry.get().count == 0 {
                 entry.remove();
             }

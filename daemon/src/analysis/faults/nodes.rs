@@ -20,12 +20,14 @@ impl Faults {
         let is_unrepaired_hazard =
             id == FindingId::UnorderedNodes && pair.outcome == Outcome::AFTER_INSTANTIATION;
         let outcome = if is_unrepaired_hazard { Outcome::REPORTED } else { pair.outcome };
-        let case = [1, outcome.0.min(7), 0, pair.reference.0.min(2)];
-        self.merge(
-            Identity { id, case, kernel: user, stack: pair.built.stack },
-            pair.count,
-            || describe(id, pair, names),
-        );
+        let identity = |outcome: Outcome| {
+            let case = [1, outcome.0.min(8), 0, pair.reference.0.min(2)];
+            Identity { id, case, kernel: user, stack: pair.built.stack }
+        };
+        if outcome == Outcome::RELEASED {
+            self.retract(identity(Outcome::REPAIRED), pair.count);
+        }
+        self.merge(identity(outcome), pair.count, || describe(id, pair, names));
     }
 }
 
@@ -70,7 +72,8 @@ fn describe(id: FindingId, pair: &UnorderedNodes, names: &Names) -> Finding {
     let (from, to) = (pair.from, pair.to);
     let is_hazard = id == FindingId::UnorderedNodes;
     let action = match pair.outcome {
-        Outcome::REPAIRED => "Inserted edges that give the executable such a path.",
+        Outcome::REPAIRED => "Gave the executable that order.",
+        Outcome::RELEASED => "Made the later node wait, but the wait stalled and was released.",
         Outcome::CYCLE => "Left the graph alone: the edge would close a cycle.",
         Outcome::BESIDE_CYCLE => {
             "Left the graph alone: another edge that it needs would close a cycle."

@@ -29,7 +29,7 @@ impl Faults {
             Identity { id, case, kernel, stack }
         };
         if pair.action == Action::RELEASED {
-            self.retract(identity(1));
+            self.retract(identity(1), 1);
         }
         self.merge(identity(pair.repaired), 1, || describe(id, pair, later_thread, names));
     }

@@ -2,6 +2,7 @@
 
 use std::mem::offset_of;
 
+use super::values::{ValueNode, ValueOperation};
 use super::*;
 use crate::boundary::abi::{Claim, constants, layout};
 
@@ -30,6 +31,15 @@ pub fn claims() -> Vec<Claim> {
     [
         within,
         kinds,
+        layout!(ValueOperation, "CUstreamBatchMemOpParams";
+            kind "operation", address "waitValue.address", value "waitValue.value",
+            address "writeValue.address", value "writeValue.value"),
+        layout!(ValueNode, "CUDA_BATCH_MEM_OP_NODE_PARAMS";
+            context "ctx", count "count", operations "paramArray", flags "flags"),
+        constants!(
+            ValueOperation::WAIT => "CU_STREAM_MEM_OP_WAIT_VALUE_32",
+            ValueOperation::WRITE => "CU_STREAM_MEM_OP_WRITE_VALUE_32"
+        ),
         layout!(AllocateNode, "CUDA_MEM_ALLOC_NODE_PARAMS"; bytes "bytesize", address "dptr"),
     ]
     .concat()

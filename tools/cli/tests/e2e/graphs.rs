@@ -91,3 +91,11 @@ fn memory_passed_through_three_graphs_is_ordered_in_every_round() {
     );
     assert_eq!(report.totals.edges_inserted, 10);
 }
+
+#[test]
+fn a_wait_inside_a_graph_that_stalls_is_released() {
+    let (bare, watched) = Twins::new("graph_edges", "waits_for_the_free").run("faulty", &[]);
+    assert_eq!([bare, watched.ran.stdout], ["right\n"; 2]);
+    assert_eq!(watched.report.brief(), ["error free-not-ordered x1"]);
+    assert!(watched.report.only("free-not-ordered").action.contains("stalled"));
+}

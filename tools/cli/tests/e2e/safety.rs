@@ -87,6 +87,7 @@ fn later_calls_on_a_repaired_graph_give_what_they_give_bare() {
     for case in [
         "queried",
         "put_after_free",
+        "put_after_later_work",
         "put_before_allocation",
         "updates_another",
         "updated_after_a_later_edge",

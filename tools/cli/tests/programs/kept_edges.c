@@ -38,25 +38,26 @@ static Built repaired(void) {
 }
 
 static void require_list(CUresult (*list)(void *, CUgraphNode *, size_t *), void *of, size_t count,
-                         CUgraphNode last) {
+                         CUgraphNode member) {
     CUgraphNode nodes[8];
     size_t found;
     CHECK(list(of, NULL, &found));
     REQUIRE(found == count);
     CHECK(list(of, memset(nodes, 1, sizeof nodes), (found = 8, &found)));
-    REQUIRE(found == count && !nodes[count] && (!count || nodes[count - 1] == last));
+    REQUIRE(found == count && (!count || nodes[0] == member || nodes[count - 1] == member));
 }
 
 static void queried(void) {
     Built built = repaired();
     REQUIRE(edge_count(built.graph) == 4);
+    require_list((void *)cuGraphGetNodes, built.graph, 6, built.bystander);
     require_list((void *)cuGraphGetRootNodes, built.graph, 2, built.bystander);
     require_list((void *)cuGraphNodeGetDependencies, built.bystander, 0, NULL);
     require_list((void *)cuGraphNodeGetDependencies, built.free, 1, built.reader);
     require_list((void *)cuGraphNodeGetDependentNodes, built.allocation, 1, built.writer);
 }
 
-// With the shim's edges either of these would close a cycle.
+// Each of these runs against the order that the shim has added.
 static void put_after_free(void) {
     Built built = repaired();
     add_edge(built.graph, built.free, built.bystander);
@@ -65,6 +66,19 @@ static void put_after_free(void) {
     // Right only if it does come after the reader.
     CHECK(cuGraphKernelNodeSetParams_v2(built.bystander, &COPY_KERNEL(result, source)));
     run_and_tell(instantiate(built.graph));
+    tell(ends_right(source));
+}
+
+static void put_after_later_work(void) {
+    Built built = build(true);
+    CUgraphNode later = add_spin(built.graph, built.free);
+    CUgraphExec exec = instantiate(built.graph);
+    run_and_tell(exec);
+    CHECK(cuGraphExecDestroy(exec));
+    CHECK(cuGraphKernelNodeSetParams_v2(built.bystander, &COPY_KERNEL(result, source)));
+    add_edge(built.graph, later, built.bystander);
+    exec = instantiate(built.graph);
+    for (int round = 0; round < 3; round++) run_and_tell(exec);
     tell(ends_right(source));
 }
 
@@ -110,5 +124,6 @@ static void updated_after_a_later_edge(void) {
 }
 
 MAIN(CASE(updated_after_a_later_edge),
-     CASE(queried), CASE(put_after_free), CASE(put_before_allocation), CASE(updates_another),
+     CASE(queried), CASE(put_after_free), CASE(put_after_later_work),
+     CASE(put_before_allocation), CASE(updates_another),
      CASE(updated_by_a_healthy_graph))

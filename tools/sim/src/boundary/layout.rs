@@ -213,6 +213,27 @@ pub struct HostParams {
     pub data: usize,
 }
 
+/// `CUDA_BATCH_MEM_OP_NODE_PARAMS`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct BatchParams {
+    pub context: Context,
+    pub count: u32,
+    pub operations: Ptr<ValueOperation>,
+    pub flags: u32,
+}
+
+/// `CUstreamBatchMemOpParams`, for a wait or a write.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ValueOperation {
+    pub kind: u32,
+    pub address: Address,
+    pub value: u64,
+    pub flags: u32,
+    rest: [u64; 2],
+}
+
 /// The start that `CUmemPoolProps` and `CUmemAllocationProp` have in common.
 #[repr(C)]
 #[derive(Clone, Copy)]

@@ -301,6 +301,7 @@ before_init {
     cuGraphAddKernelNode_v2 @ 12000 (out: Ptr<Node>, graph: Graph, nodes: Ptr<Node>, count: usize, params: Ptr<KernelParams>) => sim.add_node(out, graph, Dependencies::plain(nodes, count), NodeSpec::Kernel(params.read()?));
     cuGraphAddMemcpyNode @ 10000 (out: Ptr<Node>, graph: Graph, nodes: Ptr<Node>, count: usize, params: Ptr<Memcpy3d>) => sim.add_node(out, graph, Dependencies::plain(nodes, count), NodeSpec::Copy(params.read()?));
     cuGraphAddMemsetNode @ 10000 (out: Ptr<Node>, graph: Graph, nodes: Ptr<Node>, count: usize, params: Ptr<Memset>) => sim.add_node(out, graph, Dependencies::plain(nodes, count), NodeSpec::Memset(params.read()?));
+    cuGraphAddBatchMemOpNode @ 11070 (out: Ptr<Node>, graph: Graph, nodes: Ptr<Node>, count: usize, params: Ptr<BatchParams>) => sim.add_node(out, graph, Dependencies::plain(nodes, count), NodeSpec::Batch(params.read()?));
     cuGraphAddHostNode @ 10000 (out: Ptr<Node>, graph: Graph, nodes: Ptr<Node>, count: usize, params: Ptr<HostParams>) => sim.add_node(out, graph, Dependencies::plain(nodes, count), NodeSpec::Host(params.read()?));
     cuGraphAddChildGraphNode @ 10000 (out: Ptr<Node>, graph: Graph, nodes: Ptr<Node>, count: usize, child: Graph) => sim.add_node(out, graph, Dependencies::plain(nodes, count), NodeSpec::Child(child));
     cuGraphAddEmptyNode @ 10000 (out: Ptr<Node>, graph: Graph, nodes: Ptr<Node>, count: usize) => sim.add_node(out, graph, Dependencies::plain(nodes, count), NodeSpec::Empty);

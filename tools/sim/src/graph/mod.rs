@@ -20,6 +20,7 @@ pub use params::NodeSpec;
 pub use replay::Replay;
 
 use crate::boundary::layout::{HostFn, Memset};
+use crate::engine::Work;
 use crate::handle::{Event, Graph, Node};
 use crate::launch::Launch;
 use crate::memory::Transfer;
@@ -39,6 +40,8 @@ pub enum NodeKind {
     Allocate(GraphAllocation),
     Free(GraphAllocation),
     Conditional(conditional::Conditional),
+    /// Waits for words and writes of them, one after another.
+    Batch(Arc<[Work]>),
     /// Of a type that `cuda.h` does not have. It does no work.
     Unknown,
 }
@@ -58,6 +61,7 @@ impl NodeKind {
             NodeKind::Allocate(_) => 10,
             NodeKind::Free(_) => 11,
             NodeKind::Conditional(_) => 13,
+            NodeKind::Batch(_) => 12,
             NodeKind::Unknown => 1000,
         }
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{Dependencies, NodeKind};
 use crate::boundary::Ptr;
 use crate::boundary::layout::{
-    AllocParams, Args, AttributeValue, ConditionalParams, HostParams, KernelParams, KernelParamsV1,
-    Memcpy3d, Memset, NodeParams, PoolProps,
+    AllocParams, Args, AttributeValue, BatchParams, ConditionalParams, HostParams, KernelParams,
+    KernelParamsV1, Memcpy3d, Memset, NodeParams, PoolProps,
 };
 use crate::cluster;
 use crate::handle::{Event, Exec, Function, Graph, Handle, Node, non_null, null};
@@ -31,6 +31,7 @@ pub enum NodeSpec {
     Free(Address),
     /// Kept as a pointer, because the bodies are written back.
     Conditional(Ptr<ConditionalParams>),
+    Batch(BatchParams),
     Unknown,
 }
 
@@ -52,7 +53,8 @@ impl NodeSpec {
             10 => NodeSpec::Allocate(payload.cast()),
             11 => NodeSpec::Free(payload.cast().read()?),
             13 => NodeSpec::Conditional(payload.cast()),
-            8 | 9 | 12 => return Err(Error::NotSupported),
+            12 => NodeSpec::Batch(payload.cast().read()?),
+            8 | 9 => return Err(Error::NotSupported),
             _ => return Err(Error::InvalidValue),
         })
     }
@@ -122,6 +124,12 @@ impl Sim {
                 self.refuse_if_unique(child).map(|()| NodeKind::Child(child))?
             }
             NodeSpec::Empty => NodeKind::Empty,
+            NodeSpec::Batch(batch) => {
+                self.contexts.check(batch.context)?;
+                require(batch.flags == 0 && (1..256).contains(&batch.count))?;
+                let operations = batch.operations.read_all(batch.count as usize)?.into_iter();
+                NodeKind::Batch(operations.map(|it| self.value_work(it)).collect::<Res<_>>()?)
+            }
             NodeSpec::Unknown => NodeKind::Unknown,
             NodeSpec::Allocate(_) | NodeSpec::Free(_) | NodeSpec::Conditional(_) => {
                 return Err(Error::NotSupported);

@@ -43,6 +43,13 @@ impl Plan {
         for node in &snapshot.0 {
             let first = self.add_step(if node.enabled { &node.kind } else { &NodeKind::Empty });
             let mut last = first;
+            if let NodeKind::Batch(operations) = &node.kind {
+                for work in operations.iter() {
+                    self.edges.push((last, self.steps.len()));
+                    last = self.steps.len();
+                    self.steps.push(work.clone());
+                }
+            }
             let chosen = match &node.kind {
                 NodeKind::Conditional(conditional) => conditional.chosen,
                 _ => 0,
@@ -83,8 +90,11 @@ impl Plan {
             }
             NodeKind::Record(event) => self.records.push((step, *event)),
             NodeKind::Wait(event) => self.waits.push((step, *event)),
-            NodeKind::Child(_) | NodeKind::Conditional(_) | NodeKind::Empty | NodeKind::Unknown => {
-            }
+            NodeKind::Child(_)
+            | NodeKind::Conditional(_)
+            | NodeKind::Batch(_)
+            | NodeKind::Empty
+            | NodeKind::Unknown => {}
         }
         self.steps.push(work);
         step

@@ -49,8 +49,8 @@ const ALLOC_NOT_ORDERED: Entry = Entry {
         be seen. Inside a graph, a use needs a path from its allocation node.",
     thresholds: &[],
     repair: Some(
-        "`edges`, which is on unless --observe is given, makes the later stream wait for the \
-        allocation, or adds the edge before the graph is instantiated. A wait that stalls is \
+        "`edges`, which is on unless --observe is given, makes the later stream or node wait for \
+        the allocation. A wait that stalls is \
         released, and not inserted in that place again.",
     ),
     fix: "Call cudaEventRecord after the allocation, and cudaStreamWaitEvent on the other stream \
@@ -74,7 +74,7 @@ const FREE_NOT_ORDERED: Entry = Entry {
     thresholds: &[],
     repair: Some(
         "`edges`, which is on unless --observe is given, puts the free off until the uses have \
-        finished, or adds the edges before the graph is instantiated.",
+        finished, or makes a free node wait for them.",
     ),
     fix: "Call cudaEventRecord after the last use, and cudaStreamWaitEvent on the freeing stream \
         before the free; or free on the stream that uses the memory. In a capture, join forked \
