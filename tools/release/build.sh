@@ -31,6 +31,6 @@ for arch; do
 
   name=graphwarden-$version-$arch-linux
   tar czf "dist/$name.tar.gz" --owner=0 --group=0 --transform "s,^,$name/," \
-    README.md LICENSE deploy docs include -C "$built" graphwarden
+    README.md CHANGELOG.md LICENSE deploy docs include -C "$built" graphwarden
 done
 ls -l dist
