@@ -141,7 +141,10 @@ impl Layout {
         let scalars = self.places[..self.ints_end.into()].iter();
         let values = scalars.map(|place| gathered.words[place.word as usize]);
         let sizes = values.filter(|value| (1..1 << 29).contains(value)).map(|value| value as u32);
-        sizes.fold([0, 1], |[largest, product], it| [largest.max(it), product.saturating_mul(it)])
+        // With no such argument both are 0, which counts nothing.
+        sizes.fold([0, 0], |[largest, product], it| {
+            [largest.max(it), product.max(1).saturating_mul(it)]
+        })
     }
 
     /// Copies and hashes the arguments. `found` gets each whole word of them that is `wanted`, with

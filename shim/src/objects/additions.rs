@@ -26,6 +26,9 @@ pub struct Additions {
     /// The program has changed its edges since, so the driver may list a node's dependencies in
     /// another order than a new graph would have. An update pairs them by that order.
     pub is_reordered: bool,
+    /// How many nodes the program had made before the first of `nodes`. An update pairs the nodes
+    /// that nothing depends on in the order in which they were made.
+    pub older_nodes: Option<usize>,
     /// The program's nodes that any of these touch.
     neighbours: Vec<NodeHandle>,
 }

@@ -26,7 +26,11 @@ use crate::objects::context;
 use crate::session;
 
 /// Runs `call` with `wanted` in the graph. Gives all the shim's order that it had meanwhile.
-pub fn with_edges<T>(graph: &Graph, wanted: &[Edge], call: impl FnOnce() -> T) -> (T, Vec<Edge>) {
+pub fn with_edges<T>(
+    graph: &Graph,
+    wanted: &[Edge],
+    call: impl FnOnce() -> Option<T>,
+) -> (Option<T>, Vec<Edge>) {
     if wanted.is_empty() && additions_of(graph).next().is_none() {
         return (call(), Vec::new());
     }
@@ -36,29 +40,33 @@ pub fn with_edges<T>(graph: &Graph, wanted: &[Edge], call: impl FnOnce() -> T) -
         (from.level == to.level)
             .then_some((level, (NodeHandle(from.handle), NodeHandle(to.handle))))
     };
-    abandon_all_but(graph, &wanted.iter().filter_map(locate).map(|it| it.1).collect());
-    let mut present = kept(graph);
-    let known = HashSet::<_>::from_iter(present.iter().copied());
+    let known = HashSet::<_>::from_iter(kept(graph));
     let new = wanted.iter().filter(|edge| !known.contains(edge));
     let repairs = session::repairs();
     let may_add_edges = repairs.contains(Repairs::HAZARDS) || repairs.contains(Repairs::SERIALIZE);
     let mut lent = Vec::new();
     // One at a time: a batch that fails leaves an unknown part of itself behind.
     driver::relaxed(|| {
-        present.extend(new.filter(|edge| {
-            let added = locate(edge).and_then(|(level, ends)| match may_add_edges {
-                true => edges::add(level, ends).map(|()| lent.push((level, ends))),
-                false => add_wait(level, ends),
-            });
-            added.is_some()
-        }))
+        for (edge, (level, ends)) in new.filter_map(|edge| Some((*edge, locate(edge)?))) {
+            if !may_add_edges {
+                add_wait(level, ends, graph.nodes.len());
+            } else if edges::add(level, ends).is_some() {
+                lent.push((edge, (level, ends)));
+            }
+        }
     });
     let result = call();
-    take_back(graph, lent);
+    // After a refusal the graph's earlier executable is still there, and needs them.
+    if result.is_some() {
+        abandon_all_but(graph, &wanted.iter().filter_map(locate).map(|it| it.1).collect());
+    }
+    let mut present = kept(graph);
+    present.extend(lent.iter().map(|(edge, _)| edge));
+    take_back(graph, lent.into_iter().map(|(_, lent)| lent));
     (result, present)
 }
 
-fn add_wait(graph: GraphHandle, edge @ (from, to): HandleEdge) -> Option<()> {
+fn add_wait(graph: GraphHandle, edge @ (from, to): HandleEdge, own_nodes: usize) -> Option<()> {
     waits::start_threads()?;
     let context = context::get(driver::current_context()?);
     let word = Arc::new(GraphWord::new(&context)?);
@@ -75,7 +83,10 @@ fn add_wait(graph: GraphHandle, edge @ (from, to): HandleEdge) -> Option<()> {
         Some(node)
     };
     // Whatever fails, a wait is never left without its signal, or without its word.
-    additions::change(graph, [], |all| all.words.push(Arc::clone(&word)));
+    additions::change(graph, [], |all| {
+        all.words.push(Arc::clone(&word));
+        all.older_nodes.get_or_insert(own_nodes);
+    });
     add(&[from], &[ValueOperation::write(released, 1)])?;
     let operations = [
         ValueOperation::write(reached, 1),
@@ -92,16 +103,17 @@ fn add_wait(graph: GraphHandle, edge @ (from, to): HandleEdge) -> Option<()> {
 fn abandon_all_but(graph: &Graph, wanted: &HashSet<HandleEdge>) {
     for (level, all) in additions_of(graph) {
         if all.waits.iter().any(|(edge, _)| !wanted.contains(edge)) {
+            let mut needless = Vec::new();
             additions::change(level, [], |all| {
-                let needless = all.waits.extract_if(.., |(edge, _)| !wanted.contains(edge));
-                needless.for_each(|(_, word)| word.abandon());
+                needless.extend(all.waits.extract_if(.., |(edge, _)| !wanted.contains(edge)));
                 all.is_reordered = true;
             });
+            needless.into_iter().for_each(|(_, word)| waits::abandon_after_launches(word));
         }
     }
 }
 
-fn take_back(graph: &Graph, lent: Vec<(GraphHandle, HandleEdge)>) {
+fn take_back(graph: &Graph, lent: impl Iterator<Item = (GraphHandle, HandleEdge)>) {
     let is_memory_node = |role| matches!(role, Role::Allocate { .. } | Role::Free { .. });
     let memory_nodes = graph.nodes.iter().filter(|node| is_memory_node(node.role));
     let fixed =
@@ -137,7 +149,10 @@ pub fn kept(graph: &Graph) -> Vec<Edge> {
 
 /// Whether it has additions that a new graph with the same needs would not get in the same way.
 pub fn is_reordered(graph: &Graph) -> bool {
-    additions_of(graph).any(|(_, all)| all.is_reordered || all.words.len() != all.waits.len())
+    additions_of(graph).any(|(_, all)| {
+        let has_grown = all.older_nodes.is_some_and(|count| count != graph.nodes.len());
+        all.is_reordered || has_grown || all.words.len() != all.waits.len()
+    })
 }
 
 /// All that an executable made from the graph waits for.

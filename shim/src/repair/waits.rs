@@ -71,7 +71,16 @@ enum Wait {
         reached: Option<Instant>,
     },
     /// A launch with waits inside it.
-    Launch { end: Stamp, waits: Arc<GraphWaits> },
+    Launch { end: Stamp, waits: Arc<GraphWaits>, last_needed: Vec<Arc<Needless>> },
+}
+
+/// A word that only launches in flight still need. It is abandoned when they have all ended.
+struct Needless(Arc<GraphWord>);
+
+impl Drop for Needless {
+    fn drop(&mut self) {
+        self.0.abandon();
+    }
 }
 
 impl Wait {
@@ -135,7 +144,18 @@ pub fn repair(out: &mut Out, race: Race, later: &Arc<Stream>) {
 
 /// Watches over a launch's waits until its fence at `end` is reached.
 pub fn launched(end: Stamp, waits: Arc<GraphWaits>) {
-    add(Wait::Launch { end, waits });
+    add(Wait::Launch { end, waits, last_needed: Vec::new() });
+}
+
+pub fn abandon_after_launches(word: Arc<GraphWord>) {
+    let needless = Arc::new(Needless(word));
+    for wait in lock(&WAITS).values_mut().flatten() {
+        if let Wait::Launch { waits, last_needed, .. } = wait
+            && waits.words.iter().any(|word| Arc::ptr_eq(word, &needless.0))
+        {
+            last_needed.push(Arc::clone(&needless));
+        }
+    }
 }
 
 fn add(wait: Wait) {

@@ -76,6 +76,7 @@ CHECKS: list[Check] = [
             "put_after_free",
             "put_after_later_work",
             "updated_after_a_later_edge",
+            "updated_after_a_later_node",
             "put_before_allocation",
             "updates_another",
             "updated_by_a_healthy_graph",

@@ -99,3 +99,9 @@ fn a_wait_inside_a_graph_that_stalls_is_released() {
     assert_eq!(watched.report.brief(), ["error free-not-ordered x1"]);
     assert!(watched.report.only("free-not-ordered").action.contains("stalled"));
 }
+
+#[test]
+fn a_launch_in_flight_keeps_a_wait_that_its_graph_no_longer_needs() {
+    let (bare, watched) = Twins::new("graph_edges", "mended_in_flight").run("faulty", &[]);
+    assert_eq!([bare, watched.ran.stdout], ["wrong\n", "right\n"]);
+}

@@ -156,6 +156,23 @@ static void waits_for_the_free(void) {
     tell(ends_right(result));
 }
 
-MAIN(CASE(waits_for_the_free), CASE(plain), CASE(cycle), CASE(edge_data), CASE(no_memory_nodes), CASE(own_copy),
+// The program adds the missing edge for its next executable while the first is still running.
+static void mended_in_flight(void) {
+    graph = new_graph();
+    allocation = add_allocation(graph, add_spin(graph, NULL), &block);
+    CUgraphNode early = add_copy(graph, NULL, source, block);
+    CUgraphNode late = add_copy(graph, early, block, result);
+    add_edge(graph, allocation, late);
+    add_free(graph, late, block);
+    CUgraphExec exec = instantiate(graph);
+    CHECK(cuGraphLaunch(exec, a));
+    add_edge(graph, allocation, early);
+    CHECK(cuGraphExecDestroy(exec));
+    instantiate(graph);
+    tell(ends_right(result));
+}
+
+MAIN(CASE(waits_for_the_free), CASE(mended_in_flight), CASE(plain), CASE(cycle), CASE(edge_data),
+     CASE(no_memory_nodes), CASE(own_copy),
      CASE(own_copy_with_data), CASE(own_copy_in_batch), CASE(own_copy_twice_in_batch),
      CASE(body_writes), CASE(body_reads))

@@ -123,7 +123,17 @@ static void updated_after_a_later_edge(void) {
     run_and_tell(exec);
 }
 
-MAIN(CASE(updated_after_a_later_edge),
+// An update pairs the nodes that nothing depends on by age, and the shim's are older than this one.
+static void updated_after_a_later_node(void) {
+    Built first = repaired(), second = build(true);
+    add_spin(first.graph, NULL);
+    add_spin(second.graph, NULL);
+    CUgraphExec exec = instantiate(first.graph);
+    update(exec, second.graph);
+    run_and_tell(exec);
+}
+
+MAIN(CASE(updated_after_a_later_edge), CASE(updated_after_a_later_node),
      CASE(queried), CASE(put_after_free), CASE(put_after_later_work),
      CASE(put_before_allocation), CASE(updates_another),
      CASE(updated_by_a_healthy_graph))
