@@ -159,6 +159,7 @@ pub fn by_graph(
         let mut allocation = Allocation::new(base, bytes, MemoryKind::GRAPH, built);
         (allocation.born, allocation.owner) =
             (Some(Stamp { timeline: Arc::clone(stream), position }), (exec.id, count));
+        allocation.time = time;
         let user = User::new(&Role::Allocate { address: base, bytes }, Reference::DIRECT, exec.id);
         let (flags, start) = (flags.clone(), start.clone());
         allocation.add_use(

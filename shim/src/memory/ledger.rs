@@ -166,7 +166,7 @@ pub fn expect(base: u64, bytes: u64) {
 
 /// Of the latest block to hold `address`, which may have been freed.
 pub fn allocation_time(address: u64) -> Option<u64> {
-    lock(&LEDGER).blocks.find(address).map(|block| block.origin.time)
+    lock(&LEDGER).blocks.find(address).map(|block| block.time)
 }
 
 pub fn starting_at(address: u64) -> Option<Arc<Allocation>> {

@@ -31,6 +31,8 @@ pub struct Allocation {
     pub has_size: bool,
     pub kind: MemoryKind,
     pub origin: Origin,
+    /// When this life began. A graph's memory has one origin, and a life for each launch.
+    pub time: u64,
     /// [`ledger::changes`] once it had been allocated.
     pub serial: u64,
     /// For memory that is allocated in stream order.
@@ -87,6 +89,7 @@ impl Allocation {
             has_size: true,
             kind,
             origin,
+            time: origin.time,
             serial: 0,
             born: None,
             owner,

@@ -200,15 +200,30 @@ pub fn may_await(
 /// Whether the pending operation at `earlier` may itself have said that it is done with `block`.
 pub fn may_have_signalled(earlier: &Stamp, usage: &Usage, block: &Allocation) -> bool {
     let flags = Vec::from_iter(usage.flags.after(block.range()));
+    may_have_set(earlier, &flags, usage.time, usage.start.as_ref())
+}
+
+/// Whether the pending operation at `earlier` is a graph that may have said that it has allocated.
+pub fn may_have_announced(earlier: &Stamp, block: &Allocation) -> bool {
+    let launch = lock(&earlier.timeline.flags.graphs).values().find_map(|(flags, latest)| {
+        let launch = latest.0.iter().find(|it| it.position == earlier.position)?;
+        Some((Vec::from_iter(flags.all().filter(|it| !block.holds(it.address))), launch.time))
+    });
+    launch.is_some_and(|(flags, time)| may_have_set(earlier, &flags, time, None))
+}
+
+/// Whether someone may have seen one of the operation's flags. It was submitted at `submitted`, and
+/// does not begin before the fence `start`.
+fn may_have_set(earlier: &Stamp, flags: &[Flag], submitted: u64, start: Option<&Stamp>) -> bool {
     let set = Vec::from_iter(flags.iter().filter(|flag| flag.is_set).map(|flag| flag.address));
     let mut own = Words::default();
     earlier.timeline.add_words(&mut own, true, |it| it.position == earlier.position);
     // Whether it had work on one of those words that can have run beside the operation.
     let may_read = |stream: &Arc<Stream>| {
-        let (finished, awaited_since) = (stream.finished(), stream.last_awaited_since(usage.time));
+        let (finished, awaited_since) = (stream.finished(), stream.last_awaited_since(submitted));
         let mut named = Words::default();
         stream.add_words(&mut named, false, |&Submitted { position, time, .. }| {
-            position > finished || time >= usage.time || awaited_since == Some(position)
+            position > finished || time >= submitted || awaited_since == Some(position)
         });
         let is_beside = |word: &u64, reader: &Submitted| {
             !reader.follows(earlier.timeline.id, earlier.position)
@@ -219,7 +234,7 @@ pub fn may_have_signalled(earlier: &Stamp, usage: &Usage, block: &Allocation) ->
                 .iter()
                 .any(|word| named.get(word).into_iter().flatten().any(|it| is_beside(word, it)))
     };
-    let has_begun = || usage.start.as_ref().is_none_or(fence::is_reached);
+    let has_begun = || start.is_none_or(fence::is_reached);
     (flags.iter().any(|flag| flag.signals_host) && has_begun())
         || (!set.is_empty() && context::all_streams().iter().any(may_read))
 }

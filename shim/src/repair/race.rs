@@ -57,7 +57,8 @@ impl Race {
                     || later.is_some_and(|later| {
                         flags::may_await(later, own, earlier, allocation, is_use_first)
                     })
-                    || (is_use_first && flags::may_have_signalled(earlier, usage, allocation));
+                    || (is_use_first && flags::may_have_signalled(earlier, usage, allocation))
+                    || (!is_use_first && flags::may_have_announced(earlier, allocation));
                 if may_be_ordered { Verdict::UNSEEN_ORDER } else { Verdict::LIVE }
             }
             Progress::Unknown => Verdict::UNSEEN_ORDER,

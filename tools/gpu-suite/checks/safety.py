@@ -61,6 +61,7 @@ CHECKS: list[Check] = [
             "host_node",
             "polled_word",
             "host_function",
+            "announced_allocation",
             "full_pool",
             "end_pointer",
             "end_pointer_at_freed_block",

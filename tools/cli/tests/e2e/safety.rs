@@ -29,6 +29,11 @@ fn a_use_behind_a_host_function_is_only_noted() {
 }
 
 #[test]
+fn a_use_that_a_graph_has_allowed_by_a_signal_is_only_noted() {
+    assert_eq!(unharmed("unseen", "announced_allocation").brief(), ["note alloc-not-ordered x1"]);
+}
+
+#[test]
 fn a_moved_free_gives_way_when_its_pool_is_full() {
     let report = unharmed("unseen", "full_pool");
     assert_eq!(report.brief(), ["note free-not-ordered x1"]);

@@ -66,6 +66,8 @@ fn rare_programs_are_judged_right() {
 #[test]
 fn every_missing_edge_is_found_and_repaired() {
     let tally = check(&[Class::MayBeFaulty]);
+    // Streams that write one address in two earlier lives of a block look as if they shared a flag.
+    assert!(tally.get("noted where an error is due") * 1000 <= tally.get("programs"));
     // Right data after a repair shows something only if the same programs go wrong without one.
     if tally.get("programs") >= ENOUGH_FOR_SHARES {
         let faulty = tally.get("faulty");

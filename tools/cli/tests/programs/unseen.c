@@ -97,6 +97,24 @@ static void polled_word(void) {
     free_then_let_go(flag);
 }
 
+// The graph says that it has allocated the block, and then waits for what follows the use.
+static void announced_allocation(void) {
+    CUdeviceptr flag = filled(0);
+    volatile unsigned *word = pinned_word();
+    load();
+    CHECK(cuStreamBeginCapture_v2(a, CU_STREAM_CAPTURE_MODE_RELAXED));
+    CHECK(cuMemAllocAsync(&block, BYTES, a));
+    launch(SIGNAL((uintptr_t)word), a);
+    launch(AWAIT(flag), a);
+    launch_capture();
+    while (!*word) usleep(100);
+    launch(&COPY_KERNEL(source, block), b);
+    CHECK(cuMemsetD32Async(flag, 1, 1, b));
+    bool is_right = ends_right(block);
+    CHECK(cuMemFreeAsync(block, b));
+    tell(is_right);
+}
+
 // The host lets `b` go on once it has seen the allocation finish.
 static void host_function(void) {
     load();
@@ -324,6 +342,6 @@ static void full_pool(void) {
 MAIN(CASE(device_flag), CASE(host_node), CASE(polled_word), CASE(host_function), CASE(end_pointer),
      CASE(ignored_pointer), CASE(adjoining_output), CASE(end_pointer_at_freed_block),
      CASE(end_pointer_in_graph), CASE(flags_between_branches), CASE(flags_in_workspace),
-     CASE(event_between_branches),
+     CASE(event_between_branches), CASE(announced_allocation),
      CASE(flag_between_memsets), CASE(end_pointer_in_former_block), CASE(word_set_earlier),
      CASE(shared_table), CASE(full_pool))

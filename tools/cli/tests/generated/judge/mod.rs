@@ -19,7 +19,7 @@ mod tally;
 
 use std::collections::BTreeMap;
 
-use graphwarden_core::event::{Body, Event, MissingEdge, Reference, StreamId};
+use graphwarden_core::event::{Body, Event, MissingEdge, Reference, StreamId, Verdict};
 pub use report::judge_report;
 pub use tally::Tally;
 
@@ -107,6 +107,8 @@ pub struct Case {
     wrong_bare: bool,
     /// It launches a graph that no edge at instantiation could put right.
     beyond_repair: bool,
+    /// A pending race was only a note.
+    understated: bool,
     /// Of the latest run with repairs.
     stream_edges: usize,
     node_edges: usize,
@@ -126,6 +128,7 @@ impl Case {
             runs: 0,
             wrong_bare: false,
             beyond_repair: false,
+            understated: false,
             stream_edges: 0,
             node_edges: 0,
         }
@@ -154,6 +157,9 @@ impl Case {
         let mut must_be_right = !self.is_faulty() || run.mode == Mode::Repair;
         if run.mode != Mode::Bare && class == Class::MayBeFaulty {
             let (stream_edges, graphs) = (streams::judge(self, run)?, nodes::judge(self, run)?);
+            self.understated |= run.during_program().any(
+                |body| matches!(body, Body::Unordered(it) if it.verdict == Verdict::UNSEEN_ORDER),
+            );
             if run.mode == Mode::Repair {
                 (self.stream_edges, self.node_edges) = (stream_edges, graphs.edges);
                 self.beyond_repair = graphs.launches_a_race;

@@ -31,7 +31,7 @@ pub fn judge(case: &Case, run: &Run) -> Result<usize, Problem> {
                         kind: Kind::FalseReport,
                         message: format!("step {index} has no such pair: {report:?}"),
                     })?;
-                    let live = report.verdict == Verdict::LIVE;
+                    let live = [Verdict::LIVE, Verdict::UNSEEN_ORDER].contains(&report.verdict);
                     let repaired = live && run.mode == Mode::Repair;
                     ensure!(
                         (live || report.verdict == Verdict::FINISHED)

@@ -18,6 +18,7 @@ impl Tally {
             ("wrong bare", case.wrong_bare),
             ("wrong bare, and right in every repaired run", case.wrong_bare && !case.beyond_repair),
             ("beyond repair", case.beyond_repair),
+            ("noted where an error is due", case.understated),
         ];
         let sums = [
             ("steps", case.program.steps.len()),
