@@ -47,7 +47,9 @@ class Kernels:
             if row["skipped"]:
                 verdict.note(f"{name}: skipped: {row['skipped']}")
                 continue
-            if row["repair"] in ("edges", "hazards", "serialize") and row["rounds"]:
+            # A correct scenario whose order cannot be seen is its own twin, and has no race.
+            is_race = not row["twin_edges_inserted"]
+            if is_race and row["repair"] in ("edges", "hazards", "serialize") and row["rounds"]:
                 bare, repaired = row["wrong_bare"], row["wrong_repaired"]
                 races.expect_repaired(verdict, name, row["rounds"], bare, repaired)
             got = f"findings {row['findings']}, notes {row['notes']}, twin {row['twin_findings']}"
