@@ -35,7 +35,8 @@ pub fn instantiate(
     let mut reader = Reader::new(call.thread);
     let version = reader.version(source)?;
     let plan = Plan::new(&version.graph, session::repairs());
-    let (made, inserted) = with_edges(&version.graph, &plan.edges, || call.real.run());
+    let wanted = if plan.edges.is_empty() || !is_taken(&version) { &plan.edges[..] } else { &[] };
+    let (made, inserted) = with_edges(&version.graph, wanted, || call.real.run());
     made?;
     reader.finish();
     let exec = Exec::new(driver::current_context());
@@ -109,7 +110,7 @@ pub fn update(
     }
     let mut reader = Reader::new(call.thread);
     let version = reader.version(source)?;
-    let Some((inserted, plan)) = take_over(call.real, &exec, handle, &version.graph) else {
+    let Some((inserted, plan)) = take_over(call.real, &exec, handle, &version) else {
         return refused(call.thread, &version);
     };
     if plan.is_some() {
@@ -128,7 +129,7 @@ fn take_over(
     real: Real,
     exec: &Exec,
     handle: ExecHandle,
-    graph: &Graph,
+    version @ Version { graph, .. }: &Version,
 ) -> Option<(Vec<Edge>, Option<Plan>)> {
     let Some(wanted) = exec.edges_for(graph) else {
         return real.run().map(|()| (Vec::new(), None));
@@ -136,6 +137,9 @@ fn take_over(
     let kept = graphs::kept(graph);
     let is_reordered = graphs::is_reordered(graph) || lock(&exec.launch).is_reordered;
     if (kept != wanted || is_reordered) && graph.has_memory_nodes() {
+        if is_taken(version) {
+            return real.run().map(|()| (kept, None));
+        }
         // Such a graph keeps whatever it is given, so it gets only edges that it needs itself.
         let plan = Plan::new(graph, session::repairs());
         let needs_the_same =
@@ -149,6 +153,12 @@ fn take_over(
     }
     let (updated, inserted) = with_edges(graph, &wanted, || real.run());
     updated.map(|()| (inserted, None))
+}
+
+/// A graph with memory nodes has one executable at a time. It gets nothing more while it has,
+/// since that executable can be updated from it only if both have the same additions.
+fn is_taken(version: &Version) -> bool {
+    version.graph.has_memory_nodes() && EXECS.all().iter().any(|exec| exec.is_from(version))
 }
 
 fn replace(exec: &Exec, handle: ExecHandle, graph: &Graph, plan: &Plan) -> Option<Vec<Edge>> {

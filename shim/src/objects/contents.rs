@@ -76,6 +76,14 @@ impl Exec {
         ((graph.shape, graph.nodes.len()) == (old.shape, old.nodes.len())).then(|| inserted.clone())
     }
 
+    /// Whether that is the graph that it was last given. Handles are reused, and clones share origins.
+    pub fn is_from(&self, version: &Version) -> bool {
+        let handle = |graph: &Graph| graph.levels.first().map(|level| level.handle);
+        let contents = lock(&self.contents);
+        handle(&contents.graph) == handle(&version.graph)
+            && lock(&self.launch).built == version.built
+    }
+
     /// For each of its nodes, the handle that the program has, the one in its place in `graph`, and
     /// whether it is disabled. `None` if their types differ.
     pub fn pair_with(&self, graph: &Graph) -> Option<Vec<(NodeHandle, NodeHandle, bool)>> {

@@ -137,7 +137,10 @@ pub fn repair(out: &mut Out, race: Race, later: &Arc<Stream>) {
     let Some(word) = race.is_to_be_repaired().then(|| insert(later)).flatten() else {
         return race.report_unrepaired(out);
     };
-    later.put_after(&race.earlier);
+    // Such a wait is soon released, and the host's next wait for `later` would be taken to cover both.
+    if !race.may_be_no_use() {
+        later.put_after(&race.earlier);
+    }
     add(Wait::Stream { race: race.clone(), word, reached: None });
     race.report(out, Action::WAIT);
 }

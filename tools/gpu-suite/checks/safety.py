@@ -78,6 +78,7 @@ CHECKS: list[Check] = [
             "put_after_later_work",
             "updated_after_a_later_edge",
             "updated_after_a_later_node",
+            "updated_by_its_own_graph",
             "put_before_allocation",
             "updates_another",
             "updated_by_a_healthy_graph",

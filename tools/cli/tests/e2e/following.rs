@@ -68,7 +68,8 @@ fn a_process_that_lost_its_variables_still_finds_its_run() {
 fn limits_that_leave_some_room_cost_nothing_and_lower_ones_are_a_gap() {
     let sandbox = sandbox(&[]);
     assert_followed(&sandbox, "ulimit -f 40000; ./race");
-    assert_followed(&sandbox, "ulimit -v 400000; ./race");
+    // glibc would reserve 64 MiB for each thread that calls the driver.
+    assert_followed(&sandbox, "ulimit -v 400000; MALLOC_ARENA_MAX=1 ./race");
     for blocks in [0, 100] {
         assert_gap(
             &sandbox,

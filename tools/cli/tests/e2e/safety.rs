@@ -97,6 +97,7 @@ fn later_calls_on_a_repaired_graph_give_what_they_give_bare() {
         "updates_another",
         "updated_after_a_later_edge",
         "updated_after_a_later_node",
+        "updated_by_its_own_graph",
         "updated_by_a_healthy_graph",
     ] {
         let report = unharmed("kept_edges", case);

@@ -163,7 +163,10 @@ fn the_check_finds_and_repairs_what_each_scenario_plants() {
         let found = untimed(row.findings.iter().map(String::as_str));
         assert_eq!(found, untimed(scenario.findings.iter().copied()), "{row:?}");
         assert!(untimed(row.twin_findings.iter().map(String::as_str)).is_empty(), "{row:?}");
-        assert_eq!((row.wrong_twin, row.twin_edges_inserted), (0, 0), "{row:?}");
+        // A correct scenario that is repaired all the same is its own twin.
+        let edges = if scenario.fault == Fault::None { row.edges_inserted } else { 0 };
+        assert_eq!((row.wrong_twin, row.twin_edges_inserted.min(1)), (0, edges.min(1)), "{row:?}");
+        assert!(scenario.repair.is_some() || row.edges_inserted == 0, "{row:?}");
         if scenario.fault == Fault::WrongData {
             assert!(row.wrong_bare.min(row.wrong_observed) * 100 >= row.rounds * 95, "{row:?}");
         }

@@ -133,7 +133,22 @@ static void updated_after_a_later_node(void) {
     run_and_tell(exec);
 }
 
+// The graph cannot be instantiated in the update's place, and its needs have changed.
+static void updated_by_its_own_graph(void) {
+    Built built = repaired();
+    add_edge(built.graph, built.writer, built.free);
+    CUgraphNode spare = add_copy(built.graph, NULL, source, source);
+    CUgraphExec exec = instantiate(built.graph), second;
+    CUDA_KERNEL_NODE_PARAMS idle = COPY_KERNEL(built.block, source);
+    idle.kernelParams[2] = &(unsigned){0};
+    CHECK(cuGraphKernelNodeSetParams_v2(spare, &idle));
+    REQUIRE(cuGraphInstantiateWithFlags(&second, built.graph, 0) != CUDA_SUCCESS);
+    update(exec, built.graph);
+    run_and_tell(exec);
+}
+
 MAIN(CASE(updated_after_a_later_edge), CASE(updated_after_a_later_node),
+     CASE(updated_by_its_own_graph),
      CASE(queried), CASE(put_after_free), CASE(put_after_later_work),
      CASE(put_before_allocation), CASE(updates_another),
      CASE(updated_by_a_healthy_graph))
