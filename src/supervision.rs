@@ -31,7 +31,7 @@ pub enum Notice {
     /// It could not connect to anybody.
     NotConnected,
     NoSharedMemory,
-    /// It is ending, and a library of its has reached the driver past the shim.
+    /// It has reached a driver past the shim.
     Bypassed,
 }
 

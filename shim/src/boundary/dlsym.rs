@@ -87,6 +87,9 @@ unsafe extern "C" fn hooked(handle: *mut c_void, name: *const c_char) -> *mut c_
             let ours = hook.or_else(|| shield(|| passages::handed_out(symbol, found as usize)));
             ours.unwrap_or(found as usize) as *mut c_void
         } else {
+            if symbol == c"cuInit" {
+                os::keeping_errno(|| shield(|| loader::report_if_bypassed(found as usize)));
+            }
             found
         }
     }

@@ -7,9 +7,12 @@
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
+use graphwarden_core::supervision::Notice;
+
 use super::cuda::Status;
 use super::dlsym::Library;
-use super::imports;
+use super::link::runs;
+use super::{imports, os};
 
 /// The address that a library's own resolver gives for a function that every driver has.
 fn resolved_by(library: Library) -> Option<usize> {
@@ -49,4 +52,12 @@ pub fn is_in_second_loader(address: usize) -> bool {
         Some(is_loader && resolved == resolved_by(Library::driver()?)?)
     };
     is_in_libcuda(address) && leads_to_same_driver() == Some(true)
+}
+
+/// The program has been given a `cuInit` that no hook forwards to. A stub's resolver finds nothing.
+pub fn report_if_bypassed(init: usize) {
+    let works = || resolved_by(Library::loaded(&imports::path_at(init)?)?);
+    if is_in_libcuda(init) && works().is_some() {
+        runs::enclosing().for_each(|run| run.tell(Notice::Bypassed, &os::program_name()));
+    }
 }

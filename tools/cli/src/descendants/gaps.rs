@@ -25,7 +25,9 @@ impl Reason {
             Self::NoShim => {
                 "loaded the CUDA driver without the shim, since LD_PRELOAD was lost or not honoured"
             }
-            Self::Bypassed => "used CUDA from a library opened with RTLD_DEEPBIND, past the shim",
+            Self::Bypassed => {
+                "reached CUDA past the shim, by RTLD_DEEPBIND or by another driver file than libcuda.so.1"
+            }
             Self::NoSharedMemory => {
                 "used CUDA and could get no shared memory, as under a low `ulimit -f` or `ulimit -v`"
             }

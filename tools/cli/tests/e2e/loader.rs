@@ -102,3 +102,15 @@ fn the_doctor_fails_where_the_drivers_calls_are_not_seen() {
         assert!(shown.contains(line) && shown.contains("ok    preload"), "{shown}");
     }
 }
+
+#[test]
+fn a_process_that_opens_the_driver_behind_the_loader_is_a_gap() {
+    let wsl = Wsl::new();
+    wsl.0.cc("by_path", &["by_path"], &[]);
+    let gate = |file: &str| {
+        let script = format!("./by_path libcuda.so.1 && ./by_path {file}");
+        wsl.run(&["--fail-on", "error"], &["sh", "-c", &script]).ran()
+    };
+    gate("wsl/libcuda.so").ok();
+    assert!(gate("drivers/libcuda.so.1.1").exited(66).stderr.contains("past the shim"));
+}
