@@ -166,7 +166,7 @@ pub fn choose(graph: &Graph, level: &Level, paths: &Paths, pairs: &mut [Pair]) -
         let distance = i64::from(paths.position(user));
         (pair.reference, Reverse(forward), anchor, if forward { distance } else { -distance })
     });
-    let mut level = Growing::new(paths);
+    let (as_made, mut level) = (Growing::new(paths), Growing::new(paths));
     let (mut served, mut opposed) = (vec![0; paths.order.len()], vec![0; paths.order.len()]);
     let same_anchor = |a: &Pair, b: &Pair| (ends(a).0, ends(a).1) == (ends(b).0, ends(b).1);
     for (group, stamp) in pairs.chunk_by_mut(same_anchor).zip(1..) {
@@ -179,7 +179,7 @@ pub fn choose(graph: &Graph, level: &Level, paths: &Paths, pairs: &mut [Pair]) -
                 pair.outcome = Outcome::CYCLE;
             } else if served[user as usize] == stamp {
                 continue;
-            } else if level.may_signal(pair.earlier.member, pair.later.member, &flags) {
+            } else if as_made.may_signal(pair.earlier.member, pair.later.member, &flags) {
                 pair.outcome = Outcome::UNSEEN_ORDER;
             } else if level.may_signal(pair.later.member, pair.earlier.member, &flags) {
                 pair.outcome = Outcome::MAY_HANG;

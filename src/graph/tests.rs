@@ -39,7 +39,8 @@ const BLOCK: u64 = 0x1000;
 /// one that has it in a struct, and `0` and `1` memsets of its halves. `.` is an empty node, `*`
 /// holds the next sketch, and any other letter is a kernel.
 fn sketch(nodes: &str, edges: &[(u32, u32)]) -> Sketch {
-    let access = Access { address: BLOCK + 8, buffer: BLOCK, ..Access::default() };
+    let access =
+        Access { address: BLOCK + 8, buffer: BLOCK, memory: Memory::Own, ..Access::default() };
     let half = |address| vec![Access { address, bytes: 128, writes: true, ..access }];
     let node = |name| match name {
         '[' => (Role::Allocate { address: BLOCK, bytes: 256 }, vec![], None),
@@ -241,6 +242,13 @@ proptest! {
         let needs: Vec<_> = users.clone().flat_map(|node| [(0, node), (node, last)]).chain([(0, last)]).collect();
         let missing = needs.iter().filter(|&&(from, to)| !before[from][to]).count();
         prop_assert_eq!(pairs.iter().filter(|pair| pair.missing != MissingEdge::HAZARD).count(), missing);
+        // A kernel may be waiting for a word that a node beside it writes.
+        if pairs.iter().any(|pair| [Outcome::UNSEEN_ORDER, Outcome::MAY_HANG].contains(&pair.outcome)) {
+            let is_beside = |a: usize, b: usize| a != b && !before[a][b] && !before[b][a];
+            let is_flag = |a: usize, b: usize| "rw".contains(names[a]) && "w0".contains(names[b]);
+            prop_assert!(users.clone().any(|a| users.clone().any(|b| is_beside(a, b) && is_flag(a, b))));
+            return Ok(());
+        }
         prop_assert!(needs.iter().all(|&(from, to)| after[from][to]));
         prop_assert!(repairs != "edges" || edges.len() <= missing);
 

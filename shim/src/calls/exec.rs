@@ -36,10 +36,11 @@ pub fn instantiate(
     let version = reader.version(source)?;
     let plan = Plan::new(&version.graph, session::repairs());
     let wanted = if plan.edges.is_empty() || !is_taken(&version) { &plan.edges[..] } else { &[] };
-    let (made, inserted) = with_edges(&version.graph, wanted, || call.real.run());
+    let context = driver::current_context();
+    let (made, inserted) = with_edges(&version.graph, wanted, context, || call.real.run());
     made?;
     reader.finish();
-    let exec = Exec::new(driver::current_context());
+    let exec = Exec::new(context);
     lock(&exec.launch).is_reordered = graphs::is_reordered(&version.graph);
     let built = describe(call.thread, &exec, BuildKind::INSTANTIATED, &version, &inserted);
     if exec.id.0 > GRAPHS_WITHOUT_STACKS {
@@ -135,6 +136,10 @@ fn take_over(
         return real.run().map(|()| (Vec::new(), None));
     };
     let kept = graphs::kept(graph);
+    // The driver refuses other types of node, and the graph may have no need of the shim's.
+    if !wanted.is_empty() && exec.pair_with(graph).is_none() {
+        return real.run().map(|()| (kept, None));
+    }
     let is_reordered = graphs::is_reordered(graph) || lock(&exec.launch).is_reordered;
     if (kept != wanted || is_reordered) && graph.has_memory_nodes() {
         if is_taken(version) {
@@ -151,7 +156,7 @@ fn take_over(
             return real.replace(|| Status::SUCCESS).map(|()| (inserted, Some(plan)));
         }
     }
-    let (updated, inserted) = with_edges(graph, &wanted, || real.run());
+    let (updated, inserted) = with_edges(graph, &wanted, exec.context, || real.run());
     updated.map(|()| (inserted, None))
 }
 
@@ -169,7 +174,7 @@ fn replace(exec: &Exec, handle: ExecHandle, graph: &Graph, plan: &Plan) -> Optio
             exec.context.map_or_else(instantiate, |it| driver::in_context(it, instantiate)?)
         })
     };
-    let (new, inserted) = with_edges(graph, &plan.edges, instantiate);
+    let (new, inserted) = with_edges(graph, &plan.edges, exec.context, instantiate);
     let new = new?;
     let disabled = pairs.iter().filter(|(.., is_disabled)| *is_disabled);
     disabled.for_each(|&(_, node, _)| nodes::disable(new, node));
@@ -235,7 +240,7 @@ pub fn patch(
         return exec.patch(vec![node]);
     };
     let graph = reader.graph(child)?;
-    with_edges(&graph, &exec.edges_inside(node, &graph)?, || call.real.run()).0?;
+    with_edges(&graph, &exec.edges_inside(node, &graph)?, exec.context, || call.real.run()).0?;
     reader.finish();
     let holder = Node { handle: node.0, role: Role::Child, ..Node::default() };
     exec.patch(std::iter::once(holder).chain(graph.nodes).collect())

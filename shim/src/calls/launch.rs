@@ -18,7 +18,7 @@ use crate::captures::escapes;
 use crate::memory::index::{self, Recent};
 use crate::memory::{Usage, User};
 use crate::objects::exec::Exec;
-use crate::objects::stream::{Stamp, Stream};
+use crate::objects::stream::Stream;
 use crate::repair::{self, Need, frees, waits};
 use crate::thread::{Out, Scratch, Thread};
 use crate::{auto, findings, lock};
@@ -244,17 +244,14 @@ pub fn graph(call: Call, exec: ExecHandle, stream: StreamHandle) -> Option<()> {
             let mut launch = lock(&exec.launch);
             (launch.last_time, launch.last_start, launch.is_replaced) = (began, start, false);
         }
-        if let Some(inner) = inner_waits {
-            waits::launched(
-                Stamp { timeline: Arc::clone(stream), position: event.position },
-                inner,
-            );
-        }
         if !flags.is_empty() {
             stream.name_graph_flags(&flags, event.position, began);
         }
         if awaits_host {
             stream.set_gate(event.position);
+        }
+        if let Some(inner) = inner_waits {
+            waits::launched(stream, inner);
         }
         // Last, because releasing a lock would wait for the cache lines that the daemon has read.
         out.emit_at(now, &event);

@@ -14,7 +14,7 @@ use crate::objects::exec::EXECS;
 use crate::objects::fence;
 use crate::objects::kernel::{KERNELS, LIBRARIES};
 use crate::objects::streams::STREAMS;
-use crate::repair::{frees, postponed, replaced};
+use crate::repair::{frees, postponed, replaced, waits};
 use crate::thread::Out;
 use crate::{auto, captures, introductions, lock};
 
@@ -71,6 +71,8 @@ pub fn unload(call: Call, unloaded: ModuleHandle) -> Option<()> {
 pub fn destroy_context(call: Call, context: ContextHandle) -> Option<()> {
     postponed::run_all();
     auto::forget();
+    // The driver waits for the context's launches, which the shim is about to take for finished.
+    let _watched = waits::in_graphs();
     fence::while_none_is_queried(|| forget_context(&mut call.thread.out, context));
     call.real.run()?;
     frees::make_due();

@@ -1,7 +1,7 @@
 //! The nodes and edges of the shim's that stay in the program's graph, since the driver removes none
 //! from a graph with allocation or free nodes. The program is shown its graph without them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasherDefault;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -23,6 +23,8 @@ pub struct Additions {
     pub words: Vec<Arc<GraphWord>>,
     /// The edges that those stand for and that are still needed, in their order.
     pub waits: Vec<(HandleEdge, Arc<GraphWord>)>,
+    /// How often each edge's wait has ceased to be needed.
+    pub abandoned: HashMap<HandleEdge, u8>,
     /// The program has changed its edges since, so the driver may list a node's dependencies in
     /// another order than a new graph would have. An update pairs them by that order.
     pub is_reordered: bool,

@@ -17,7 +17,7 @@ use graphwarden_core::settings::Repairs;
 
 use super::waits;
 use super::words::GraphWord;
-use crate::boundary::cuda::{EdgeData, GraphHandle, NodeHandle};
+use crate::boundary::cuda::{ContextHandle, EdgeData, GraphHandle, NodeHandle};
 use crate::boundary::driver;
 use crate::boundary::nodes::edges;
 use crate::boundary::nodes::values::{self, ValueOperation};
@@ -25,10 +25,14 @@ use crate::objects::additions::{self, Additions, HandleEdge};
 use crate::objects::context;
 use crate::session;
 
-/// Runs `call` with `wanted` in the graph. Gives all the shim's order that it had meanwhile.
+/// A need that keeps coming and going gets no more waits than this, since each stays in the graph.
+const MOST_ABANDONED: u8 = 4;
+
+/// Runs `call` with `wanted` in the graph, for an executable of `context`. Gives all the shim's order that it had meanwhile.
 pub fn with_edges<T>(
     graph: &Graph,
     wanted: &[Edge],
+    context: Option<ContextHandle>,
     call: impl FnOnce() -> Option<T>,
 ) -> (Option<T>, Vec<Edge>) {
     if wanted.is_empty() && additions_of(graph).next().is_none() {
@@ -49,7 +53,8 @@ pub fn with_edges<T>(
     driver::relaxed(|| {
         for (edge, (level, ends)) in new.filter_map(|edge| Some((*edge, locate(edge)?))) {
             if !may_add_edges {
-                add_wait(level, ends, graph.nodes.len());
+                let add = |context| add_wait(level, ends, context, graph.nodes.len());
+                context.and_then(|context| driver::in_context(context, || add(context)));
             } else if edges::add(level, ends).is_some() {
                 lent.push((edge, (level, ends)));
             }
@@ -66,9 +71,18 @@ pub fn with_edges<T>(
     (result, present)
 }
 
-fn add_wait(graph: GraphHandle, edge @ (from, to): HandleEdge, own_nodes: usize) -> Option<()> {
+fn add_wait(
+    graph: GraphHandle,
+    edge @ (from, to): HandleEdge,
+    context: ContextHandle,
+    own_nodes: usize,
+) -> Option<()> {
+    let abandoned = additions::of(graph).and_then(|all| all.abandoned.get(&edge).copied());
+    if abandoned.unwrap_or(0) >= MOST_ABANDONED {
+        return None;
+    }
     waits::start_threads()?;
-    let context = context::get(driver::current_context()?);
+    let context = context::get(context);
     let word = Arc::new(GraphWord::new(&context)?);
     let [reached, released] = word.device_addresses();
     // It waits only once the later node has nothing else to wait for, which is when its time begins.
@@ -106,6 +120,7 @@ fn abandon_all_but(graph: &Graph, wanted: &HashSet<HandleEdge>) {
             let mut needless = Vec::new();
             additions::change(level, [], |all| {
                 needless.extend(all.waits.extract_if(.., |(edge, _)| !wanted.contains(edge)));
+                needless.iter().for_each(|(edge, _)| *all.abandoned.entry(*edge).or_default() += 1);
                 all.is_reordered = true;
             });
             needless.into_iter().for_each(|(_, word)| waits::abandon_after_launches(word));

@@ -4,9 +4,9 @@
 //! but `cuStreamCreate` can block until running kernels end. A second thread releases the waits
 //! that stall. It makes no driver call, so no lock of the driver's can hold it up.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ use super::race::Race;
 use super::words::{GraphWord, Word};
 use crate::boundary::entry::shielded;
 use crate::boundary::{driver, os};
-use crate::objects::fence;
+use crate::objects::fence::{self, OwnFence};
 use crate::objects::stream::{Stamp, Stream};
 use crate::thread::Out;
 use crate::{captures, lock};
@@ -30,7 +30,7 @@ const PAUSES: [Duration; 2] = [Duration::from_micros(10), Duration::from_millis(
 const TIMER_TICK: Duration = Duration::from_millis(10);
 const STACK_BYTES: usize = 1 << 20;
 
-/// The waits inside an executable.
+/// The waits inside an executable. They are watched for as long as it or a launch of it is there.
 pub struct GraphWaits {
     words: Vec<Arc<GraphWord>>,
     /// The pairs that they are reported to repair.
@@ -42,7 +42,11 @@ pub struct GraphWaits {
 impl GraphWaits {
     pub fn new(words: Vec<Arc<GraphWord>>, pairs: Vec<UnorderedNodes>) -> Option<Arc<Self>> {
         let since = Mutex::new(vec![None; words.len()]);
-        (!words.is_empty()).then(|| Arc::new(Self { words, pairs, since }))
+        let waits = (!words.is_empty()).then(|| Arc::new(Self { words, pairs, since }))?;
+        let mut all = lock(&WAITS);
+        all.in_graphs.push(Arc::downgrade(&waits));
+        ADDED.notify_all();
+        Some(waits)
     }
 
     fn release_stalled(&self) {
@@ -70,8 +74,8 @@ enum Wait {
         /// A wait behind a long queue holds nothing up yet, so its time runs from here.
         reached: Option<Instant>,
     },
-    /// A launch with waits inside it.
-    Launch { end: Stamp, waits: Arc<GraphWaits>, last_needed: Vec<Arc<Needless>> },
+    /// A launch with waits inside it, whose words must outlive it.
+    Launch { end: Arc<OwnFence>, waits: Arc<GraphWaits>, last_needed: Vec<Arc<Needless>> },
 }
 
 /// A word that only launches in flight still need. It is abandoned when they have all ended.
@@ -83,11 +87,28 @@ impl Drop for Needless {
     }
 }
 
+struct Awaited {
+    stamp: Stamp,
+    fence: Option<Arc<OwnFence>>,
+}
+
+impl Awaited {
+    fn key(&self) -> (StreamId, u64) {
+        (self.stamp.timeline.id, self.stamp.position)
+    }
+
+    fn is_reached(&self) -> bool {
+        self.fence.as_ref().map_or_else(|| fence::is_reached(&self.stamp), |own| own.is_reached())
+    }
+}
+
 impl Wait {
-    fn awaited(&self) -> &Stamp {
+    fn awaited(&self) -> Awaited {
         match self {
-            Self::Stream { race, .. } => &race.earlier,
-            Self::Launch { end, .. } => end,
+            Self::Stream { race, .. } => Awaited { stamp: race.earlier.clone(), fence: None },
+            Self::Launch { end, .. } => {
+                Awaited { stamp: end.stamp.clone(), fence: Some(Arc::clone(end)) }
+            }
         }
     }
 
@@ -111,10 +132,13 @@ impl Drop for Wait {
     }
 }
 
-/// By the stream and the position that they wait for.
-type Waits = BTreeMap<(StreamId, u64), Vec<Wait>>;
+struct Waits {
+    /// By the stream and the position that they wait for.
+    pending: BTreeMap<(StreamId, u64), Vec<Wait>>,
+    in_graphs: Vec<Weak<GraphWaits>>,
+}
 
-static WAITS: Mutex<Waits> = Mutex::new(BTreeMap::new());
+static WAITS: Mutex<Waits> = Mutex::new(Waits { pending: BTreeMap::new(), in_graphs: Vec::new() });
 static ADDED: Condvar = Condvar::new();
 
 /// How long a repair may hold the program up.
@@ -145,14 +169,24 @@ pub fn repair(out: &mut Out, race: Race, later: &Arc<Stream>) {
     race.report(out, Action::WAIT);
 }
 
-/// Watches over a launch's waits until its fence at `end` is reached.
-pub fn launched(end: Stamp, waits: Arc<GraphWaits>) {
-    add(Wait::Launch { end, waits, last_needed: Vec::new() });
+/// Keeps the waits of the launch that `stream` has just been given until it has ended.
+pub fn launched(stream: &Arc<Stream>, waits: Arc<GraphWaits>) {
+    match OwnFence::record(stream) {
+        Some(end) => add(Wait::Launch { end: Arc::new(end), waits, last_needed: Vec::new() }),
+        None => std::mem::forget(waits),
+    }
+}
+
+/// They are watched for as long as the caller keeps them.
+pub fn in_graphs() -> Vec<Arc<GraphWaits>> {
+    let mut all = lock(&WAITS);
+    all.in_graphs.retain(|waits| waits.strong_count() > 0);
+    all.in_graphs.iter().filter_map(Weak::upgrade).collect()
 }
 
 pub fn abandon_after_launches(word: Arc<GraphWord>) {
     let needless = Arc::new(Needless(word));
-    for wait in lock(&WAITS).values_mut().flatten() {
+    for wait in lock(&WAITS).pending.values_mut().flatten() {
         if let Wait::Launch { waits, last_needed, .. } = wait
             && waits.words.iter().any(|word| Arc::ptr_eq(word, &needless.0))
         {
@@ -162,8 +196,8 @@ pub fn abandon_after_launches(word: Arc<GraphWord>) {
 }
 
 fn add(wait: Wait) {
-    let key = (wait.awaited().timeline.id, wait.awaited().position);
-    lock(&WAITS).entry(key).or_default().push(wait);
+    let key = wait.awaited().key();
+    lock(&WAITS).pending.entry(key).or_default().push(wait);
     ADDED.notify_all();
 }
 
@@ -186,28 +220,29 @@ fn spawn(name: &str, work: fn()) -> bool {
     os::with_signals_blocked(|| thread.spawn(move || shielded(work))).is_ok()
 }
 
-fn await_any() -> MutexGuard<'static, Waits> {
-    ADDED.wait_while(lock(&WAITS), |all| all.is_empty()).unwrap_or_else(PoisonError::into_inner)
+fn await_any(is_there: fn(&Waits) -> bool) -> MutexGuard<'static, Waits> {
+    ADDED.wait_while(lock(&WAITS), |all| !is_there(all)).unwrap_or_else(PoisonError::into_inner)
 }
 
 /// For each stream, the first operation that is waited for.
-fn earliest(waits: &Waits) -> Vec<Stamp> {
-    let all = std::iter::successors(waits.first_key_value(), |((stream, _), _)| {
-        waits.range((Excluded((*stream, u64::MAX)), Unbounded)).next()
+fn earliest(Waits { pending, .. }: &Waits) -> Vec<Awaited> {
+    let all = std::iter::successors(pending.first_key_value(), |((stream, _), _)| {
+        pending.range((Excluded((*stream, u64::MAX)), Unbounded)).next()
     });
-    all.map(|(_, waits)| waits[0].awaited().clone()).collect()
+    all.map(|(_, waits)| waits[0].awaited()).collect()
 }
 
 fn release_finished() {
     loop {
-        let (mut awaited, began) = (earliest(&await_any()), Instant::now());
+        let mut awaited = earliest(&await_any(|all| !all.pending.is_empty()));
+        let began = Instant::now();
         // Until one has finished, or there may be a new one.
         loop {
-            let finished = awaited.iter().find(|stamp| fence::is_reached(stamp));
+            let finished = awaited.iter().find(|it| it.is_reached());
             let mut waits = lock(&WAITS);
-            if let Some(stamp) = finished {
+            if let Some(finished) = finished {
                 // Dropping a word releases its wait.
-                waits.remove(&(stamp.timeline.id, stamp.position));
+                waits.pending.remove(&finished.key());
                 break;
             }
             let pause = (began.elapsed() / 8).clamp(PAUSES[0], PAUSES[1]);
@@ -222,19 +257,14 @@ fn release_finished() {
 
 fn release_stalled() {
     loop {
-        drop(await_any());
+        drop(await_any(|all| !all.pending.is_empty() || !all.in_graphs.is_empty()));
         thread::sleep(TIMER_TICK);
-        let (mut released, mut graphs) = (Vec::new(), HashMap::new());
-        lock(&WAITS).retain(|_, waits| {
+        let mut released = Vec::new();
+        lock(&WAITS).pending.retain(|_, waits| {
             released.extend(waits.extract_if(.., Wait::has_stalled));
-            for wait in waits.iter() {
-                if let Wait::Launch { waits, .. } = wait {
-                    graphs.entry(Arc::as_ptr(waits)).or_insert_with(|| Arc::clone(waits));
-                }
-            }
             !waits.is_empty()
         });
-        graphs.values().for_each(|waits| waits.release_stalled());
+        in_graphs().iter().for_each(|waits| waits.release_stalled());
         if !released.is_empty() {
             // Before the words go, since the program may end the moment that they have.
             let mut out = Out::new();

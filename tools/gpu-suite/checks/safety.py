@@ -79,9 +79,22 @@ CHECKS: list[Check] = [
             "updated_after_a_later_edge",
             "updated_after_a_later_node",
             "updated_by_its_own_graph",
+            "updated_with_no_context",
+            "refused_other_nodes",
+            "need_comes_and_goes",
             "put_before_allocation",
             "updates_another",
             "updated_by_a_healthy_graph",
+        ),
+    ),
+    Unharmed(
+        "safety-wait-nodes",
+        "wait_nodes.c",
+        misleading=(
+            "stalls",
+            "stalls_after_its_event",
+            "stalls_in_a_reset",
+            "destroyed_after_its_event",
         ),
     ),
 ]

@@ -94,7 +94,7 @@ fn memory_passed_through_three_graphs_is_ordered_in_every_round() {
 
 #[test]
 fn a_wait_inside_a_graph_that_stalls_is_released() {
-    let (bare, watched) = Twins::new("graph_edges", "waits_for_the_free").run("faulty", &[]);
+    let (bare, watched) = Twins::new("wait_nodes", "stalls").run("faulty", &[]);
     assert_eq!([bare, watched.ran.stdout], ["right\n"; 2]);
     assert_eq!(watched.report.brief(), ["error free-not-ordered x1"]);
     assert!(watched.report.only("free-not-ordered").action.contains("stalled"));
@@ -102,6 +102,15 @@ fn a_wait_inside_a_graph_that_stalls_is_released() {
 
 #[test]
 fn a_launch_in_flight_keeps_a_wait_that_its_graph_no_longer_needs() {
-    let (bare, watched) = Twins::new("graph_edges", "mended_in_flight").run("faulty", &[]);
+    let (bare, watched) = Twins::new("wait_nodes", "mended_in_flight").run("faulty", &[]);
     assert_eq!([bare, watched.ran.stdout], ["wrong\n", "right\n"]);
+}
+
+#[test]
+fn a_launch_that_the_shim_takes_for_finished_still_gets_past_its_waits() {
+    for case in ["stalls_after_its_event", "stalls_in_a_reset", "destroyed_after_its_event"] {
+        let (bare, watched) = Twins::new("wait_nodes", case).run("faulty", &[]);
+        assert_eq!([bare, watched.ran.stdout], ["right\n"; 2], "{case}");
+        assert_eq!(watched.report.totals.edges_inserted, 1, "{case}");
+    }
 }

@@ -98,11 +98,18 @@ fn later_calls_on_a_repaired_graph_give_what_they_give_bare() {
         "updated_after_a_later_edge",
         "updated_after_a_later_node",
         "updated_by_its_own_graph",
+        "updated_with_no_context",
         "updated_by_a_healthy_graph",
     ] {
         let report = unharmed("kept_edges", case);
         assert!(report.totals.edges_inserted > 0 && report.totals.refused_updates == 0, "{case}");
     }
+}
+
+#[test]
+fn a_graph_gets_no_nodes_from_a_refused_update_and_few_from_many_edits() {
+    assert_eq!(unharmed("kept_edges", "refused_other_nodes").totals.refused_updates, 1);
+    assert_eq!(unharmed("kept_edges", "need_comes_and_goes").totals.edges_inserted, 2 * 4);
 }
 
 #[test]

@@ -132,47 +132,6 @@ static void body_reads(void) {
     finish();
 }
 
-// One branch names the block only once the other has freed it and set a flag. That is set as a
-// part of a larger copy, so the shim does not take it for one.
-static void waits_for_the_free(void) {
-    CUmodule module;
-    CUfunction gw_await;
-    CHECK(cuModuleLoadData(&module, ".version 8.0\n"
-                                    ".entry gw_await(.param .u64 flag, .param .u32 n) { ret; }\n"));
-    CHECK(cuModuleGetFunction(&gw_await, module, "gw_await"));
-    graph = new_graph();
-    allocation = add_allocation(graph, NULL, &block);
-    add_copy(graph, add_free(graph, allocation, block), source, result);
-    void *params[] = {&(CUdeviceptr){result + 64}, &(unsigned){PATTERN}};
-    CUDA_KERNEL_NODE_PARAMS waiter = {gw_await, {1, 1, 1}, {1, 1, 1}, 0, params};
-    CUDA_KERNEL_NODE_PARAMS idle = COPY_KERNEL(block, source);
-    idle.kernelParams[2] = &(unsigned){0};
-    add_kernel(graph, add_kernel(graph, allocation, &waiter), &idle);
-    CUgraphExec exec = instantiate(graph);
-    for (int round = 0; round < 3; round++) {
-        CHECK(cuMemsetD32Async(result, 0, WORDS, a));
-        run_to_end(exec);
-    }
-    tell(ends_right(result));
-}
-
-// The program adds the missing edge for its next executable while the first is still running.
-static void mended_in_flight(void) {
-    graph = new_graph();
-    allocation = add_allocation(graph, add_spin(graph, NULL), &block);
-    CUgraphNode early = add_copy(graph, NULL, source, block);
-    CUgraphNode late = add_copy(graph, early, block, result);
-    add_edge(graph, allocation, late);
-    add_free(graph, late, block);
-    CUgraphExec exec = instantiate(graph);
-    CHECK(cuGraphLaunch(exec, a));
-    add_edge(graph, allocation, early);
-    CHECK(cuGraphExecDestroy(exec));
-    instantiate(graph);
-    tell(ends_right(result));
-}
-
-MAIN(CASE(waits_for_the_free), CASE(mended_in_flight), CASE(plain), CASE(cycle), CASE(edge_data),
-     CASE(no_memory_nodes), CASE(own_copy),
+MAIN(CASE(plain), CASE(cycle), CASE(edge_data), CASE(no_memory_nodes), CASE(own_copy),
      CASE(own_copy_with_data), CASE(own_copy_in_batch), CASE(own_copy_twice_in_batch),
      CASE(body_writes), CASE(body_reads))

@@ -147,7 +147,42 @@ static void updated_by_its_own_graph(void) {
     run_and_tell(exec);
 }
 
-MAIN(CASE(updated_after_a_later_edge), CASE(updated_after_a_later_node),
+static void updated_with_no_context(void) {
+    Built first = build(true), second = build(true);
+    CUgraphExec exec = instantiate(first.graph);
+    CHECK(cuCtxSetCurrent(NULL));
+    update(exec, second.graph);
+    CHECK(cuCtxSetCurrent(context));
+    run_and_tell(exec);
+}
+
+// A graph of the same shape with no memory nodes can be cloned, and so must get nothing.
+static void refused_other_nodes(void) {
+    CUgraphExec exec = instantiate(build(true).graph);
+    CUgraph plain = new_graph(), clone;
+    CUgraphNode last = NULL;
+    for (int i = 0; i < 5; i++) last = add_spin(plain, last);
+    add_spin(plain, NULL);
+    REQUIRE(cuGraphExecUpdate_v2(exec, plain, &(CUgraphExecUpdateResultInfo){0}) != CUDA_SUCCESS);
+    size_t count;
+    CHECK(cuGraphClone(&clone, plain));
+    CHECK(cuGraphGetNodes(clone, NULL, &count));
+    tell(count == 6);
+}
+
+static void need_comes_and_goes(void) {
+    Built built = repaired();
+    for (int round = 0; round < 100; round++) {
+        CUDA_KERNEL_NODE_PARAMS idle = COPY_KERNEL(round % 2 ? built.block : source, source);
+        idle.kernelParams[2] = &(unsigned){0};
+        CHECK(cuGraphKernelNodeSetParams_v2(built.bystander, &idle));
+        CHECK(cuGraphExecDestroy(instantiate(built.graph)));
+    }
+    run_and_tell(instantiate(built.graph));
+}
+
+MAIN(CASE(updated_with_no_context), CASE(refused_other_nodes), CASE(need_comes_and_goes),
+     CASE(updated_after_a_later_edge), CASE(updated_after_a_later_node),
      CASE(updated_by_its_own_graph),
      CASE(queried), CASE(put_after_free), CASE(put_after_later_work),
      CASE(put_before_allocation), CASE(updates_another),
