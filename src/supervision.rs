@@ -8,6 +8,8 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use zerocopy::TryFromBytes;
+
 use crate::settings;
 
 pub const LONGEST_NOTICE: usize = 1024;
@@ -15,7 +17,7 @@ pub const LONGEST_NOTICE: usize = 1024;
 pub const PROGRAM_START_BYTES: usize = 1024;
 
 /// The first byte of a message. Text follows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
 pub enum Notice {
     /// The process has the shim, and has loaded the driver. The text is its `LD_LIBRARY_PATH`.
@@ -37,18 +39,7 @@ pub enum Notice {
 
 impl Notice {
     pub fn from_byte(byte: u8) -> Option<Self> {
-        use Notice::*;
-        [
-            DriverLoaded,
-            ExecWithoutShim,
-            Attached,
-            AttachedElsewhere,
-            NotConnected,
-            NoSharedMemory,
-            Bypassed,
-        ]
-        .into_iter()
-        .find(|notice| *notice as u8 == byte)
+        Self::try_read_from_bytes(&[byte]).ok()
     }
 }
 

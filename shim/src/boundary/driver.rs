@@ -152,6 +152,11 @@ pub fn describe_device(context: ContextHandle) -> Option<(Device, Vec<u8>)> {
     })
 }
 
+/// Makes the older call where the driver lacks the newer one.
+pub(super) fn newer_or(newer: Status, older: impl FnOnce() -> Status) -> Status {
+    if newer == Status::NOT_SUPPORTED { older() } else { newer }
+}
+
 /// A stream's context with, if that is a green one, its primary context; and whether the stream
 /// synchronises with the legacy stream.
 pub fn describe_stream(
@@ -162,10 +167,10 @@ pub fn describe_stream(
     relaxed(|| {
         let (mut context, mut green) = (C::default(), C::default());
         // Before CUDA 13 the first version refuses a green context's stream.
-        match call!(cuStreamGetCtx_v2(stream => StreamHandle, &mut context => &mut C, &mut green => &mut C)) {
-            Status::NOT_SUPPORTED => call!(cuStreamGetCtx(stream => StreamHandle, &mut context => &mut C)),
-            status => status,
-        }
+        newer_or(
+            call!(cuStreamGetCtx_v2(stream => StreamHandle, &mut context => &mut C, &mut green => &mut C)),
+            || call!(cuStreamGetCtx(stream => StreamHandle, &mut context => &mut C)),
+        )
         .ok()?;
         let flags =
             fetch(|flags| call!(cuStreamGetFlags(stream => StreamHandle, flags => &mut u32)))?;

@@ -288,6 +288,5 @@ pub fn launched(
         launch.signals.record(&launch.last);
     }
     let (preparation, work) = (std::mem::take(&mut launch.preparation), launch.work);
-    let work = crate::listings::privacy::redacted(work);
     (now, GraphLaunched { stream: stream.id, exec: exec.id, position, began, preparation, work })
 }

@@ -10,6 +10,7 @@ use graphwarden_core::hash::{WordMap, Work};
 
 use super::exec::{Exec, Launch, Signals, Stale};
 use crate::boundary::cuda::NodeHandle;
+use crate::listings::privacy::redacted;
 use crate::memory::ledger::{self, Renaming};
 use crate::memory::own::OwnMemory;
 use crate::repair::graphs;
@@ -155,7 +156,7 @@ impl Exec {
         (contents.words, contents.ledger_changes) = (words, ledger_changes);
         {
             let (mut launch, own) = (lock(&self.launch), &contents.own);
-            (launch.work, launch.built) = (contents.graph.work, built);
+            (launch.work, launch.built) = (redacted(contents.graph.work), built);
             launch.has_memory_nodes = !own.is_empty();
             launch.exchanges =
                 (!own.outliving.is_empty() || !own.foreign.is_empty()).then(|| Arc::clone(own));
@@ -202,7 +203,7 @@ impl Exec {
         }
         drop(renaming);
         let mut launch = lock(&self.launch);
-        launch.work = contents.graph.work;
+        launch.work = redacted(contents.graph.work);
         launch.outdated |= outdated || !launch.news.pairs.is_empty();
         Some(())
     }

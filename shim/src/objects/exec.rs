@@ -34,6 +34,7 @@ pub struct Exec {
 /// What a launch reads and writes.
 #[derive(Default)]
 pub struct Launch {
+    /// Already [redacted](crate::listings::privacy::redacted), so that a replay hashes nothing.
     pub work: Work,
     /// Time spent on capturing and building since the last launch.
     pub preparation: u64,

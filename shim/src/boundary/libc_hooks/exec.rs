@@ -11,7 +11,7 @@ use graphwarden_core::supervision::{self, Loader, Notice, PROGRAM_START_BYTES};
 
 use super::super::entry::shield;
 use super::super::link::runs::{self, Run};
-use super::super::os;
+use super::super::{imports, os};
 use super::{Next, absent};
 use crate::session;
 
@@ -38,23 +38,22 @@ enum Program {
 
 /// Learns the shim's own path, and tells `run` if the program is linked to the driver.
 pub fn on_load() {
-    unsafe extern "C" fn is_driver(
-        file: *mut libc::dl_phdr_info,
-        _: usize,
-        _: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader lends the description, whose name is a C string.
-        unsafe { CStr::from_ptr((*file).dlpi_name) }.to_bytes().ends_with(b"/libcuda.so.1").into()
-    }
     // SAFETY: the pointer is to a local, and the name lives as long as the shim, which is never unloaded.
     unsafe {
         let mut own: libc::Dl_info = zeroed();
         if libc::dladdr((&raw const SHIM).cast(), &mut own) != 0 {
             SHIM.get_or_init(|| CStr::from_ptr(own.dli_fname));
         }
-        if libc::dl_iterate_phdr(Some(is_driver), std::ptr::null_mut()) != 0 {
-            runs::tell_driver_loaded();
-        }
+    }
+    let mut has_driver = false;
+    imports::each_file(|file| {
+        // SAFETY: the loader gives each file a C string for a name.
+        let name = unsafe { CStr::from_ptr(file.dlpi_name) };
+        has_driver = name.to_bytes().ends_with(b"/libcuda.so.1");
+        has_driver
+    });
+    if has_driver {
+        runs::tell_driver_loaded();
     }
 }
 

@@ -3,17 +3,13 @@
 use std::ptr::null_mut;
 
 use crate::boundary::cuda::*;
-use crate::boundary::driver::{call, fetch};
+use crate::boundary::driver::{call, fetch, newer_or};
 
 type N = NodeHandle;
 pub type Listed = Vec<((N, N), EdgeData)>;
 
 /// Without room for edge data the driver refuses to list a programmatic edge, so the newer call
 /// comes first.
-fn newer_or(newer: Status, older: impl FnOnce() -> Status) -> Status {
-    if newer == Status::NOT_SUPPORTED { older() } else { newer }
-}
-
 fn list_dependencies(node: N, nodes: *mut N, data: *mut EdgeData, count: &mut usize) -> Status {
     newer_or(
         call!(cuGraphNodeGetDependencies_v2(node => N, nodes => *mut N, data => *mut EdgeData, &mut *count => &mut usize)),
