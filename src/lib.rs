@@ -13,6 +13,7 @@ pub mod hash;
 pub mod label;
 pub mod order;
 pub mod payoff;
+pub mod python_frame;
 pub mod recording;
 pub mod ring;
 pub mod settings;

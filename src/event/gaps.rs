@@ -23,6 +23,8 @@ super::codes::codes! {
         UNKNOWN_NODE = 7,
         /// The framework's version is one whose allocator cannot be followed. The text names the allocator.
         UNKNOWN_ALLOCATOR = 8,
+        /// A check of the Python package's could not be made. The text says why.
+        PYTHON_CHECK = 16,
         /// The collector had no address space left for a process's rings, and wrote this.
         UNMAPPED_RINGS = 32,
         /// Of the whole command, and not of the event's process: some process was not followed. The

@@ -489,4 +489,10 @@ events! {
         allocated: Origin,
         freed: Origin,
     }
+    /// The data is a piece of a finding of the Python package's, which is JSON of `total` bytes.
+    70 PythonFinding { offset: u32, total: u32 }
+}
+
+impl PythonFinding {
+    pub const MOST_BYTES: usize = 1 << 17;
 }

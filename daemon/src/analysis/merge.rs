@@ -22,7 +22,7 @@ impl Signature {
                 || word.starts_with(|c: char| c.is_ascii_digit())
                 || ["µs", "ms", "s"].contains(&word)
         };
-        let words = finding.summary.split(' ').filter(|word| !is_figure(word));
+        let words = without_values(finding).split(' ').filter(|word| !is_figure(word));
         let mut kernels =
             Vec::from_iter(finding.operations.iter().flat_map(|it| it.kernel.clone()));
         if is_told_by_python_lines(finding) {
@@ -33,6 +33,15 @@ impl Signature {
         let summary = Vec::from_iter(words.map(|word| word.trim_end_matches('s'))).join(" ");
         Self { id: finding.id, summary, kernels }
     }
+}
+
+/// The program's own values need not look like numbers, so these summaries have them after a colon.
+fn without_values(finding: &Finding) -> &str {
+    use FindingId::*;
+    let has_values =
+        matches!(finding.id, FrozenValue | CaptureDiffers | InputNotUpdated | ReplayDiffers);
+    let parts = finding.summary.split_once(": ").filter(|_| has_values);
+    parts.map_or(&finding.summary, |(words, _)| words)
 }
 
 /// Such a finding stands for all the kernels of its lines, and timing decides which it shows.

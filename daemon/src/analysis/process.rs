@@ -128,6 +128,11 @@ impl Process {
             Body::Gap(gap) if self.gaps.len() < MAX_GAPS => {
                 self.gaps.insert(gaps::of_event(gap.kind, &event.text()));
             }
+            Body::PythonFinding(_)
+                if matches!(self.state.python_findings.completed, Some(Err(_))) =>
+            {
+                self.gaps.insert(gaps::UNREADABLE_FINDING.into());
+            }
             Body::StackNamed(_) => self.all_may_have_changed = true,
             _ => {}
         }

@@ -13,6 +13,7 @@ pub mod history;
 mod identity;
 pub mod key;
 pub mod names;
+pub mod python_findings;
 mod replay_runs;
 pub mod steps;
 pub mod survey;
@@ -32,6 +33,7 @@ use counters::Counters;
 use identity::Identity;
 use key::NewStep;
 use names::Names;
+use python_findings::PythonFindings;
 use survey::Surveys;
 use waits::Waits;
 use work::GpuWork;
@@ -44,6 +46,7 @@ pub struct ProcessState {
     pub work: GpuWork,
     pub surveys: Surveys,
     pub waits: Waits,
+    pub python_findings: PythonFindings,
     /// The latest totals of `--auto-graph`, and why it is off.
     pub auto_graph: Option<(AutoGraphed, Option<String>)>,
     /// The process has ended, or nothing more will be heard of it.
@@ -69,7 +72,7 @@ impl ProcessState {
     pub fn restart(&mut self) {
         self.work.restart();
         self.waits.restart();
-        (self.names, self.surveys) = Default::default();
+        (self.names, self.surveys, self.python_findings) = Default::default();
     }
 
     /// `on_step` gets the step that the event ends, if any.
@@ -85,6 +88,7 @@ impl ProcessState {
             _ if Identity::concerns(event) => self.identity.feed(event),
             Body::KeyNamed(named) => self.names.add_key(named.stream, &event.text()),
             Body::StackNamed(named) => self.names.add_stack(named.stack, &event.text()),
+            Body::PythonFinding(piece) => self.python_findings.feed(piece, event),
             Body::Tally(tally) => self.tally = *tally,
             Body::AutoGraphed(totals) => {
                 let earlier = self.auto_graph.take().and_then(|(_, reason)| reason);

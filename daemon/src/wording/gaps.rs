@@ -13,6 +13,7 @@ pub const NO_ALLOCATOR_BLOCKS: &str = "Memory that a framework's own allocator f
     graphwarden's folder on PYTHONPATH. Any other can report its blocks through graphwarden.h.";
 pub const NO_PYTHON_FRAMES: &str = "Findings have no Python lines for this interpreter. Frames are read from \
     CPython 3.10 to 3.14, except free-threaded and Py_TRACE_REFS builds.";
+pub const UNREADABLE_FINDING: &str = "The Python package sent a finding that could not be read. It may be of another version than this graphwarden.";
 
 pub fn too_many_processes(limit: usize) -> String {
     format!("There were over {limit} processes, and some are left out.")
@@ -21,6 +22,15 @@ pub fn too_many_processes(limit: usize) -> String {
 pub fn dropped(events: u64) -> String {
     let lost = count(events, "event");
     format!("The shim had to drop {lost}, so counts are too low. Repairs were not affected.")
+}
+
+fn python_check(reason: &str) -> String {
+    match reason.trim().trim_end_matches('.') {
+        "" => "A check for wrong results could not be made.".into(),
+        reason => {
+            format!("A check for wrong results could not be made: {}.", reason.replace('\n', " "))
+        }
+    }
 }
 
 /// For a `Gap` event, with its text.
@@ -40,6 +50,7 @@ pub fn of_event(kind: GapKind, text: &str) -> String {
             "This version of {text} cannot be followed, so its blocks were not checked for races and stale \
              pointers. To run without that check, set GRAPHWARDEN_ALLOCATORS=off."
         ),
+        GapKind::PYTHON_CHECK => python_check(text),
         GapKind::REJOINED => "A process was attached to another daemon before, which got its earlier events.".into(),
         GapKind::CONTINUED => "This recording continues an earlier file, which has the earlier events.".into(),
         GapKind::GARBLED => "A process wrote over its shared memory, and was no longer followed.".into(),

@@ -20,6 +20,7 @@ mod shared_advice;
 pub(crate) mod text;
 pub(crate) mod threads;
 pub(crate) mod undescribed;
+mod wrong_results;
 
 pub use findings::{ids, page};
 pub use page::Page;

@@ -33,7 +33,9 @@ impl Undescribed {
         let Self { found, details } = self;
         let mut text = details.describe(&found, state);
         if found.is_overflow {
-            text.operations.iter_mut().for_each(|operation| operation.stack = Default::default());
+            for operation in &mut text.operations {
+                (operation.stack, operation.frames) = Default::default();
+            }
             text.summary += ", at more places than are told apart";
         }
         let action = found.loss.as_ref().and_then(loss::auto_graph_action).or(text.action);
@@ -67,7 +69,7 @@ impl Described {
         let framework = state.framework_hints.framework().filter(|_| !self.omits_advice);
         finding.advice = framework.and_then(|it| page(finding.id).advice_for(it)).map(String::from);
         for operation in &mut finding.operations {
-            operation.frames = state.names.frames(std::mem::take(&mut operation.stack));
+            operation.frames.extend(state.names.frames(std::mem::take(&mut operation.stack)));
             complete_thread_name(operation);
         }
         finding

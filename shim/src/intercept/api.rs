@@ -80,15 +80,21 @@ unsafe fn with_name(
     name: *const c_char,
     tell: impl FnOnce(&Stream, &mut EventWriter, &[u8]),
 ) {
-    if name.is_null() {
-        return;
-    }
-    // SAFETY: the caller vouches for it, and no byte past its end is read.
-    let name =
-        unsafe { std::slice::from_raw_parts(name.cast(), libc::strnlen(name, LONGEST_NAME)) };
+    // SAFETY: the caller vouches for it.
+    let Some(name) = (unsafe { c_string(name, LONGEST_NAME) }) else { return };
     with_thread(|thread| {
         if let Ok(stream) = thread.streams.get(stream, StreamHandle::LEGACY, &mut thread.out) {
             tell(stream, &mut thread.out, name);
         }
     });
+}
+
+/// Its first `longest` bytes.
+///
+/// # Safety
+/// `text` is null, or a C string that outlives the result.
+pub unsafe fn c_string<'a>(text: *const c_char, longest: usize) -> Option<&'a [u8]> {
+    // SAFETY: the caller vouches for it, and no byte past its end is read.
+    (!text.is_null())
+        .then(|| unsafe { std::slice::from_raw_parts(text.cast(), libc::strnlen(text, longest)) })
 }

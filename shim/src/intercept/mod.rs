@@ -20,6 +20,7 @@ mod hooks;
 mod libc_hooks;
 mod local;
 mod nccl;
+mod python_api;
 mod pytorch;
 mod session;
 mod table;

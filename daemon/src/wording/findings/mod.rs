@@ -6,7 +6,7 @@ use crate::finding::FindingId;
 
 macro_rules! pages {
     ($($file:ident $id:ident),*) => {
-        $(mod $file;)*
+        $(pub(super) mod $file;)*
 
         pub fn page(id: FindingId) -> &'static Page {
             match id { $(FindingId::$id => &$file::PAGE),* }

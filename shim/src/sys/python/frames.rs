@@ -2,30 +2,13 @@
 
 use std::io::Write;
 
+pub use graphwarden_core::python_frame::Frame;
+
 use crate::sys::settings;
 
 pub const MOST_READ: usize = 96;
 const MOST_OWN: usize = 3;
 const MOST_SHOWN: usize = 4;
-/// What a file's path has in it if the file was installed, and from where on the path is shown.
-const LIBRARIES: [&str; 3] = ["/site-packages/", "/dist-packages/", "/lib/python3"];
-
-pub struct Frame {
-    pub function: String,
-    pub file: String,
-    pub line: i32,
-}
-
-impl Frame {
-    /// Where the short form of its path begins, unless the file is the program's own.
-    fn in_library(&self) -> Option<usize> {
-        let start = |folder: &&str| {
-            let within = self.file.rfind(folder)? + folder.len() - 1;
-            Some(within + self.file[within..].find('/')? + 1)
-        };
-        LIBRARIES.iter().find_map(start).or(self.file.starts_with("<frozen ").then_some(0))
-    }
-}
 
 /// The program's own innermost frames, and as many of the libraries' innermost as there is room for.
 pub fn text(frames: impl Iterator<Item = Frame>) -> Vec<u8> {
@@ -52,12 +35,11 @@ fn pick(frames: impl Iterator<Item = Frame>, shows_packages: bool) -> Vec<u8> {
         }
     }
     let (mut text, mut room) = (Vec::new(), MOST_SHOWN - own);
-    for (start, is_extra, Frame { function, file, line }) in kept {
+    for (start, is_extra, frame) in kept {
         if start.is_none() || is_extra || room.checked_sub(1).inspect(|&left| room = left).is_some()
         {
-            let shown = format!("{function} ({}:{line})", &file[start.unwrap_or(0)..]);
             // Writing to memory cannot fail.
-            let _ = writeln!(text, "py {}", shown.replace('\n', " "));
+            let _ = writeln!(text, "py {frame}");
         }
     }
     text

@@ -34,6 +34,7 @@ mod privacy;
 mod processes;
 mod pytest;
 mod python;
+mod python_findings;
 mod recordings;
 mod run;
 mod safety;

@@ -1,0 +1,32 @@
+//! How a frame of Python is shown, whether the shim has read it or the Python package has sent it.
+
+use std::fmt;
+
+/// What a file's path has in it if the file was installed, and from where on the path is shown.
+const LIBRARIES: [&str; 3] = ["/site-packages/", "/dist-packages/", "/lib/python3"];
+
+pub struct Frame {
+    pub function: String,
+    pub file: String,
+    pub line: i32,
+}
+
+impl Frame {
+    /// Where the short form of its path begins, unless the file is the program's own.
+    pub fn in_library(&self) -> Option<usize> {
+        let start = |folder: &&str| {
+            let within = self.file.rfind(folder)? + folder.len() - 1;
+            Some(within + self.file[within..].find('/')? + 1)
+        };
+        LIBRARIES.iter().find_map(start).or(self.file.starts_with("<frozen ").then_some(0))
+    }
+}
+
+/// `step (/srv/train.py:38)`, on one line.
+impl fmt::Display for Frame {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Self { function, file, line } = self;
+        let shown = format!("{function} ({}:{line})", &file[self.in_library().unwrap_or(0)..]);
+        formatter.write_str(&shown.replace('\n', " "))
+    }
+}
