@@ -1,4 +1,4 @@
-"""Has graphwarden follow CuPy in any interpreter that imports it.
+"""Has graphwarden follow CuPy, and under `--verify` PyTorch, in any interpreter that imports them.
 
 `run` and `env` put this file on the path of every Python program. So it is valid from Python 2.7
 on, and imports only what the interpreter has loaded already.
@@ -26,6 +26,24 @@ class _CuPyFinder:
         return Watcher.find_spec(name, path, target)
 
 
+class _PyTorchFinder:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        # type: (str, Any, Any) -> Any
+        if name != "torch":
+            return None
+        try:
+            from graphwarden._pytorch_import import find_spec
+        except ImportError:
+            return None
+        return find_spec(name, path, target)
+
+
+def _is_off(variable, default):
+    # type: (str, str) -> bool
+    return (os.environ.get(variable, "").strip().lower() or default) in ("0", "off", "no", "false")
+
+
 def _run_the_one_that_this_hides():
     # type: () -> None
     here = os.path.dirname(os.path.abspath(__file__))
@@ -50,7 +68,8 @@ def _run_the_one_that_this_hides():
         imp.load_module("sitecustomize", *found)
 
 
-_setting = os.environ.get("GRAPHWARDEN_ALLOCATORS", "").strip().lower()
-if sys.version_info >= (3, 10) and _setting not in ("0", "off", "no", "false"):
+if sys.version_info >= (3, 10) and not _is_off("GRAPHWARDEN_ALLOCATORS", "on"):
     sys.meta_path.insert(0, _CuPyFinder)
+if sys.version_info >= (3, 10) and not _is_off("GRAPHWARDEN_VERIFY", "off"):
+    sys.meta_path.insert(0, _PyTorchFinder)
 _run_the_one_that_this_hides()

@@ -6,11 +6,10 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from graphwarden import _shim
+from graphwarden import _imports, _shim
 
 _PACKAGE, _HOOKS = "cupy", "cupy.cuda.memory_hook"
 _NAME = "graphwarden"
-_sought: set[str] = set()
 _is_in_every_thread = False
 
 
@@ -52,30 +51,9 @@ class Watcher:
     def find_spec(
         cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        # Another finder may ask all the others too. Imports of one name take turns.
-        if name not in (_PACKAGE, _HOOKS) or name in _sought:
+        if name not in (_PACKAGE, _HOOKS):
             return None
-        finders = [it for it in sys.meta_path if hasattr(it, "find_spec")]
-        _sought.add(name)
-        try:
-            specs = (finder.find_spec(name, path, target) for finder in finders)
-            spec = next(filter(None, specs), None)
-        finally:
-            _sought.remove(name)
-        loader: Any = spec and spec.loader
-        if hasattr(loader, "exec_module") and not isinstance(loader, type):
-            execute = loader.exec_module
-
-            def exec_module(module: ModuleType) -> None:
-                execute(module)
-                # An archive's loader serves every module in it.
-                if module.__name__ == name:
-                    _follow(name, module)
-
-            # A loader that takes no new attribute leaves CuPy a blind spot of the report.
-            if hasattr(loader, "__dict__"):
-                vars(loader)["exec_module"] = exec_module
-        return spec
+        return _imports.find_spec(name, path, target, lambda module: _follow(name, module))
 
 
 def follow() -> None:

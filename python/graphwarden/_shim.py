@@ -1,4 +1,4 @@
-"""The shim's functions: those of `graphwarden.h`, and those that give CuPy its hook."""
+"""The shim's functions: those of `graphwarden.h`, and those that only this package calls."""
 
 import functools
 from types import ModuleType
@@ -24,6 +24,8 @@ class Shim:
         self.name_step = function("graphwarden_name_step", pointer, text)
         self.cupy_install = function("graphwarden_cupy_install", reference, reference, reference)
         self.cupy_unknown = function("graphwarden_cupy_unknown")
+        self.finding = function("graphwarden_python_finding", text)
+        self.gap = function("graphwarden_python_gap", text)
         self._cupy_methods = function("graphwarden_cupy_methods", result=pointer)
         self._add_functions = function("PyModule_AddFunctions", reference, pointer)
 

@@ -1,11 +1,22 @@
-//! Builds the shim and the simulated driver, which the binary carries inside it.
+//! Builds the shim and the simulated driver, and lists the Python package, all of which the binary carries inside it.
 //!
 //! Stable cargo cannot depend on a cdylib, so this runs a second cargo with a target folder of
 //! its own. They are optimised whatever the outer profile, since they run inside other programs.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+
+/// Rust entries for the Python files at or below `path`: each one's name inside `package`, and its bytes.
+fn python_files(package: &Path, path: &Path) -> Vec<String> {
+    if let Ok(folder) = path.read_dir() {
+        let paths = folder.map(|entry| entry.expect("the package can be listed").path());
+        return paths.flat_map(|path| python_files(package, &path)).collect();
+    }
+    let name = path.strip_prefix(package).expect("the walk stays inside");
+    let is_python = path.extension().is_some_and(|it| it == "py");
+    is_python.then(|| format!("({name:?}, include_bytes!({path:?})),")).into_iter().collect()
+}
 
 fn main() {
     let variable = |name: &str| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
@@ -42,7 +53,14 @@ fn main() {
         std::fs::copy(&built, out.join(library))
             .unwrap_or_else(|error| panic!("{}: {error}", built.display()));
     }
-    for input in ["Cargo.toml", "Cargo.lock", "src", "shim", "tools/sim"] {
+    let python = root.join("python");
+    let parts = ["sitecustomize.py", "graphwarden"];
+    let mut files = parts.map(|part| python_files(&python, &python.join(part))).concat();
+    files.sort();
+    std::fs::write(out.join("python.rs"), format!("&[{}]", files.concat()))
+        .expect("the output folder can be written");
+
+    for input in ["Cargo.toml", "Cargo.lock", "src", "shim", "tools/sim", "python/graphwarden"] {
         println!("cargo:rerun-if-changed={}", root.join(input).display());
     }
 }

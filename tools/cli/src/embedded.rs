@@ -20,16 +20,7 @@ const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgraphwarden_shi
 const SIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libgraphwarden_sim.so"));
 const SIM_FILES: &[File] = &[(DRIVER_NAME, SIM)];
 
-macro_rules! python {
-    ($($name:literal),*) => { &[$(($name, include_bytes!(concat!("../../../python/", $name)))),*] };
-}
-const PYTHON: &[File] = python!(
-    "sitecustomize.py",
-    "graphwarden/__init__.py",
-    "graphwarden/_cupy.py",
-    "graphwarden/_shim.py",
-    "graphwarden/pytest_plugin.py"
-);
+const PYTHON: &[File] = include!(concat!(env!("OUT_DIR"), "/python.rs"));
 
 pub const DRIVER_NAME: &str = "libcuda.so.1";
 pub const SHIM_NAME: &str = "libgraphwarden_shim.so";

@@ -97,7 +97,8 @@ impl Job {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).env(settings::AUTO_GRAPH, self.auto_graph.name());
         command.env(settings::ALLOCATORS, if self.follows_allocators { "on" } else { "off" });
-        if let Some(folder) = self.follows_allocators.then(embedded::python_folder).flatten() {
+        let needs_package = self.follows_allocators || self.verifies;
+        if let Some(folder) = needs_package.then(embedded::python_folder).flatten() {
             command.env(PYTHON_PATH, embedded::prepended(PYTHON_PATH, &folder));
         }
         if let Some(wanted) = self.argument_values {

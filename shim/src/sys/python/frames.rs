@@ -9,6 +9,8 @@ use crate::sys::settings;
 pub const MOST_READ: usize = 96;
 const MOST_OWN: usize = 3;
 const MOST_SHOWN: usize = 4;
+/// The Python package's modules stand between a program and its framework under `--verify`.
+const OWN_MODULES: &str = "/graphwarden/_";
 
 /// The program's own innermost frames, and as many of the libraries' innermost as there is room for.
 pub fn text(frames: impl Iterator<Item = Frame>) -> Vec<u8> {
@@ -19,7 +21,7 @@ pub fn text(frames: impl Iterator<Item = Frame>) -> Vec<u8> {
 /// mostly in a model that was installed, behind several frames of the framework's.
 fn pick(frames: impl Iterator<Item = Frame>, shows_packages: bool) -> Vec<u8> {
     let (mut kept, mut own, mut packages) = (Vec::new(), 0, Vec::<String>::new());
-    for frame in frames.take(MOST_READ) {
+    for frame in frames.take(MOST_READ).filter(|frame| !frame.file.contains(OWN_MODULES)) {
         let start = frame.in_library();
         own += usize::from(start.is_none());
         let package =
@@ -63,6 +65,13 @@ mod tests {
             String::from_utf8(pick(frames, false)).unwrap(),
             "py f (runpy.py:0)\npy f (torch/a.py:1)\npy f (own .py:21)\npy f (/srv/main.py:23)\n"
         );
+    }
+
+    #[test]
+    fn graphwardens_own_frames_are_left_out() {
+        let files = ["/c/graphwarden/1f/graphwarden/_torch/recorder.py", "/graphwarden/a.py"];
+        let frames = files.map(|it| Frame { function: "f".into(), file: it.into(), line: 1 });
+        assert_eq!(pick(frames.into_iter(), true), b"py f (/graphwarden/a.py:1)\n");
     }
 
     #[test]

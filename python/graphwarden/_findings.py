@@ -1,0 +1,50 @@
+"""Hands evidence to the shim. The daemon words it, in `daemon/src/wording/findings/`."""
+
+import json
+import traceback
+
+from graphwarden import _shim
+from graphwarden._frames import Stack
+
+_LONGEST_TEXT = 200
+_told: set[object] = set()
+
+
+def report(
+    finding: str,
+    cause: str,
+    *,
+    subject: str = "",
+    captured: str = "",
+    now: str = "",
+    is_inferred: bool = True,
+    **sites: Stack | None,
+) -> None:
+    """`sites` are by role, and the first is the line to fix. Each line gets a finding once."""
+    shown = [(role, stack.frames()) for role, stack in sites.items() if stack and stack.sites]
+    key = finding, *(shown[0][1] if shown else [subject])
+    if key in _told or not (shim := _shim.load()):
+        return
+    _told.add(key)
+    texts = {"subject": subject, "captured": captured, "now": now}
+    evidence = {
+        "id": finding,
+        "cause": cause,
+        "inferred": is_inferred,
+        **{name: text[:_LONGEST_TEXT] for name, text in texts.items()},
+        "sites": [{"role": role, "frames": [it._asdict() for it in each]} for role, each in shown],
+    }
+    shim.finding(json.dumps(evidence, ensure_ascii=False).encode(errors="replace"))
+
+
+def gap(reason: str) -> None:
+    """Says that a check could not be made."""
+    if reason not in _told and (shim := _shim.load()):
+        _told.add(reason)
+        shim.gap(reason.encode(errors="replace"))
+
+
+def failed(what: str, error: Exception) -> None:
+    """A gap for an exception, without its message, which may quote the program's data."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    gap(f"{what} stopped at a {type(error).__name__} in {place.name}, line {place.lineno}")
