@@ -175,6 +175,9 @@ events! {
         launched: Origin,
         /// Of the block that has the address now.
         reallocated: Origin,
+        /// Where a table in device memory holds the address, if no node does, and the copy that brought it.
+        table_entry: u64,
+        uploaded: Origin,
     }
     /// A graph was launched whose copy nodes read pageable memory. The first is described.
     17 PageableCopy {

@@ -1,6 +1,6 @@
 //! Turns the faults of a graph into events, a bounded number at a time.
 
-use graphwarden_core::event::{PageableCopy, Reference, Reuse, StalePointer};
+use graphwarden_core::event::{Origin, PageableCopy, Reference, Reuse, StalePointer};
 use graphwarden_core::graph::{Access, Memory};
 
 use super::stale_kernels;
@@ -12,7 +12,7 @@ use crate::state::stream::Stream;
 use crate::telemetry::{EventWriter, drawings, origin};
 
 /// How many different allocations one launch names.
-const MOST_NAMED: usize = 16;
+pub const MOST_NAMED: usize = 16;
 
 /// `version` is about to be launched on `stream`, which a stale pointer may make its last act.
 #[cold]
@@ -57,30 +57,38 @@ pub fn report(out: &mut EventWriter, version: &Version, stream: &Stream, finding
     stale.dedup_by_key(|entry| entry.2.allocation.base);
     stale.sort_by_key(is_weak);
     let launched = origin::FINDINGS.origin(out);
-    for (address, user, Stale { allocation, reuse, reallocated, .. }) in
-        stale.into_iter().take(MOST_NAMED)
-    {
-        let freed = allocation.freed.get().copied().unwrap_or_default();
-        origin::send(
-            out,
-            [allocation.origin.stack, freed.stack, reallocated.stack, launched.stack],
-        );
-        out.emit(&StalePointer {
-            exec,
-            stream: stream.id,
-            kernel: user.kernel,
-            use_kind: user.kind,
-            reference: user.reference,
-            memory: allocation.kind,
-            reuse,
-            address,
-            base: allocation.base,
-            bytes: if allocation.has_size { allocation.bytes } else { 0 },
-            allocated: allocation.origin,
-            built,
-            freed,
-            launched,
-            reallocated,
-        });
+    for stale in stale.into_iter().take(MOST_NAMED) {
+        let event = stale_pointer(out, version, stream, launched, stale);
+        out.emit(&event);
+    }
+}
+
+/// Sends the stacks of the block and of the launch, and gives the event that refers to them.
+pub fn stale_pointer(
+    out: &mut EventWriter,
+    version: &Version,
+    stream: &Stream,
+    launched: Origin,
+    (address, user, Stale { allocation, reuse, reallocated, .. }): (u64, User, Stale),
+) -> StalePointer {
+    let freed = allocation.freed.get().copied().unwrap_or_default();
+    origin::send(out, [allocation.origin.stack, freed.stack, reallocated.stack, launched.stack]);
+    StalePointer {
+        exec: version.exec,
+        stream: stream.id,
+        kernel: user.kernel,
+        use_kind: user.kind,
+        reference: user.reference,
+        memory: allocation.kind,
+        reuse,
+        address,
+        base: allocation.base,
+        bytes: if allocation.has_size { allocation.bytes } else { 0 },
+        allocated: allocation.origin,
+        built: version.built,
+        freed,
+        launched,
+        reallocated,
+        ..StalePointer::default()
     }
 }

@@ -19,3 +19,9 @@ pub fn sample(address: u64, bytes: u64) -> u64 {
         words.into_iter().fold(hash, mix)
     })
 }
+
+/// For a range like that of [`sample`].
+pub fn read(address: u64, words: &mut [u64]) {
+    // SAFETY: the range is mapped. Another thread may be writing it, and any bytes will do.
+    unsafe { libc::memcpy(words.as_mut_ptr().cast(), address as *const _, size_of_val(words)) };
+}

@@ -58,6 +58,16 @@ pub fn read_of_thread<'a>(thread: ThreadId, file: &str, buffer: &'a mut [u8]) ->
     buffer.get(..usize::try_from(read).ok()?)
 }
 
+/// Reads this process's memory by way of the kernel, which fails where a load would fault.
+pub fn read_memory(address: u64, words: &mut [u64]) -> Option<()> {
+    let iov_len = size_of_val(words);
+    let [to, from] =
+        [words.as_mut_ptr().cast(), address as _].map(|iov_base| libc::iovec { iov_base, iov_len });
+    // SAFETY: the buffer is passed with its size, and the kernel checks the other range.
+    let read = unsafe { libc::process_vm_readv(thread_id().0 as i32, &to, 1, &from, 1, 0) };
+    (read == iov_len as isize).then_some(())
+}
+
 /// By the bare system call, which is no cancellation point. A signal may cut it short.
 pub fn sleep_in_handler(nanoseconds: u64) {
     let (seconds, rest) = (nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000);

@@ -23,6 +23,8 @@ pub enum Doubt {
     MayBePadding,
     /// The pointer may only mark the end of the block before.
     MayBeEnd,
+    /// The address is in a table, of which a kernel need not read every entry.
+    MayBeUnread,
     /// A block of the same size is back at the address.
     SameBlock,
     /// And the call that allocated the old block allocated it.
@@ -33,7 +35,7 @@ impl Doubt {
     fn severity(self) -> Severity {
         match self {
             Self::None => Severity::Error,
-            Self::SameBlock => Severity::Warning,
+            Self::MayBeUnread | Self::SameBlock => Severity::Warning,
             _ => Severity::Note,
         }
     }
@@ -105,11 +107,15 @@ fn finding_id(stale: &StalePointer) -> FindingId {
 impl Detector {
     fn add(&mut self, stale: &StalePointer, names: &Names) {
         let can_be_remapped = matches!(stale.memory, MemoryKind::MAPPED | MemoryKind::REGISTERED);
+        let is_in_table = stale.table_entry != 0;
         let doubt = match stale.reference {
             _ if can_be_remapped && stale.reuse != Reuse::NONE => Doubt::MappedAgain,
             Reference::RANGE_END => Doubt::MayBeEnd,
-            Reference::INFERRED if stale.address != stale.base => Doubt::MayBePadding,
+            Reference::INFERRED if stale.address != stale.base && !is_in_table => {
+                Doubt::MayBePadding
+            }
             _ if stale.reuse == Reuse::SAME_BLOCK => return self.reallocations.add(stale),
+            _ if is_in_table => Doubt::MayBeUnread,
             _ => Doubt::None,
         };
         self.table.add(fault_key(stale, doubt), 1, || grade(stale, doubt, names));
@@ -120,13 +126,21 @@ fn grade(stale: &StalePointer, doubt: Doubt, names: &Names) -> (Found, StaleLaun
     let is_same_block = matches!(doubt, Doubt::SameBlock | Doubt::SameCallSite);
     let found = Found::new(finding_id(stale), doubt.severity())
         .proven_if(stale.reference == Reference::DIRECT && !is_same_block);
-    let calls = [stale.allocated, stale.built, stale.freed, stale.launched, stale.reallocated];
+    let calls = [
+        stale.allocated,
+        stale.built,
+        stale.freed,
+        stale.launched,
+        stale.reallocated,
+        stale.uploaded,
+    ];
     let names = names.snapshot(&[stale.kernel], &[stale.stream], &calls.map(|call| call.thread));
     (found, StaleLaunch { stale: *stale, doubt, names })
 }
 
 fn fault_key(stale: &StalePointer, doubt: Doubt) -> FaultKey {
-    let case = [doubt as u32, stale.memory.0.min(8), stale.reference.0.min(2)];
+    let reference = if stale.table_entry != 0 { 3 } else { stale.reference.0.min(2) };
+    let case = [doubt as u32, stale.memory.0.min(8), reference];
     let (kernel, stack) = match doubt.severity() {
         Severity::Note => Default::default(),
         _ => (stale.kernel, stale.built.stack),

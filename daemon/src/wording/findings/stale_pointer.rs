@@ -30,7 +30,9 @@ pub const PAGE: Page = Page {
         site allocated that block, if virtual or registered memory is back, or if the only evidence \
         is an end pointer or a word inside a struct that is no allocation's base. A block of \
         PyTorch's or CuPy's allocator, or of one that uses the C API, is freed once it is back in \
-        that allocator, unless its pool is kept for graphs.",
+        that allocator, unless its pool is kept for graphs. Under `--verify`, a kernel that gets a \
+        table of pointers which the host has uploaded names their blocks too. That is an inferred \
+        warning, since it need not read every entry.",
     thresholds: &[],
     repair: None,
     fix: "Keep the memory for as long as the graph is launched, or update or recapture the graph \
@@ -118,11 +120,45 @@ impl Describe for StaleLaunch {
             ..Text::default()
         };
         let is_of_framework = self.is_cached() && state.identity.follows_framework();
-        if is_of_framework || stale.memory == MemoryKind::CACHED_PINNED || is_output(self) {
+        if stale.table_entry != 0 {
+            let upload =
+                format!("its address was uploaded to a table, at {:#x}", stale.table_entry);
+            let api = is_of_framework.then(|| Api::of(state, &[stale.kernel], names));
+            through_table(self, api, earlier(upload, stale.uploaded), text)
+        } else if is_of_framework || stale.memory == MemoryKind::CACHED_PINNED || is_output(self) {
             in_frameworks_words(self, Api::of(state, &[stale.kernel], names), text)
         } else {
             text
         }
+    }
+}
+
+/// `api` is the framework whose block it was.
+fn through_table(
+    launch: &StaleLaunch,
+    api: Option<Api>,
+    upload: Operation,
+    mut text: Text,
+) -> Text {
+    let stale = &launch.stale;
+    let (one, noun) = api.map_or(("a block", "block"), |api| (api.a_noun(), api.noun()));
+    text.operations.insert(1, upload);
+    for operation in text.operations.iter_mut().filter(|it| api.is_some() && it.kernel.is_some()) {
+        operation.kernel = kernel_name(stale.kernel, &launch.names);
+    }
+    Text {
+        summary: format!(
+            "a graph is launched after {one} was freed whose address is in a table that it reads"
+        ),
+        cause: format!(
+            "A kernel of the graph gets a table of pointers, which does not keep the {noun} alive, and has not been written since."
+        ),
+        cost: format!("None if the kernel never follows that entry. {}", text.cost),
+        fix: format!(
+            "Keep the {noun} of #1 alive for as long as the graph is launched, or upload the table again when it is replaced."
+        ),
+        omits_advice: true,
+        ..text
     }
 }
 

@@ -5,4 +5,5 @@ pub mod branches;
 pub mod launches;
 pub mod markers;
 mod memory;
+pub mod pointer_tables;
 pub mod running;

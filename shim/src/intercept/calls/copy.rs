@@ -10,13 +10,14 @@ use crate::checks::captures::escapes;
 use crate::checks::waits::may_block;
 use crate::cuda::real::{Bypass, Outcome};
 use crate::cuda::{ContextHandle, MemoryType, MemsetNode, Side, StreamHandle, Transfer};
+use crate::instrument::verify::pointer_tables;
 use crate::intercept::entry::Call;
 use crate::intercept::thread::Thread;
 use crate::state::graph::describe;
 use crate::state::memory::index;
 use crate::state::stream::Clock;
 use crate::state::streams::legacy_of;
-use crate::sys::os;
+use crate::sys::{os, settings};
 use crate::telemetry::traces;
 
 /// Whether the call is one of those without `Async` in their names.
@@ -33,6 +34,9 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
     if stream.prepare() == Err(Bypass::Captured) {
         call.real.run()?;
         captures.add_node(stream, |node| describe::copy(transfer, |access| node.add(access)));
+        if settings::verifies() {
+            pointer_tables::captured(out, transfer);
+        }
         return Ok(());
     }
     let role = describe::copy(transfer, |access| scratch.add_if_followed(access));
@@ -64,6 +68,9 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
         role,
         |trace| traces::copy(&transfer, trace),
     )?;
+    if settings::verifies() {
+        pointer_tables::copied(out, stream, transfer);
+    }
     // Constants and tables are often uploaded at their first use, which may be in a capture.
     if captures.may_be_open() && role.op().is_some() {
         escapes::write(out, captures, stream, role, transfer.to.address);
@@ -112,6 +119,9 @@ pub fn batch(call: Call, stream: StreamHandle, ends: [&[u64]; 2]) -> Outcome {
             ..Access::default()
         });
     }
+    if settings::verifies() {
+        ends[0].iter().for_each(|&to| pointer_tables::overwritten(to, None));
+    }
     launch::eager(out, scratch, || call.real.run(), stream, Role::Copy(None), |_| {})
 }
 
@@ -146,6 +156,9 @@ pub fn memset<V: Into<u32>>(
         role,
         |trace| traces::memset(&memset, trace),
     )?;
+    if settings::verifies() {
+        pointer_tables::overwritten(to, (height <= 1).then(|| memset.bytes()));
+    }
     if captures.may_be_open() {
         escapes::write(out, captures, stream, role, to);
     }

@@ -12,6 +12,7 @@ use crate::checks::{self, shadows, stale_kernels};
 use crate::cuda::nodes::NodeParameters;
 use crate::cuda::real::{Bypass, Outcome, Real};
 use crate::cuda::{self, ExecHandle, GraphHandle, NodeHandle, StreamHandle, driver};
+use crate::instrument::verify::pointer_tables;
 use crate::intercept::entry::Call;
 use crate::intercept::nccl;
 use crate::intercept::thread::Thread;
@@ -245,6 +246,9 @@ fn load(
         stack: version.built.stack,
         ..built
     };
+    if settings::verifies() {
+        pointer_tables::built(&version);
+    }
     exec.load(out, version, built.work, built.took);
     out.emit_at(now, &built);
 }

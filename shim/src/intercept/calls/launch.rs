@@ -15,6 +15,7 @@ use crate::checks::waits::FirstLaunch;
 use crate::cuda::real::{Bypass, Outcome};
 use crate::cuda::{Attributes, EventHandle, ExecHandle, KernelNodeV1, LaunchConfig, StreamHandle};
 use crate::instrument::verify::launches::Marked;
+use crate::instrument::verify::pointer_tables;
 use crate::intercept::entry::Call;
 use crate::intercept::thread::{Scratch, Thread};
 use crate::repair::{frees, waits};
@@ -126,6 +127,9 @@ pub fn kernel(
         autograph::flush_for(Some(stream.handle));
     }
     eager(out, scratch, run, stream, Role::Kernel(op), list)?;
+    if *is_instrumented && settings::verifies() {
+        pointer_tables::launched(kernel, launch);
+    }
     if captures.may_be_open() {
         escapes::kernel(out, captures, stream, kernel, launch);
     }
@@ -272,6 +276,9 @@ pub fn graph(call: Call, exec: ExecHandle, stream: StreamHandle) -> Outcome {
     required.waits.as_ref().inspect(|inner| waits::watch(inner));
     if let Some(findings) = required.findings.take() {
         graph_faults::report(out, &version, stream, *findings);
+    }
+    if settings::verifies() {
+        pointer_tables::before_launch(out, stream, &version);
     }
     unknown_to_driver.inspect(|last| stream.await_fence(last));
     let flags = match required.flags.as_ref() {

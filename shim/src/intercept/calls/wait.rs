@@ -9,13 +9,14 @@ use crate::checks::blocks::check_sources;
 use crate::checks::waits::{self, polling::Polling};
 use crate::cuda::real::{Bypass, Outcome, Real};
 use crate::cuda::{ContextHandle, EVENT_EXTERNAL, EventHandle, Status, StreamHandle, driver};
+use crate::instrument::verify::pointer_tables;
 use crate::intercept::entry::Call;
 use crate::intercept::thread::Thread;
 use crate::repair::frees;
 use crate::state::cache::{self, sources};
 use crate::state::context;
 use crate::state::stream::{Clock, Operation};
-use crate::sys::os;
+use crate::sys::{os, settings};
 use crate::telemetry::EventWriter;
 
 pub fn record(call: Call, event: EventHandle, stream: StreamHandle, flags: u32) -> Outcome {
@@ -81,6 +82,9 @@ pub fn for_value(call: Call, stream: StreamHandle, address: u64) -> Outcome {
 }
 
 pub fn write_value(call: Call, stream: StreamHandle, address: u64) -> Outcome {
+    if settings::verifies() {
+        pointer_tables::overwritten(address, Some(size_of::<u64>() as u64));
+    }
     on_word(call, stream, Flag { address, is_set: true, signals_host: true, awaits_host: false })
 }
 

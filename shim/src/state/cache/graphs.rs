@@ -274,9 +274,14 @@ impl GraphBlocks {
     }
 }
 
-/// `may_be_meant` is whether a program could replay on purpose with a new block in its place.
 fn stale(named: &Named, owner: Option<&Arc<Block>>, may_be_meant: bool) -> (u64, User, Stale) {
-    let Named { block: old, pointer: Pointer { address, by, .. } } = named;
+    let Named { block, pointer: Pointer { address, by, .. } } = named;
+    let user = User { kind: by.kind, kernel: by.kernel, exec: by.exec, reference: by.reference };
+    (*address, user, stale_block(block, owner, may_be_meant))
+}
+
+/// `may_be_meant` is whether a program could replay on purpose with a new block in its place.
+pub fn stale_block(old: &Block, owner: Option<&Arc<Block>>, may_be_meant: bool) -> Stale {
     let mut allocation = old.as_allocation();
     let (mut reuse, mut reallocated) = (Reuse::NONE, Origin::default());
     if let Some(new) = owner {
@@ -290,9 +295,7 @@ fn stale(named: &Named, owner: Option<&Arc<Block>>, may_be_meant: bool) -> (u64,
             (allocation.origin.stack, reallocated.stack) = (stack, stack);
         }
     }
-    let user = User { kind: by.kind, kernel: by.kernel, exec: by.exec, reference: by.reference };
-    let allocation = Arc::new(allocation);
-    (*address, user, Stale { allocation, reuse, reallocated, was_already_freed: false })
+    Stale { allocation: Arc::new(allocation), reuse, reallocated, was_already_freed: false }
 }
 
 /// An allocator tells the size of the block, not of the request. PyTorch's splits a large block only

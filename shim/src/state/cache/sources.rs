@@ -52,6 +52,13 @@ impl Source {
     }
 }
 
+/// Reads a part of a pinned allocation, unless that is not to be sampled.
+pub fn read(allocation: &Allocation, address: u64, words: &mut [u64]) -> Option<()> {
+    let _samples = lock(&SAMPLES);
+    let fits = allocation.holds(address) && size_of_val(words) as u64 <= allocation.end() - address;
+    (fits && is_sampled(allocation)).then(|| pinned::read(address, words))
+}
+
 fn is_sampled(allocation: &Allocation) -> bool {
     allocation.is_live() && !allocation.is_never_sampled.load(Relaxed)
 }

@@ -29,6 +29,7 @@ mod messages;
 mod metrics;
 mod names;
 mod ordering;
+mod pointer_tables;
 mod pools;
 mod privacy;
 mod processes;
