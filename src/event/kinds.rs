@@ -390,6 +390,8 @@ events! {
         run: Work,
         run_began: u64,
         run_position: u64,
+        /// Whether one of the awaited kernels may be polling pinned memory that the host can still write.
+        may_await_host: u64,
     }
     /// The wait of the event's thread is over.
     46 WaitEnded {}
@@ -492,6 +494,8 @@ events! {
         allocated: Origin,
         freed: Origin,
     }
+    /// The event's thread, in a process with a rank, has begun or ceased to wait for a socket or a pipe.
+    64 InputAwaited { is_waiting: u64 }
     /// The data is a piece of a finding of the Python package's, which is JSON of `total` bytes.
     70 PythonFinding { offset: u32, total: u32 }
 }

@@ -18,7 +18,7 @@ unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char, caller: usi
     // SAFETY: `dlsym` requires a C string.
     let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
     let depends_on_caller = [libc::RTLD_NEXT, libc::RTLD_DEFAULT].contains(&handle);
-    if !depends_on_caller && name.is_some_and(nccl::closes_a_communicator) {
+    if !depends_on_caller && name.is_some_and(nccl::is_followed) {
         return hooked_in_nccl;
     }
     let Some(name) = name.filter(|name| effects::is_driver_style(name.to_bytes())) else {

@@ -55,6 +55,8 @@ pub struct Scratch {
     pub needs: Vec<Need>,
     pub recent: Recent,
     pub submission: Submission,
+    /// The position of the kernel that has just been launched, and the pinned memory that it may poll.
+    pub poll: Option<(u64, u64)>,
 }
 
 impl Scratch {

@@ -48,6 +48,10 @@ pub fn has_collectives() -> bool {
     !lock(&COLLECTIVES).is_empty()
 }
 
+pub fn is_nccls(kernel: KernelId) -> bool {
+    lock(&COLLECTIVES).contains(&kernel)
+}
+
 /// Whether the graph has one of them.
 pub fn has_collectives_in(graph: &Graph) -> bool {
     let all = lock(&COLLECTIVES);
@@ -64,6 +68,8 @@ pub fn is_integer_fill(kernel: KernelId) -> bool {
 pub struct Kernel {
     retired: Retired,
     is_described: bool,
+    /// It has been given pinned memory that it may poll, so the arguments of each launch are read.
+    pub may_poll: AtomicBool,
     pub id: KernelId,
     family: Family,
     types: OnceLock<Option<Box<[ParameterType]>>>,
@@ -229,7 +235,7 @@ fn learn(launch: &KernelNodeV1, out: &mut EventWriter) -> Option<Arc<Kernel>> {
     let name = name.unwrap_or_else(|| format!("{:#x}", handle.0).into_bytes());
     let id = KernelId::of(&name);
     out.emit_named(&KernelNamed { kernel: id }, &name);
-    if is_collective(&name) && !lock(&COLLECTIVES).contains(&id) {
+    if is_collective(&name) && !is_nccls(id) {
         lock(&COLLECTIVES).push(id);
     }
     if String::from_utf8_lossy(&name).contains("11FillFunctorIlE") && !is_integer_fill(id) {
@@ -250,6 +256,7 @@ fn learn(launch: &KernelNodeV1, out: &mut EventWriter) -> Option<Arc<Kernel>> {
         id,
         family: Family::of(&name, &Vec::from_iter(layout.iter().flatten().map(|it| it.bytes))),
         is_described: layout.is_some(),
+        may_poll: AtomicBool::new(false),
         layout: Layout::new(layout.unwrap_or_default()),
         name,
         types: OnceLock::new(),

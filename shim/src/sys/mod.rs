@@ -14,6 +14,7 @@ pub mod sabotage;
 pub mod settings;
 pub mod spin_lock;
 pub mod stack;
+pub mod threads;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

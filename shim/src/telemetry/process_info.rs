@@ -17,6 +17,12 @@ const MOST_STORED: usize = 256;
 static SENT: Mutex<Vec<Event>> = Mutex::new(Vec::new());
 /// The hash of the process title at the latest label.
 static TITLE_HASH: AtomicU64 = AtomicU64::new(0);
+/// Read at the first label, because launchers, and workers themselves, set them after the process began.
+static RANKS: OnceLock<[u32; 4]> = OnceLock::new();
+
+pub fn has_rank() -> bool {
+    RANKS.get().is_some_and(|&[rank, local_rank, ..]| rank != 0 || local_rank != 0)
+}
 
 /// Sends an event that stays true, unless it has been sent.
 pub fn send_once(out: &mut EventWriter, payload: impl Payload, text: &[u8]) {
@@ -31,8 +37,6 @@ pub fn send_once(out: &mut EventWriter, payload: impl Payload, text: &[u8]) {
 
 /// Sends the process's command line or title, and its rank. A later label replaces this one.
 pub fn label(out: &mut EventWriter) {
-    // Read this late because launchers, and workers themselves, set them after the process began.
-    static RANKS: OnceLock<[u32; 4]> = OnceLock::new();
     let variable = |name: &str| std::env::var_os(name);
     let read = |variables| label::rank(variables, variable).map_or(0, |rank| rank.wrapping_add(1));
     let [rank, local_rank, ranks, job] = *RANKS.get_or_init(|| {

@@ -3,6 +3,7 @@
 //! In a job of several ranks, one that checkpoints or evaluates keeps the others waiting, and no call
 //! tells that from one that is stuck on the host. So such a wait is a note until it outlasts `pause`.
 //! So is one for eager work that is only similar to earlier work, and may have far more to do.
+//! A wait that may be one for a request stays a note, however long a server is idle.
 
 use std::sync::Arc;
 
@@ -65,6 +66,15 @@ impl Hang {
             || matches!(self.culprit, Lagging(_) | Unseen | OtherGraph { all_wait: false, .. })
     }
 
+    /// Whether its own kernels, or all the ranks that it waits for, may be waiting for a request.
+    pub fn may_be_idle(&self) -> bool {
+        match &self.culprit {
+            Culprit::Ended(_) | Culprit::OtherGraph { .. } => false,
+            Culprit::Lagging(peers) if peers.iter().all(|peer| peer.awaits_input) => true,
+            _ => self.waits.iter().all(|wait| wait.may_await_host),
+        }
+    }
+
     /// Hangs in one call and for the same work are one finding.
     fn is_like(&self, other: &Self) -> bool {
         let key = |hang: &Self| hang.waits[0].launches().next().map(|it| (it.exec, it.lead));
@@ -120,8 +130,9 @@ impl Detector {
             self.running.clone(),
             state,
         );
-        let is_note = hang.may_be_pause() && hang.lasted as f64 / 1e9 < self.longest_pause(state);
-        let severity = if is_note { Severity::Note } else { Severity::Warning };
+        let is_pause = hang.may_be_pause() && hang.lasted as f64 / 1e9 < self.longest_pause(state);
+        let severity =
+            if is_pause || hang.may_be_idle() { Severity::Note } else { Severity::Warning };
         let found = match self.open.take() {
             Some((found, _)) => Found { severity: severity.min(found.severity), ..found },
             None => Found {
@@ -235,6 +246,7 @@ fn culprit(wait: &Wait, ranks: &Ranks) -> Culprit {
     let own = wait.launches().filter(|it| it.is_graph()).map(|it| it.number).min();
     let parting = |peer: &Peer| first_difference(ranks, own?, peer);
     let is_stuck = |peer: &Peer| match peer.activity {
+        _ if peer.awaits_input => false,
         Activity::Waiting { standing, .. } if standing > Standing::InTime => true,
         // A graph that it has never launched before, in the place of the others' and with no more after it.
         Activity::Waiting { standing: Standing::Unknown, first_graph: Some(first) } => {

@@ -49,6 +49,8 @@ pub struct Wait {
     /// What those launches usually take, in nanoseconds.
     pub usual: u64,
     pub standing: Standing,
+    /// One of their kernels may be polling for a request.
+    pub may_await_host: bool,
 }
 
 impl Wait {
@@ -80,7 +82,9 @@ impl Waits {
     pub fn feed(&mut self, event: &Event, thresholds: &Thresholds) {
         self.backlog.feed(event, self.ranks.graph_launches());
         match &event.body {
-            Body::GraphLaunched(launch) => self.ranks.launched(launch),
+            Body::GraphLaunched(launch) => self.ranks.launched(event.thread, launch),
+            Body::EagerRun(_) => self.ranks.launcher = event.thread,
+            Body::InputAwaited(input) => self.ranks.input_awaited(event.thread, input),
             Body::Finished(seen) if self.open.is_empty() => {
                 self.backlog.finish(seen, event.time, true)
             }
@@ -136,6 +140,7 @@ impl Waits {
             holders: Vec::new(),
             usual: 0,
             standing: Standing::Overdue,
+            may_await_host: pending.iter().any(|it| it.may_await_host != 0),
         };
         if latest.kind == WaitKind::CLOSING {
             return Wait { holders: pending.iter().map(|it| it.exec).collect(), ..wait };

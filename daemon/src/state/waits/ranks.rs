@@ -1,8 +1,9 @@
 //! A process's place in a job of several ranks, and what the others were doing at its latest long wait.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
-use graphwarden_core::event::{ExecId, GraphLaunched, Labelled, WaitKind};
+use graphwarden_core::event::{ExecId, GraphLaunched, InputAwaited, Labelled, ThreadId, WaitKind};
+use graphwarden_core::flight::THREADS;
 use graphwarden_core::hash::{KernelId, Variant};
 
 use super::{Standing, Waits};
@@ -55,6 +56,8 @@ pub struct Peer {
     pub rank: u32,
     pub pid: u32,
     pub activity: Activity,
+    /// The thread that launches its work is blocked on a socket or a pipe, or a kernel may be polling.
+    pub awaits_input: bool,
     pub graphs: Sequence,
 }
 
@@ -69,6 +72,9 @@ pub struct Ranks {
     /// One for each other rank, as of the latest `Waiting`.
     pub peers: Vec<Peer>,
     ended: Vec<Peer>,
+    /// The thread of the latest launch.
+    pub(super) launcher: ThreadId,
+    awaiting_input: BTreeSet<ThreadId>,
 }
 
 impl Ranks {
@@ -81,8 +87,17 @@ impl Ranks {
         (self.member, self.size) = (rank.map(|rank| (job, rank)), labelled.ranks);
     }
 
+    pub(super) fn input_awaited(&mut self, thread: ThreadId, input: &InputAwaited) {
+        if input.is_waiting == 0 {
+            self.awaiting_input.remove(&thread);
+        } else if self.awaiting_input.len() < THREADS {
+            self.awaiting_input.insert(thread);
+        }
+    }
+
     #[inline]
-    pub(super) fn launched(&mut self, launch: &GraphLaunched) {
+    pub(super) fn launched(&mut self, thread: ThreadId, launch: &GraphLaunched) {
+        self.launcher = thread;
         self.graphs.count += 1;
         if self.member.is_some() {
             if self.graphs.recent.len() == RECENT {
@@ -148,6 +163,8 @@ impl Waits {
             standing: wait.standing,
             first_graph: wait.launches().filter(|it| it.is_graph()).map(|it| it.number).min(),
         });
-        Some(Peer { rank: self.ranks.rank()?, pid, activity, graphs: self.ranks.graphs.clone() })
+        let Ranks { launcher, awaiting_input, graphs, .. } = &self.ranks;
+        let awaits_input = wait.map_or(awaiting_input.contains(launcher), |it| it.may_await_host);
+        Some(Peer { rank: self.ranks.rank()?, pid, activity, awaits_input, graphs: graphs.clone() })
     }
 }

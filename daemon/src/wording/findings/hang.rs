@@ -29,7 +29,8 @@ pub const PAGE: Page = Page {
     detection: "A synchronize, a blocking copy, a free or a loop of queries is compared, while it lasts, \
         with what the launches before it took earlier. Work with no history, a stream that waits for a \
         value and a stopped process are no hang. While another rank may only be pausing, as for a \
-        checkpoint, it is a note.",
+        checkpoint, it is a note. It stays one while a kernel may be polling pinned memory for a \
+        request, or the lagging ranks wait for input.",
     thresholds: &["hang", "pause"],
     repair: None,
     fix: "Start with the rank that is named, or else with what differs in this step's input. Destroy \
@@ -124,6 +125,11 @@ impl Hang {
         const PAUSE: &str = "That is normal while a rank saves a checkpoint or evaluates.";
         let own = &state.waits.ranks;
         match &self.culprit {
+            Culprit::NoPeers | Culprit::Unseen | Culprit::AllWait if self.may_be_idle() => (
+                "; it may be waiting for a request".into(),
+                "A kernel in that work gets pinned memory that the host can still write, and may be polling it. That is normal in a server that is idle.".into(),
+                "If no request is awaited, look at what should write that memory, and at what differs in this step's input.",
+            ),
             Culprit::NoPeers => (
                 String::new(),
                 "A kernel or a host function in that work is waiting for something, or has far more to do than ever before.".into(),
@@ -162,11 +168,13 @@ impl Hang {
                         _ => "was not waiting for the GPU",
                     };
                     let behind = reached.map(|own| format!(", after {} to this rank's {own}", count(peer.graphs.count, "graph launch")));
-                    format!("{} {doing}{}", process(peer), behind.unwrap_or_default())
+                    let input = if peer.awaits_input { ", and was waiting for input" } else { "" };
+                    format!("{} {doing}{}{input}", process(peer), behind.unwrap_or_default())
                 };
+                let normal = if self.may_be_idle() { "That is normal in a server that is idle." } else { PAUSE };
                 (
                     format!("; {} {}", ranks(peers), if peers.len() == 1 { "lags" } else { "lag" }),
-                    format!("A collective waits for every rank, and {}. {PAUSE}", each(peers, doing)),
+                    format!("A collective waits for every rank, and {}. {normal}", each(peers, doing)),
                     "If it is no such pause, see what that rank is doing, with `graphwarden status --threads` or a debugger.",
                 )
             }

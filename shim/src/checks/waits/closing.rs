@@ -1,9 +1,10 @@
 //! Threads that are closing an NCCL communicator. From 2.26 on, NCCL waits there, outside the driver,
 //! until every graph that captured one of the communicator's collectives has been destroyed.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use graphwarden_core::event::{Pending, StackId, WaitKind};
+use graphwarden_core::event::{Origin, Pending, StackId, WaitKind};
 
 use super::{Timer, Waiter, send_for};
 use crate::state::exec::{EXECS, Version};
@@ -12,19 +13,31 @@ use crate::sys::{lock, os};
 use crate::telemetry::{EventWriter, origin};
 
 const MOST_GRAPHS: usize = 256;
+const MOST_CAPTURED: usize = 1 << 14;
 
 struct Closing {
     waiter: Waiter,
+    communicator: usize,
     stack: StackId,
     timer: Timer,
 }
 
 static CLOSING: Mutex<Vec<Closing>> = Mutex::new(Vec::new());
+/// When a capture began, and a communicator that it has had a collective of.
+static CAPTURED: Mutex<BTreeSet<(u64, usize)>> = Mutex::new(BTreeSet::new());
 
-pub fn begin(out: &EventWriter, call: &'static [u8]) {
+pub fn note_captured(capture: Origin, communicator: usize) {
+    let all = &mut *lock(&CAPTURED);
+    all.insert((capture.time, communicator));
+    if let Some(&(oldest, _)) = all.first().filter(|_| all.len() > MOST_CAPTURED) {
+        *all = all.split_off(&(oldest + 1, 0));
+    }
+}
+
+pub fn begin(out: &EventWriter, call: &'static [u8], communicator: usize) {
     let stack = origin::FINDINGS.origin_on_credit(out).stack;
     let (waiter, timer) = (Waiter { thread: out.id, call }, Timer::new(os::now()));
-    lock(&CLOSING).push(Closing { waiter, stack, timer });
+    lock(&CLOSING).push(Closing { waiter, communicator, stack, timer });
 }
 
 pub fn end(out: &mut EventWriter) {
@@ -34,8 +47,8 @@ pub fn end(out: &mut EventWriter) {
 }
 
 pub(super) fn look(out: &mut EventWriter, now: u64) {
-    for Closing { waiter, stack, timer } in lock(&CLOSING).iter_mut() {
-        let graphs = if timer.is_due(now) { graphs_with_collectives() } else { Vec::new() };
+    for Closing { waiter, communicator, stack, timer } in lock(&CLOSING).iter_mut() {
+        let graphs = if timer.is_due(now) { holders_of(*communicator) } else { Vec::new() };
         for version in &graphs {
             origin::send(out, [*stack, version.built.stack]);
             send_for(
@@ -51,8 +64,13 @@ pub(super) fn look(out: &mut EventWriter, now: u64) {
     }
 }
 
-/// No driver call says whose collectives they are.
-fn graphs_with_collectives() -> Vec<Arc<Version>> {
+/// A graph whose collectives' calls were not seen may hold any communicator.
+fn may_hold(version: &Version, communicator: usize) -> bool {
+    let (all, began) = (lock(&CAPTURED), version.built.time);
+    all.contains(&(began, communicator)) || all.range((began, 0)..(began + 1, 0)).next().is_none()
+}
+
+fn holders_of(communicator: usize) -> Vec<Arc<Version>> {
     if !kernel::has_collectives() {
         return Vec::new();
     }
@@ -60,5 +78,5 @@ fn graphs_with_collectives() -> Vec<Arc<Version>> {
     let mut execs = EXECS.all();
     execs.sort_by_key(|exec| exec.id);
     let versions = execs.iter().filter_map(|exec| exec.version());
-    versions.filter(has_one).take(MOST_GRAPHS).collect()
+    versions.filter(|it| may_hold(it, communicator)).filter(has_one).take(MOST_GRAPHS).collect()
 }

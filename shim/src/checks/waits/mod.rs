@@ -4,6 +4,7 @@
 pub mod closing;
 mod pending;
 pub mod polling;
+pub mod requests;
 pub mod watchdog;
 
 use std::sync::atomic::AtomicUsize;

@@ -6,6 +6,7 @@ use graphwarden_core::event::Pending;
 use graphwarden_core::graph::Role;
 use graphwarden_core::order::Timeline;
 
+use super::requests;
 use crate::state::context::CONTEXTS;
 use crate::state::exec::{EXECS, Version};
 use crate::state::stream::{Clock, Operation, Stream};
@@ -34,6 +35,18 @@ pub fn send_stacks_of_graphs(out: &mut EventWriter) {
     graphs_in_flight().iter().for_each(|(version, _)| origin::send(out, [version.built.stack]));
 }
 
+/// Whether one of the stream's unfinished kernels may be polling for a word that the host can still write.
+fn may_await_host(stream: &Arc<Stream>, graphs: &[(Arc<Version>, Operation)]) -> bool {
+    let mut polled = Vec::from_iter(stream.pending_poll());
+    for (version, _) in graphs.iter().filter(|(_, end)| end.is_on(stream)) {
+        version.with_analysis(|it| {
+            let nodes = it.graph.nodes.iter();
+            polled.extend(nodes.flat_map(|node| requests::polled_by(node.role, &node.accesses)));
+        });
+    }
+    requests::can_be_written(&polled)
+}
+
 /// What a wait for `target` has before it, and what else is pending. `None` if the wait may be one
 /// for a request: a stream in it is parked on a value, a semaphore or another process.
 pub fn before(target: &Clock) -> Option<Vec<Pending>> {
@@ -44,9 +57,9 @@ pub fn before(target: &Clock) -> Option<Vec<Pending>> {
     let is_parked = |(version, end): &(Arc<Version>, Operation)| {
         target.iter().any(|it| it.is_on(&end.timeline)) && waits_for_value(version)
     };
-    let mut streams = active_streams();
+    let (mut streams, graphs) = (active_streams(), graphs_in_flight());
     streams.retain(|stream| !stream.is_idle());
-    if streams.len() > MOST_STREAMS || graphs_in_flight().iter().any(is_parked) {
+    if streams.len() > MOST_STREAMS || graphs.iter().any(is_parked) {
         return None;
     }
     let mut all = Vec::new();
@@ -67,6 +80,7 @@ pub fn before(target: &Clock) -> Option<Vec<Pending>> {
             run: run.work,
             run_began: run.began,
             run_position: run.position,
+            may_await_host: (awaited != 0 && may_await_host(&stream, &graphs)).into(),
             ..Pending::default()
         });
     }

@@ -10,6 +10,7 @@ use graphwarden_core::event::{ObjectKind, StackId, StreamKind, WaitKind};
 use graphwarden_core::flight::{Board, MOST_WAITS, OpenCall, ThreadState};
 use graphwarden_core::hash::WordMap;
 
+use super::requests::InputWaits;
 use super::{Timer, Waiter, closing, pending, send_for};
 use crate::cuda::call_info::CallNumber;
 use crate::cuda::{EventHandle, StreamHandle};
@@ -28,6 +29,7 @@ const MOST_SITES: usize = 1024;
 pub struct Watchdog {
     blocked: Vec<Watched>,
     sites: Sites,
+    input: InputWaits,
 }
 
 struct Watched {
@@ -53,7 +55,7 @@ impl Watchdog {
         let Some(board) = shared_memory::board() else { return };
         let (now, mut earlier) = (os::now(), std::mem::take(&mut self.blocked));
         self.sites.room = MOST_WAITS / 2;
-        for open in board.open_calls().filter(|open| may_wait(CallNumber(open.call).name())) {
+        for open in board.open_calls().filter(may_wait) {
             let is_same =
                 |it: &Watched| (it.open.thread, it.open.number) == (open.thread, open.number);
             self.blocked.push(match earlier.iter().position(is_same) {
@@ -81,6 +83,7 @@ impl Watchdog {
             }
         }
         closing::look(out, now);
+        self.input.look(out, board, now);
     }
 }
 
@@ -125,7 +128,8 @@ impl Watched {
 }
 
 /// The calls that are slow only for the work before them. A launch waits when the queue is full.
-fn may_wait(call: &[u8]) -> bool {
+pub(super) fn may_wait(open: &OpenCall) -> bool {
+    let call = CallNumber(open.call).name();
     call.ends_with(b"Synchronize")
         || [&b"cuMemcpy"[..], b"cuLaunchKernel"].iter().any(|family| call.starts_with(family))
         || [&b"cuMemFree"[..], b"cuGraphLaunch"].contains(&call)

@@ -12,9 +12,10 @@ use crate::cuda;
 use crate::cuda::real::{Bypass, Outcome};
 use crate::cuda::{GraphHandle, StreamHandle};
 use crate::intercept::entry::Call;
+use crate::intercept::nccl;
 use crate::intercept::thread::Thread;
 use crate::repair::{capture_lock, postponed};
-use crate::state::{captures, graph};
+use crate::state::{captures, graph, kernel};
 use crate::sys::os;
 use crate::telemetry::origin;
 
@@ -32,6 +33,9 @@ pub fn begin(
     // The driver is going to refuse.
     if stream.member.capture().is_some() {
         return Err(Bypass::Refused);
+    }
+    if kernel::has_collectives() {
+        nccl::redirect_links();
     }
     let nested = !own.open().is_empty();
     let lock_guard = repairs.contains(Repairs::CAPTURE).then(|| {

@@ -1,6 +1,7 @@
 //! Kernel and graph launches, with all that they can need.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use graphwarden_core::event::{ExecId, GraphLaunched, Reference};
 use graphwarden_core::graph::flags::{Flag, Flags};
@@ -11,7 +12,7 @@ use super::allocate;
 use crate::autograph::LaunchCall;
 use crate::checks::captures::escapes;
 use crate::checks::graph_faults;
-use crate::checks::waits::FirstLaunch;
+use crate::checks::waits::{FirstLaunch, requests};
 use crate::cuda::real::{Bypass, Outcome};
 use crate::cuda::{Attributes, EventHandle, ExecHandle, KernelNodeV1, LaunchConfig, StreamHandle};
 use crate::instrument::verify::launches::Marked;
@@ -127,6 +128,10 @@ pub fn kernel(
         autograph::flush_for(Some(stream.handle));
     }
     eager(out, scratch, run, stream, Role::Kernel(op), list)?;
+    if let Some((position, address)) = scratch.poll.take() {
+        stream.note_poll(position, address);
+        kernel.may_poll.store(true, Relaxed);
+    }
     if *is_instrumented && settings::verifies() {
         pointer_tables::launched(kernel, launch);
     }
@@ -198,7 +203,7 @@ fn in_stream_order(
     if scratch.accesses.is_empty() {
         return submit(out);
     }
-    let Scratch { accesses, needs, recent, .. } = scratch;
+    let Scratch { accesses, needs, recent, poll, .. } = scratch;
     find_needs(role, accesses, recent, needs);
     let is_ordered = |need: &Need| need.allocation.born.is_some();
     let has_ordered = needs.iter().any(is_ordered);
@@ -214,6 +219,7 @@ fn in_stream_order(
     {
         stream.name_flags(Flag::of(role, accesses), position);
     }
+    *poll = position.zip(requests::polled_by(role, accesses).next());
     accesses.clear();
     let fenced = position.filter(|&position| has_ordered && stream.fence(position).is_some());
     for need in needs.drain(..) {

@@ -5,6 +5,7 @@
 //! doubt leaves the call, untouched, to the next: [`Launch::plain`], [`Launch::steady`], [`launch`].
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use graphwarden_core::graph::Role;
 use graphwarden_core::hash::Op;
@@ -140,6 +141,7 @@ impl Launch for KernelLaunch<'_> {
         if !stream.is_ready()
             || !stream.only_counts_launches()
             || cache::is_watched(stream)
+            || kernel.may_poll.load(Relaxed)
             || self.kind.records_events()
         {
             return unusual();
@@ -165,6 +167,7 @@ impl Launch for KernelLaunch<'_> {
         let capture = if captures.may_be_open() { Some(captures.own(stream)?) } else { None };
         let is_captured = capture.is_some();
         if !(is_captured || (stream.is_ready() && !cache::is_watched(stream)))
+            || kernel.may_poll.load(Relaxed)
             || self.kind.records_events()
         {
             return None;

@@ -1,4 +1,4 @@
-//! A stream's operations that are not work, and can still make a wait for it long.
+//! A stream's operations that can make a wait for it far longer than its work usually takes.
 
 use std::collections::VecDeque;
 
@@ -14,9 +14,13 @@ const MOST_KEPT: usize = 256;
 /// Stands for a wait that anything may end, at any time.
 const ENDLESS: u64 = u64::MAX;
 
-/// Each with its position and the bytes that it moves, the oldest first.
 #[derive(Default)]
-pub struct Delays(SpinLock<VecDeque<(u64, u64)>>);
+pub struct Delays {
+    /// Each with its position and the bytes that it moves, the oldest first.
+    all: SpinLock<VecDeque<(u64, u64)>>,
+    /// The position of the latest eager kernel that may poll pinned memory, and the address.
+    poll: SpinLock<(u64, u64)>,
+}
 
 impl Stream {
     /// Its next operation copies to or from the host, or prefetches.
@@ -32,8 +36,18 @@ impl Stream {
         self.add_delay(position, ENDLESS);
     }
 
+    pub fn note_poll(&self, position: u64, address: u64) {
+        *lock(&self.delays.poll) = (position, address);
+    }
+
+    /// The pinned memory that an unfinished eager kernel may be polling.
+    pub fn pending_poll(&self) -> Option<u64> {
+        let (position, address) = *lock(&self.delays.poll);
+        (position > self.finished()).then_some(address)
+    }
+
     fn add_delay(&self, position: u64, mut bytes: u64) {
-        let (finished, delays) = (self.finished(), &mut *lock(&self.delays.0));
+        let (finished, delays) = (self.finished(), &mut *lock(&self.delays.all));
         while delays.front().is_some_and(|&(at, _)| at <= finished) {
             delays.pop_front();
         }
@@ -45,7 +59,7 @@ impl Stream {
 
     /// What its unfinished large copies move. `None` if it may be parked.
     pub fn pending_copy_bytes(&self) -> Option<u64> {
-        let (finished, delays) = (self.finished(), lock(&self.delays.0));
+        let (finished, delays) = (self.finished(), lock(&self.delays.all));
         let pending = delays.iter().filter(|&&(at, _)| at > finished);
         Some(pending.fold(0u64, |sum, &(_, bytes)| sum.saturating_add(bytes)))
             .filter(|&bytes| bytes != ENDLESS)

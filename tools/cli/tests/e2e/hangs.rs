@@ -150,13 +150,15 @@ fn a_daemon_shows_a_hang_while_it_lasts_and_keeps_one_that_never_ended() {
 
 /// The ranks of a job of `size`, each after its usual steps.
 fn ranks<const N: usize>(sandbox: &Sandbox, port: &str, size: usize) -> [Running; N] {
-    std::array::from_fn(|rank| {
-        let numbers = [("RANK", rank.to_string()), ("WORLD_SIZE", size.to_string())];
-        let mut running =
-            sandbox.preloaded(&["./hangs", "rank"]).envs(numbers).env("MASTER_PORT", port).start();
-        running.await_output("ready");
-        running
-    })
+    std::array::from_fn(|number| rank(sandbox, "rank", port, number, size))
+}
+
+fn rank(sandbox: &Sandbox, case: &str, port: &str, number: usize, size: usize) -> Running {
+    let numbers = [("RANK", number.to_string()), ("WORLD_SIZE", size.to_string())];
+    let mut running =
+        sandbox.preloaded(&["./hangs", case]).envs(numbers).env("MASTER_PORT", port).start();
+    running.await_output("ready");
+    running
 }
 
 /// A hang of that rank whose summary ends so.
@@ -224,6 +226,62 @@ fn ranks_that_all_wait_get_a_warning_unless_the_job_has_more() {
     whole.iter_mut().chain(&mut part).for_each(|rank| rank.feed("u"));
     assert_eq!(await_hang(&sandbox, &whole[0], "every rank waits").severity, Severity::Warning);
     assert_eq!(await_hang(&sandbox, &part[0], "a rank elsewhere").severity, Severity::Note);
+}
+
+/// Lets that process's hang outlast `pause`, and gives its severity then.
+#[track_caller]
+fn severity_after_pause(sandbox: &Sandbox, hung: &Running, end: &str) -> Severity {
+    sandbox.await_report(|report| {
+        let mut all = report.processes.iter();
+        all.any(|it| it.status.pid == hung.pid() && it.status.hung_s.is_some_and(|it| it > 6.0))
+    });
+    await_hang(sandbox, hung, end).severity
+}
+
+const SHORT_PAUSE: [&str; 2] = ["--threshold", "hang=1,pause=5"];
+
+#[test]
+fn a_kernel_that_polls_pinned_memory_is_a_note_while_something_can_write_it() {
+    let sandbox = sandbox();
+    let _daemon = sandbox.daemon(&SHORT_PAUSE);
+    let start = |case| sandbox.preloaded(&["./hangs", case]).start();
+    let idle = ["polls_in_a_graph", "polls_eagerly", "polls_registered_memory"].map(start);
+    let stuck = start("polls_in_vain");
+    for server in &idle {
+        assert_eq!(severity_after_pause(&sandbox, server, "for a request"), Severity::Note);
+    }
+    assert_eq!(await_hang(&sandbox, &stuck, "s").severity, Severity::Warning);
+}
+
+#[test]
+fn a_rank_that_lags_for_want_of_input_stays_a_note() {
+    let sandbox = sandbox();
+    let _daemon = sandbox.daemon(&SHORT_PAUSE);
+    let mut jobs = ["rank", "polling_rank", "stuck_rank"]
+        .map(|case| [rank(&sandbox, "rank", case, 0, 2), rank(&sandbox, case, case, 1, 2)]);
+    jobs[1][1].feed("u");
+    jobs.iter_mut().for_each(|[first, _]| first.feed("u"));
+    let severities =
+        jobs.each_ref().map(|[it, _]| severity_after_pause(&sandbox, it, "rank 1 lags"));
+    assert_eq!(severities, [Severity::Note, Severity::Note, Severity::Warning]);
+    assert!(await_hang(&sandbox, &jobs[0][0], "lags").cause.contains("was waiting for input"));
+    assert_eq!(await_hang(&sandbox, &jobs[1][1], "for a request").severity, Severity::Note);
+}
+
+#[test]
+fn a_graph_holds_only_the_communicators_that_it_captured() {
+    let sandbox = sandbox();
+    sandbox.cc("libnccl.so", &["mock_nccl"], &["-shared", "-fPIC"]);
+    sandbox.cc("libgroup.so", &["mock_nccl"], &["-shared", "-fPIC", "-DFRAMEWORK", "./libnccl.so"]);
+    for collective in ["COLLECTIVE=0", "COLLECTIVE=1", "COLLECTIVE=2"] {
+        let finding = released(&sandbox, &SOON, &["env", collective, "./hangs", "captured_group"]);
+        assert!(finding.summary.contains("while graph 1 held"), "{finding:#?}");
+        let beside = sandbox.watch(&SOON, &["env", collective, "./hangs", "uncaptured_group"]);
+        assert!(
+            beside.report.findings.is_empty() && !beside.ran.stderr.contains("hang:"),
+            "{beside:?}"
+        );
+    }
 }
 
 #[test]

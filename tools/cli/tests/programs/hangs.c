@@ -206,6 +206,43 @@ static void rank(void) {
     replay(order == 'o' ? other : usual, 1, by_stream);
 }
 
+static void pin_gate(void) {
+    CHECK(cuMemAllocHost_v2((void **)&gate, 4));
+    set_gate(1);
+}
+
+// The memory could be another process's too, which the test's end stands for.
+static void polls_registered_memory(void) {
+    static unsigned word = 1;
+    CHECK(cuMemHostRegister_v2(&word, sizeof word, 0));
+    gate = (CUdeviceptr)&word;
+    CUgraphExec exec = capture(gated_work);
+    replay(exec, STEPS, by_stream);
+    set_gate(0);
+    replay(exec, 1, by_stream);
+}
+
+static void *park(void *unused) {
+    await_release((void *)releases);
+    return NULL;
+}
+
+// No thread is left that could write the word.
+static void polls_in_vain(void) {
+    pin_gate();
+    CUgraphExec exec = capture(gated_work);
+    replay(exec, STEPS, by_stream);
+    close_gate(park);
+    replay(exec, 1, by_stream);
+}
+
+// A rank that is not blocked on its input when it lags.
+static void stuck_rank(void) {
+    replay(capture(gated_work), STEPS, by_stream);
+    say("ready");
+    park(NULL);
+}
+
 static void all_reduce(void) { CHECK(cuLaunchKernel(collective, 1, 1, 1, 1, 1, 1, 0, stream, NULL, NULL)); }
 
 static CUgraphExec holder;
@@ -235,6 +272,24 @@ static void close_group(const char *library, const char *function, bool keeps_gr
     if (!keeps_graph) CHECK(cuGraphExecDestroy(holder));
     held = &(atomic_int){1};
     REQUIRE(pthread_create(&thread, NULL, other, NULL) == 0);
+    REQUIRE(close(held) == 7);
+}
+
+// The graph captures one of three collectives on a communicator, and that or another is closed.
+static void close_after_capture(int which, bool is_same) {
+    void *group = dlopen("./libgroup.so", RTLD_NOW | RTLD_LOCAL);
+    int (*enqueue)(int, void (*)(void), atomic_int *, CUstream) = dlsym(group, "collective");
+    int (*close)(void *) = dlsym(group, "destroy_process_group");
+    atomic_int captured = 0, other = 0;
+    pthread_t thread;
+    CUgraph graph;
+    REQUIRE(enqueue(which, all_reduce, &other, stream) == 10);
+    CHECK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    REQUIRE(enqueue(which, all_reduce, &captured, stream) == 10 && captured == 1);
+    CHECK(cuStreamEndCapture(stream, &graph));
+    replay(holder = instantiate(graph), 1, by_stream);
+    held = is_same ? &captured : &other;
+    REQUIRE(pthread_create(&thread, NULL, is_same ? destroy_on_input : finish_closing_later, NULL) == 0);
     REQUIRE(close(held) == 7);
 }
 
@@ -296,6 +351,14 @@ int main(int argc, char **argv) {
     CASE(idle, idle());
     CASE(stopped, stopped());
     CASE(rank, rank());
+    CASE(polls_in_a_graph, (pin_gate(), hang_in(by_stream)));
+    CASE(polls_eagerly, (pin_gate(), eagerly()));
+    CASE(polls_registered_memory, polls_registered_memory());
+    CASE(polls_in_vain, polls_in_vain());
+    CASE(polling_rank, (pin_gate(), rank()));
+    CASE(stuck_rank, stuck_rank());
+    CASE(captured_group, close_after_capture(atoi(getenv("COLLECTIVE")), true));
+    CASE(uncaptured_group, close_after_capture(atoi(getenv("COLLECTIVE")), false));
     CASE(group_linked, close_group("./libgroup.so", "destroy_process_group", true, destroy_on_input));
     CASE(group_looked_up, close_group("./libnccl.so", "ncclCommAbort", true, destroy_on_input));
     CASE(group_in_order, close_group("./libgroup.so", "destroy_process_group", false, finish_closing_later));
