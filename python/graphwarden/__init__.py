@@ -1,8 +1,11 @@
 """Tells graphwarden's shim what the CUDA driver cannot see. Without the shim it does nothing."""
 
+import sys
+from collections.abc import Callable
+
 from graphwarden import _cupy, _shim
 
-__all__ = ["follow_allocators", "is_active", "name_key", "name_step"]
+__all__ = ["follow_allocators", "is_active", "name_key", "name_step", "verify"]
 
 
 def is_active() -> bool:
@@ -30,6 +33,35 @@ def name_step(name: str, stream: object = 0) -> None:
     """Name the step that the stream's next launch is part of."""
     if shim := _shim.load():
         shim.name_step(_handle(stream), name.encode(errors="replace"))
+
+
+def verify(graph: object, step: Callable[[], object]) -> None:
+    """Check a graph's replays, the first few and then ever fewer, against what `step` would do now.
+
+    `graph` is PyTorch's or CuPy's, and has just captured `step()`. Each check runs the Python code
+    of `step` again, and none of its work on the GPU.
+    """
+    is_pytorchs = _is_instance(graph, "torch.cuda", "CUDAGraph")
+    if not is_pytorchs and not _is_instance(graph, "cupy.cuda", "Graph"):
+        kind = type(graph).__name__
+        raise TypeError(f"graph must be a torch.cuda.CUDAGraph or a cupy.cuda.Graph, not {kind}")
+    if not callable(step):
+        raise TypeError(f"step must be the function that was captured, not {type(step).__name__}")
+    if not _shim.load():
+        return
+    from graphwarden import _findings
+
+    try:
+        if is_pytorchs:
+            from graphwarden._torch import verified
+
+            verified.verify(graph, step)
+    except Exception as error:
+        _findings.failed("graphwarden.verify", error)
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _handle(stream: object) -> int:

@@ -21,6 +21,8 @@ def report(
     **sites: Stack | None,
 ) -> None:
     """`sites` are by role, and the first is the line to fix. Each line gets a finding once."""
+    # The role `now` is given as `now_at`.
+    sites = {role.removesuffix("_at"): stack for role, stack in sites.items()}
     shown = [(role, stack.frames()) for role, stack in sites.items() if stack and stack.sites]
     key = finding, *(shown[0][1] if shown else [subject])
     if key in _told or not (shim := _shim.load()):

@@ -82,3 +82,12 @@ def stack_of(innermost: FrameType | None) -> Stack:
 
 def current_stack() -> Stack:
     return stack_of(sys._getframe(1))
+
+
+def stack_of_error(error: BaseException) -> Stack:
+    """From where it was raised to where it was caught."""
+    sites, entry = [], error.__traceback__
+    while entry:
+        sites.append(Site(entry.tb_frame.f_code, entry.tb_lasti))
+        entry = entry.tb_next
+    return Stack(tuple(reversed(sites)))

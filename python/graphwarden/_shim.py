@@ -26,6 +26,8 @@ class Shim:
         self.cupy_unknown = function("graphwarden_cupy_unknown")
         self.finding = function("graphwarden_python_finding", text)
         self.gap = function("graphwarden_python_gap", text)
+        self.is_any_capture_open = function("graphwarden_is_any_capture_open", result=ctypes.c_bool)
+        self.mark_throwaway = function("graphwarden_mark_throwaway", pointer)
         self._cupy_methods = function("graphwarden_cupy_methods", result=pointer)
         self._add_functions = function("PyModule_AddFunctions", reference, pointer)
 

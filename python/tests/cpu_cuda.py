@@ -93,7 +93,10 @@ class _Gpu(TorchDispatchMode):
             return func(*args, **kwargs)
         inputs = _tensors((args, kwargs))
         gpu = getattr(_thread, "gpu", None)
-        if gpu is None:
+        # Its argument is new, and the key may be that of a storage which has been freed.
+        if gpu is None and func is torch.ops.aten.lift_fresh.default:
+            gpu = _on_gpu[_key(args[0])] = False
+        elif gpu is None:
             in_backward = torch._C._current_graph_task_id() >= 0
             gpu = any(map(_is_on_gpu, inputs)) or (in_backward and not inputs)
         graph = _capturing[-1] if _capturing and (gpu or any(map(_is_on_gpu, inputs))) else None
@@ -171,7 +174,7 @@ class CUDAGraph(_GraphBase):
 
 
 class Stream:
-    cuda_stream, device = 0, "cuda"
+    cuda_stream, device, device_index = 0, "cuda", 0
 
     def __init__(self, *args, **kwargs):
         pass
@@ -182,13 +185,31 @@ class Stream:
     wait_stream = wait_event = synchronize = record = wait = _nothing
 
 
+class MemPool:
+    id = 0, 2
+
+    def snapshot(self):
+        return []
+
+
+class _Generator:
+    """The CPU's generator serves for the GPU too, and a capture puts its state back."""
+
+    def _nothing(self, *args):
+        pass
+
+    graphsafe_get_state = graphsafe_set_state = clone_state = _nothing
+
+
 def install():
     def nothing(*args, **kwargs):
         return None
 
     cuda, stream = torch.cuda, Stream()
     cuda.CUDAGraph = cuda.graphs.CUDAGraph = CUDAGraph
-    cuda.Stream = cuda.Event = Stream
+    cuda.Stream = cuda.ExternalStream = cuda.Event = Stream
+    cuda.MemPool, cuda.default_generators = MemPool, (_Generator(),)
+    cuda.current_device = lambda: 0
     cuda.current_stream = cuda.default_stream = lambda device=None: stream
     cuda.stream = cuda.device = lambda _: contextlib.nullcontext()
     cuda.synchronize = cuda.empty_cache = cuda._sleep = torch._C._host_emptyCache = nothing

@@ -9,7 +9,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import cpu_cuda
 
-from graphwarden import _frames, _shim, _torch
+from graphwarden import _driver, _frames, _shim, _torch
 
 
 class Told:
@@ -24,11 +24,18 @@ class Told:
     def gap(self, text):
         self.gaps.append(text.decode())
 
+    def mark_throwaway(self, stream):
+        pass
+
+    def is_any_capture_open(self):
+        return cpu_cuda.torch.cuda.is_current_stream_capturing()
+
 
 def start():
     told, is_library = Told(), _frames.is_library
     _shim.load = lambda: told
     _frames.is_library = lambda file: file == cpu_cuda.__file__ or is_library(file)
+    _driver.own_stream = _driver.begin_capture = _driver.end_capture = lambda *_: None
     cpu_cuda.install()
     _torch.watch()
     return told

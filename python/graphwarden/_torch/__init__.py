@@ -88,3 +88,7 @@ def watch() -> None:
         watcher = Watcher(_checks())
         _watch_graphs(watcher)
         _record_every_thread(watcher)
+        # Not at the top, since it imports this module.
+        from graphwarden._torch import verified
+
+        verified.watch_graphed_callables()

@@ -26,3 +26,4 @@ mod session;
 mod table;
 mod thread;
 mod trampolines;
+mod verify_api;

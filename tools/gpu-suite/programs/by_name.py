@@ -68,12 +68,13 @@ def digest(results: Iterable[Any]) -> str:
     return hashlib.sha1(values.tobytes()).hexdigest()[:12]
 
 
-def run(program: dict[str, Any], fixed: bool) -> dict[str, object]:
+def run(program: dict[str, Any], fixed: bool, verifies: bool) -> dict[str, object]:
     for variable, value in DEFAULTS.items():
         os.environ.setdefault(variable, value)
     module = importlib.import_module(f"{program['family']}.{Path(program['file']).stem}")
     if torch := sys.modules.get("torch"):
         torch.manual_seed(0)
+        vars(importlib.import_module("torch_tools"))["VERIFIES"] = verifies
     function = getattr(module, program["name"].replace("-", "_"))
     if program["family"] == "healthy":
         return {"digest": digest(function())}
@@ -91,8 +92,12 @@ def main() -> None:
     choice.add_argument("name", nargs="?", choices=named, metavar="NAME")
     choice.add_argument("--list", action="store_true", help="describe every program, as JSON")
     parser.add_argument("--twin", action="store_true", help="run a faulty program's correct twin")
+    parser.add_argument(
+        "--one-line", action="store_true", help="give each PyTorch capture to graphwarden.verify"
+    )
     args = parser.parse_args()
-    print(json.dumps(programs if args.list else run(named[args.name], args.twin)), flush=True)
+    result = programs if args.list else run(named[args.name], args.twin, args.one_line)
+    print(json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ ROUNDS = range(1, 21)
 RACE_ROUNDS = range(1, 201)
 # At 2 GHz.
 CYCLES_IN_A_MILLISECOND = 2_000_000
+# `by_name.py --one-line` sets it.
+VERIFIES = False
 
 
 def full(value: float) -> torch.Tensor:
@@ -59,6 +61,10 @@ def capture(work: Callable[[], T], pool: object = None) -> tuple[torch.cuda.CUDA
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, pool=pool):
         result = work()
+    if VERIFIES:
+        import graphwarden
+
+        graphwarden.verify(graph, work)
     return graph, result
 
 

@@ -4,6 +4,7 @@
 //! each call reports only what it knows itself, and the daemon picks the culprit among them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use graphwarden_core::event::{
     Blame, CaptureHit, CaptureMode, Origin, PassedLimit, Remedy, StackId, ThreadId,
@@ -179,6 +180,9 @@ impl<'a> CallResult<'a> {
     }
 
     fn report(&self, out: &mut EventWriter, capture: &Capture, blame: Blame, health: Health) {
+        if capture.is_throwaway.load(Relaxed) {
+            return;
+        }
         let invalid = health == Health::Broken;
         let is_early = {
             let verdicts = &mut lock(&capture.state).verdicts;

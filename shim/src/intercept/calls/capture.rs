@@ -109,6 +109,9 @@ pub fn end(call: Call, stream: StreamHandle, captured: cuda::Out<GraphHandle>) -
     // Reading the clock would be a good part of what so short a capture costs.
     let took = if nodes > UNTIMED_NODES { os::now().saturating_sub(began) } else { 0 };
     call.thread.captured = Some((made, took));
+    if capture.is_throwaway.load(Relaxed) {
+        return Ok(());
+    }
     if call.thread.refusals.any_open() {
         call.thread.refusals.capture_ended(out, capture.id, made);
     }

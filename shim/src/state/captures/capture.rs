@@ -34,6 +34,8 @@ pub struct Capture {
     is_confirmed: AtomicBool,
     /// So that its end need not lock `state` to find out.
     pub has_escapes: AtomicBool,
+    /// `graphwarden.verify` has begun it, and tells of its faults itself.
+    pub is_throwaway: AtomicBool,
     pub state: SpinLock<State>,
 }
 
@@ -109,6 +111,7 @@ impl Capture {
             record: Capturing::begin(began.thread, id),
             is_confirmed: AtomicBool::new(false),
             has_escapes: AtomicBool::new(false),
+            is_throwaway: AtomicBool::new(false),
             open: AtomicBool::new(true),
             state,
         }
