@@ -27,7 +27,7 @@ def report(
     key = finding, *(shown[0][1] if shown else [subject])
     if key in _told or not (shim := _shim.load()):
         return
-    _told.add(key)
+    _told.update((key, (finding, sites.get("capture"))))
     texts = {"subject": subject, "captured": captured, "now": now}
     evidence = {
         "id": finding,
@@ -37,6 +37,11 @@ def report(
         "sites": [{"role": role, "frames": [it._asdict() for it in each]} for role, each in shown],
     }
     shim.finding(json.dumps(evidence, ensure_ascii=False).encode(errors="replace"))
+
+
+def has_told(finding: str, capture: Stack) -> bool:
+    """Whether a capture at this place has had such a finding, of any cause."""
+    return (finding, capture) in _told
 
 
 def gap(reason: str) -> None:

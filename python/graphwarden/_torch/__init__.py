@@ -9,8 +9,14 @@ from typing import Any
 
 import torch
 
+from graphwarden._torch.abandoned_inputs import AbandonedInputs
+from graphwarden._torch.capture_differences import CaptureDifferences
 from graphwarden._torch.captures import Check, Watcher
+from graphwarden._torch.changing_values import ChangingValues
+from graphwarden._torch.kept_outputs import KeptOutputs
+from graphwarden._torch.partial_inputs import PartialInputs
 from graphwarden._torch.recorder import never_compiled
+from graphwarden._torch.steps import Steps
 
 # There is one under `--verify` alone.
 watcher: Watcher | None = None
@@ -18,6 +24,9 @@ watcher: Watcher | None = None
 
 def _checks() -> list[Check]:
     checks: list[Check] = []
+    steps = Steps()
+    checks += steps, ChangingValues(steps), CaptureDifferences(steps)
+    checks += PartialInputs(steps.history), AbandonedInputs(steps), KeptOutputs()
     return checks
 
 

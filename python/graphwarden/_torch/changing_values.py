@@ -1,0 +1,222 @@
+"""`frozen-value`: a scalar, size or index that changes from one eager step to the next."""
+
+import bisect
+import dataclasses
+import itertools
+import weakref
+from collections import deque
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from graphwarden import _findings
+from graphwarden._frames import Stack
+from graphwarden._torch.captures import Capture, Check
+from graphwarden._torch.dataflow import made
+from graphwarden._torch.history import exact_key, place_of
+from graphwarden._torch.operations import Operand, Operation
+from graphwarden._torch.steps import Step, Steps, Work
+
+_LEAST_SHARE = 0.75
+_LEAST_EAGER_STEPS = 3
+_MOST_LINES = 3
+_MOST_REPLAYS = 1024
+
+Numbers = tuple[float, ...]
+
+
+def _numbers(value: Any) -> Numbers:
+    """A tensor stands for its shape. NaN is left out, since it differs from itself."""
+    if type(value) is Operand:
+        return value.shape
+    if type(value) is tuple:
+        return tuple(itertools.chain.from_iterable(map(_numbers, value)))
+    return (value,) if type(value) in (int, float) and value == value else ()
+
+
+def _shapes(operation: Operation) -> Hashable:
+    return tuple(it.shape for it in (*operation.inputs(), *operation.results()))
+
+
+def _arguments(operation: Operation) -> dict[str, Numbers]:
+    """With the defaults that the dispatcher leaves out, such as an `alpha` of 1."""
+    defaults = {it.name: it.default_value for it in operation.operator._schema.arguments}
+    values = {**defaults, **dict(operation.arguments())}
+    return {name: _numbers(value) for name, value in values.items()}
+
+
+class Change(NamedTuple):
+    """One number of an argument, in the capture and in each eager step."""
+
+    operation: Operation
+    eager: Operation
+    subject: str
+    captured: float
+    values: Numbers
+    is_size: bool
+
+    @property
+    def variant(self) -> Hashable:
+        """What the captures have in common that may be variants for this number."""
+        return exact_key(self.operation), None if self.is_size else _shapes(self.operation)
+
+
+def _changes_in(operation: Operation, runs: Sequence[Operation]) -> Iterator[Change]:
+    is_size = any(_shapes(it) != _shapes(operation) for it in runs)
+    eager = [_arguments(it) for it in runs]
+    tensors = {name for name, value in operation.arguments() if type(value) is Operand}
+    for name, captured in _arguments(operation).items():
+        series = [it[name] for it in eager]
+        if all(len(it) == len(captured) for it in series):
+            subject = f"{operation.schema.name}'s {name}"
+            subject = f"a size of {subject}" if name in tensors else subject
+            for number, values in zip(captured, zip(*series, strict=True), strict=True):
+                if len(set(values)) > 1:
+                    yield Change(operation, runs[-1], subject, number, values, is_size)
+
+
+def _is_same_work(work: Work, number: int, step: Step, makers: dict[int, int]) -> bool:
+    """At another line it must also take its tensor from the same place."""
+    captured, eager = work.operations[number], step.operations[number]
+    if place_of(captured.stack).own_key and exact_key(captured) == exact_key(eager):
+        return True
+    for ours, theirs in zip(captured.inputs(), eager.inputs(), strict=False):
+        if ours.storage not in makers:
+            if ours.storage == theirs.storage:
+                return True
+        elif maker := step.operations.get(makers[ours.storage]):
+            return any(it.storage == theirs.storage for it in maker.results())
+    neighbours = (step.positions.get(number + it) == step.positions[number] + it for it in (-1, 1))
+    return any(neighbours) and not any(it.storage in work.inputs for it in captured.written())
+
+
+def _changes(work: Work, steps: Sequence[Step]) -> Iterator[Change]:
+    makers: dict[int, int] = {}
+    for number, operation in enumerate(work.operations):
+        # The first step may lack it, or have it elsewhere, by lazy initialization.
+        having = list(itertools.takewhile(lambda it: number in it.operations, steps[::-1]))[::-1]  # noqa: B023
+        runs = [it.operations[number] for it in having]
+        if len({hash((_numbers(it.positional), _numbers(it.keywords))) for it in runs}) > 1 and all(
+            _is_same_work(work, number, it, makers) for it in having
+        ):
+            yield from _changes_in(operation, runs)
+        makers.update((it.storage, number) for it in made(operation))
+
+
+def _strides(values: Numbers) -> list[float]:
+    return [later - earlier for earlier, later in itertools.pairwise(values)]
+
+
+def _went_on_into_the_capture(change: Change) -> bool:
+    values = (*change.values, change.captured)
+    strides = _strides(values)
+    if change.is_size:
+        # A length grows evenly. A server's sizes do not, and it warms up the one that it captures.
+        return strides[-1] != 0 and len(set(strides[1:] if len(strides) > 2 else strides)) == 1
+    if not strides[-1]:
+        return False
+    if change.captured not in change.values:
+        return bool(strides[-2]) or sum(map(bool, strides[1:])) > 1
+    periods = range(2, len(values) - 1)
+    return any(values[period:] == values[:-period] for period in periods)
+
+
+def _goes_on_after_the_capture(change: Change) -> bool:
+    """It moves away from the captured value, as a schedule or a length does, and no request's."""
+    strides = _strides(change.values)
+    lead = change.values[0] - change.captured
+    if len(change.values) < _LEAST_EAGER_STEPS or sum(map(bool, (lead, *strides))) < 3:
+        return False
+    if change.is_size:
+        return len(set(strides)) == 1 and strides[0] > 0 and lead >= 0
+    return min(lead, *strides) >= 0 or max(lead, *strides) <= 0
+
+
+def _text(number: float) -> str:
+    return f"{number:.6g}" if type(number) is float else str(number)
+
+
+@dataclasses.dataclass
+class _Graph:
+    changes: list[Change]
+    # The history's end at each replay that followed eager work.
+    replays: deque[int] = dataclasses.field(default_factory=lambda: deque(maxlen=_MOST_REPLAYS))
+    count: int = 0
+    next_look: int = _LEAST_EAGER_STEPS
+
+
+class ChangingValues(Check):
+    def __init__(self, steps: Steps) -> None:
+        self._steps = steps
+        self._graphs: weakref.WeakKeyDictionary[Capture, _Graph] = weakref.WeakKeyDictionary()
+        self._captured: dict[Hashable, int] = {}
+        # A program that captures a line with several values has a graph for each.
+        self._variants: set[Hashable] = set()
+
+    def _note_variants(self, work: Work) -> None:
+        hashes: dict[Hashable, int] = {}
+        for operation in work.operations:
+            numbers = _numbers(operation.positional), _numbers(operation.keywords)
+            for shapes in (None, _shapes(operation)):
+                key = exact_key(operation), shapes
+                hashes[key] = hash((hashes.get(key, 0), repr(numbers)))
+        for variant, value in hashes.items():
+            if self._captured.setdefault(variant, value) != value:
+                self._variants.add(variant)
+
+    def capture_ended(self, capture: Capture) -> None:
+        work = self._steps.works[capture]
+        self._note_variants(work)
+        changes = _changes(work, _complete(work, self._steps.warm_ups))
+        self._graphs[capture] = _Graph(list(filter(_went_on_into_the_capture, changes)))
+
+    def replaying(self, capture: Capture, stack: Stack) -> None:
+        if not (graph := self._graphs.get(capture)):
+            return
+        # The first replay is the step that the values were meant for.
+        if capture.replays == 1 and self._report("warm-up", graph.changes, capture, stack):
+            del self._graphs[capture]
+            return
+        end = self._steps.history.end
+        if not graph.replays or graph.replays[-1] != end:
+            graph.replays.append(end)
+            graph.count += 1
+            if graph.count >= graph.next_look:
+                graph.next_look = graph.count + 1 + graph.count // 4
+                if self._report("eager", self._eager_changes(capture, graph), capture, stack):
+                    del self._graphs[capture]
+
+    def _eager_changes(self, capture: Capture, graph: _Graph) -> list[Change]:
+        work = self._steps.works[capture]
+        steps = _complete(work, work.steps(since=work.ended))
+        # Steps in a row, with no replay between them, are other work or a sweep over values.
+        replays = list(graph.replays)
+        if len({bisect.bisect_right(replays, it.first) for it in steps}) < _LEAST_EAGER_STEPS:
+            return []
+        return list(filter(_goes_on_after_the_capture, _changes(work, steps)))
+
+    def _report(self, cause: str, changes: list[Change], capture: Capture, replay: Stack) -> bool:
+        lines: dict[Hashable, Change] = {}
+        for change in changes:
+            own = change.operation.stack.own
+            # Later sizes follow from the first, and so does the backward pass.
+            is_derived = lines and (change.is_size or place_of(change.operation.stack).is_backward)
+            if change.variant not in self._variants and not is_derived:
+                lines.setdefault(own[0].frame() if own else None, change)
+        for change in itertools.islice(lines.values(), _MOST_LINES):
+            shown = change.values if cause == "warm-up" else change.values[-1:]
+            _findings.report(
+                "frozen-value",
+                cause,
+                subject=change.subject,
+                captured=_text(change.captured),
+                now=", ".join(map(_text, shown)),
+                operation=change.operation.stack,
+                eager=change.eager.stack,
+                capture=capture.stack,
+                replay=replay,
+            )
+        return bool(lines)
+
+
+def _complete(work: Work, steps: Sequence[Step]) -> list[Step]:
+    return [it for it in steps if len(it.positions) >= _LEAST_SHARE * len(work.operations)]
