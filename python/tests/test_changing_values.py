@@ -198,6 +198,16 @@ def test_a_schedule_in_a_device_tensor_and_data_from_the_host(told):
     assert kinds(told) == []
 
 
+def test_a_reference_with_a_number_where_the_graph_has_a_tensor(told):
+    x, rate = full(1), full(1)
+    graph, y = graphed(lambda: (x * rate).sin())
+    for step in range(8):
+        rate.fill_(0.5**step)
+        graph.replay()
+        assert torch.equal(y, (x * 0.5**step).sin())
+    assert kinds(told) == []
+
+
 def test_a_new_capture_for_each_value(told):
     x, count = full(1), itertools.count()
 

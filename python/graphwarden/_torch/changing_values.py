@@ -13,28 +13,34 @@ from graphwarden._frames import Stack
 from graphwarden._torch.captures import Capture, Check
 from graphwarden._torch.dataflow import made
 from graphwarden._torch.history import exact_key, place_of
-from graphwarden._torch.operations import Operand, Operation
+from graphwarden._torch.operations import Operand, Operation, operands_in
 from graphwarden._torch.steps import Step, Steps, Work
 
 _LEAST_SHARE = 0.75
 _LEAST_EAGER_STEPS = 3
 _MOST_LINES = 3
 _MOST_REPLAYS = 1024
+_LEAST_ADDRESS = 1 << 40
 
 Numbers = tuple[float, ...]
 
 
 def _numbers(value: Any) -> Numbers:
-    """A tensor stands for its shape. NaN is left out, since it differs from itself."""
+    """A tensor stands for its shape. NaN, addresses and an open slice's end are left out."""
     if type(value) is Operand:
         return value.shape
     if type(value) is tuple:
         return tuple(itertools.chain.from_iterable(map(_numbers, value)))
-    return (value,) if type(value) in (int, float) and value == value else ()
+    is_number = type(value) is float and value == value
+    return (value,) if is_number or (type(value) is int and value < _LEAST_ADDRESS) else ()
 
 
 def _shapes(operation: Operation) -> Hashable:
     return tuple(it.shape for it in (*operation.inputs(), *operation.results()))
+
+
+def _tensor_arguments(operation: Operation) -> set[str]:
+    return {name for name, value in operation.arguments() if any(operands_in(value))}
 
 
 def _arguments(operation: Operation) -> dict[str, Numbers]:
@@ -63,7 +69,9 @@ class Change(NamedTuple):
 def _changes_in(operation: Operation, runs: Sequence[Operation]) -> Iterator[Change]:
     is_size = any(_shapes(it) != _shapes(operation) for it in runs)
     eager = [_arguments(it) for it in runs]
-    tensors = {name for name, value in operation.arguments() if type(value) is Operand}
+    tensors = _tensor_arguments(operation)
+    if any(_tensor_arguments(it) != tensors for it in runs):
+        return
     for name, captured in _arguments(operation).items():
         series = [it[name] for it in eager]
         if all(len(it) == len(captured) for it in series):
@@ -192,7 +200,12 @@ class ChangingValues(Check):
         replays = list(graph.replays)
         if len({bisect.bisect_right(replays, it.first) for it in steps}) < _LEAST_EAGER_STEPS:
             return []
-        return list(filter(_goes_on_after_the_capture, _changes(work, steps)))
+        return [
+            it
+            for it in filter(_goes_on_after_the_capture, _changes(work, steps))
+            # One operation at another line is too little to call it the same work.
+            if len(work.operations) > 1 or exact_key(it.operation) == exact_key(it.eager)
+        ]
 
     def _report(self, cause: str, changes: list[Change], capture: Capture, replay: Stack) -> bool:
         lines: dict[Hashable, Change] = {}

@@ -1,6 +1,7 @@
 """`output-overwritten`: holders of a graph's output pile up, and nothing reads it in between."""
 
 import dataclasses
+import dis
 import sys
 import weakref
 from typing import Any
@@ -70,16 +71,20 @@ class _Graph:
     next_count: int = 0
 
 
+def _appends(instruction: dis.Instruction) -> bool:
+    if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        return instruction.argval in ("append", "extend")
+    return instruction.opname in ("LIST_APPEND", "MAP_ADD")
+
+
 def _keeping_line(replay: Stack) -> Stack | None:
     """The line of the loop round the replay that adds to a container, if there is just one."""
     for number, site in enumerate(replay.own):
         if loop := list(loop_around(instruction_of(site))):
-            sites = [
-                Site(site.code, it.offset)
-                for it in loop
-                if it.opname in ("STORE_SUBSCR", "LIST_APPEND", "MAP_ADD")
-                or (it.opname in ("LOAD_ATTR", "LOAD_METHOD") and it.argval in ("append", "extend"))
-            ]
+            appends = [it for it in loop if _appends(it)]
+            # One before the replay is more likely to fill an input.
+            stores = [it for it in loop if it.opname == "STORE_SUBSCR" and it.offset > site.offset]
+            sites = [Site(site.code, it.offset) for it in appends or stores]
             is_one = len({it.frame() for it in sites}) == 1
             return Stack((sites[0], *replay.own[number + 1 :])) if is_one else None
     return None
@@ -129,6 +134,8 @@ class KeptOutputs(Check):
 
     def capture_ended(self, capture: Capture) -> None:
         memory = memory_of(capture)
+        if graph := self._graphs.get(capture):
+            graph.outputs = {at: it for at, it in graph.outputs.items() if not it.storage.expired()}
         self._written_by_graphs.update(memory.written)
         for storage in memory.inputs:
             self._is_written.setdefault(storage, False)
@@ -153,7 +160,8 @@ class KeptOutputs(Check):
                 output.view = operation.stack
             elif it in reads(operation):
                 # Then it takes the same memory for the results of several replays.
-                if output.replay and operation.schema.name in _JOINS and tensors.count(it) > 1:
+                is_joined = operation.schema.name in _JOINS and tensors.count(it) >= _LEAST_KEPT
+                if output.replay and is_joined:
                     output.report()
                     return
                 output.is_read = True

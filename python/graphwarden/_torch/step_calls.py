@@ -45,10 +45,8 @@ class Calls:
         stacks = {history[it].stack for it in matched}
         self.functions = inner & {id(site.code) for it in stacks for site in place_of(it).own}
         self._spans: list[range] = []
-        for first, last in (
-            *((it.first, it.last) for it in steps),
-            *zip(seeds, seeds, strict=True),
-        ):
+        for positions in (*(_at_the_same_lines(work, it) for it in steps), *([it] for it in seeds)):
+            first, last = min(positions), max(positions)
             if self.functions and not any(first in it and last in it for it in self._spans):
                 start = self._widened(first, range(first - 1, -1, -1))
                 end = self._widened(last, range(last + 1, history.end))
@@ -95,6 +93,16 @@ class Calls:
             edge, sites = position, others
             seen.add(key)
         return edge
+
+
+def _at_the_same_lines(work: Work, step: Step) -> list[int]:
+    """A like operation at another line may belong to the next call."""
+    same = [
+        position
+        for number, position in step.positions.items()
+        if exact_key(step.operations[number]) == exact_key(work.operations[number])
+    ]
+    return same or list(step.positions.values())
 
 
 def _is_like(work: Work, step: Step) -> bool:
