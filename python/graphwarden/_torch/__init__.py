@@ -13,10 +13,15 @@ from graphwarden._torch.abandoned_inputs import AbandonedInputs
 from graphwarden._torch.capture_differences import CaptureDifferences
 from graphwarden._torch.captures import Check, Watcher
 from graphwarden._torch.changing_values import ChangingValues
+from graphwarden._torch.cpu_tensors import CpuTensors
+from graphwarden._torch.hooks import SkippedHooks
 from graphwarden._torch.kept_outputs import KeptOutputs
+from graphwarden._torch.optimizers import OptimizerSettings
 from graphwarden._torch.partial_inputs import PartialInputs
 from graphwarden._torch.recorder import never_compiled
+from graphwarden._torch.state import FrozenState
 from graphwarden._torch.steps import Steps
+from graphwarden._torch.variables import Variables
 
 # There is one under `--verify` alone.
 watcher: Watcher | None = None
@@ -27,6 +32,7 @@ def _checks() -> list[Check]:
     steps = Steps()
     checks += steps, ChangingValues(steps), CaptureDifferences(steps)
     checks += PartialInputs(steps.history), AbandonedInputs(steps), KeptOutputs()
+    checks += [OptimizerSettings(), CpuTensors(), Variables(), FrozenState(), SkippedHooks()]
     return checks
 
 

@@ -1,0 +1,92 @@
+"""Tells from the source what an assignment to a variable was for."""
+
+import ast
+import functools
+
+from graphwarden._frames import Site, Stack
+from graphwarden._reading import source
+from graphwarden._reading.objects import Step
+from graphwarden._reading.terms import Anchor, Moment, Place
+
+
+def _position(moment: Moment, place: Place) -> source.Syntax | None:
+    frame = moment.home(place.root)
+    return source.syntax_at(Site(frame.f_code, frame.f_lasti)) if frame else None
+
+
+def counting_loop(moment: Moment, place: Place) -> ast.For | None:
+    """The running `for` loop whose variable is the place's root."""
+    if isinstance(place.root, Anchor) or not (syntax := _position(moment, place)):
+        return None
+    loops = (it for it in syntax.scope.ancestors(syntax.node) if isinstance(it, ast.For))
+    return next((it for it in loops if place.root.name in source.names_in(it.target)), None)
+
+
+def only_counts(loop: ast.For) -> bool:
+    """As `for n in range(100)` does."""
+    match loop.iter:
+        case ast.Call(func=ast.Name(id="range"), args=[_]):
+            return True
+    return False
+
+
+def is_assigned_in_running_loop(moment: Moment, place: Place) -> bool:
+    if isinstance(place.root, Anchor) or not (syntax := _position(moment, place)):
+        return False
+    loops = [it for it in syntax.scope.ancestors(syntax.node) if isinstance(it, source.Loop)]
+    targets = syntax.scope.targets.get(place.root.name, ())
+    return any(source.has_line(loop, it.lineno) for loop in loops for it in targets)
+
+
+def last_part(node: ast.AST) -> Step | str | None:
+    """A bare name, or the attribute or item in which an expression ends."""
+    match node:
+        case ast.Name(id=name):
+            return name
+        case ast.Attribute(attr=name):
+            return Step(name, False)
+        case ast.Subscript(slice=ast.Constant(value=index)):
+            return Step(index, True)
+    return None
+
+
+def ending(place: Place) -> Step | str:
+    return place.steps[-1] if place.steps else place.name
+
+
+@functools.lru_cache(1 << 12)
+def assigned(scope: source.Scope, after: int, until: int) -> frozenset[Step | str | None]:
+    """The lasting places that these lines assign, or the file's functions that they call."""
+    nodes = [it for it in scope.parents if after < source.start(it)[0] <= until]
+    calls = (it.func for it in nodes if isinstance(it, ast.Call))
+    names = {getattr(it, "attr", None) or getattr(it, "id", None) for it in calls} - {"__init__"}
+    called = (it for it in source.scopes_in(scope.file) if it.name in names)
+    return frozenset(
+        last_part(target)
+        for each in (scope, *called)
+        for text, targets in each.targets.items()
+        for target in targets
+        if each is not scope or after < target.lineno <= until
+        if not isinstance(target, ast.Name) or text not in each.variables
+    )
+
+
+def assignment(place: Place, stack: Stack) -> Stack | None:
+    """The likeliest line to have changed the place: the nearest before one of the stack's."""
+    for site in stack.own:
+        scope, line = source.scope_of(site.code), site.frame().line
+        if not scope or not (
+            place.steps or getattr(place.root, "scope", None) is scope.owner(place.name)
+        ):
+            continue
+        targets = [
+            it for each in scope.targets.values() for it in each if last_part(it) == ending(place)
+        ]
+        loops = [
+            it for it in scope.parents if isinstance(it, source.Loop) and source.has_line(it, line)
+        ]
+        looping = [it for it in targets if any(source.has_line(each, it.lineno) for each in loops)]
+        earlier = [it for it in looping or targets if it.lineno <= line]
+        if candidates := earlier or looping:
+            return scope.stack_at(max(candidates, key=source.start))
+    return None
