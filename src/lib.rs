@@ -8,6 +8,7 @@
 pub mod delays;
 pub mod event;
 pub mod flight;
+pub mod frozen;
 pub mod graph;
 pub mod hash;
 pub mod label;

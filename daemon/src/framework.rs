@@ -1,5 +1,5 @@
-//! Tells a process's framework from the names of its kernels. That chooses only a finding's advice,
-//! and never a finding.
+//! Tells a process's framework from the names of its kernels. That chooses a finding's advice,
+//! and leaves PyTorch's frozen values to the Python package.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framework {
@@ -68,6 +68,10 @@ impl FrameworkHints {
         }
     }
 
+    pub fn shows_pytorch(&self) -> bool {
+        self.aten || self.inductor
+    }
+
     pub fn shows_cupy(&self) -> bool {
         self.cupy
     }
@@ -88,7 +92,7 @@ impl FrameworkHints {
 
     /// The outermost layer, which is the one that captures.
     fn built_on_pytorch(&self) -> Option<Framework> {
-        if !self.aten && !self.inductor {
+        if !self.shows_pytorch() {
             // A program that only borrows vLLM's kernels has none of its options.
             None
         } else if self.vllm {

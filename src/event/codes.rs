@@ -53,6 +53,10 @@ codes! {
         /// It is the first to name a block that has just been allocated, and so is taken to write it.
         PRODUCES = 3,
     }
+    /// Which number of an operation: a kernel's parameter, a dimension of its grid, or a copy's or memset's size.
+    NumberKind { PARAMETER = 0, GRID = 1, BYTES = 2 }
+    /// `UNKNOWN` is for a kernel whose name has no types. It may then be a pointer too.
+    NumberType { UNKNOWN = 0, INTEGER = 1, FLOAT = 2 }
     /// What a delay holds back: the thread before a call, the stream before the call's work, or a graph's node.
     DelayKind { CALL = 0, STREAM = 1, BRANCH = 2 }
     /// How a run under `--shake` differed from a plain one.

@@ -498,6 +498,27 @@ events! {
     64 InputAwaited { is_waiting: u64 }
     /// The data is a piece of a finding of the Python package's, which is JSON of `total` bytes.
     70 PythonFinding { offset: u32, total: u32 }
+    /// Under `--verify`, the graph of this capture is replayed with a number that eager steps change.
+    71 ValueFrozen {
+        capture: u32,
+        use_kind: UseKind,
+        kernel: KernelId,
+        kind: NumberKind,
+        index: u32,
+        shown_as: NumberType,
+        bytes: u32,
+        captured: u64,
+        /// Whether the eager steps came before the capture.
+        is_of_warm_up: u32,
+        eager: StackId,
+        /// How many values they had, and the last few from the latest back.
+        count: u64,
+        latest: [u64; 4],
+        line: Origin,
+        replay: Origin,
+    }
+    /// The program has shown that it sees to that graph's numbers.
+    72 FrozenWithdrawn { capture: u32, reserved: u32 }
 }
 
 impl PythonFinding {

@@ -1,4 +1,4 @@
-//! Which of a kernel's parameters it may write through, from its mangled name.
+//! Which of a kernel's parameters it may write through, and which are numbers, from its mangled name.
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
@@ -6,8 +6,10 @@ use cpp_demangle::{DemangleOptions, Symbol};
 pub enum ParameterType {
     ConstPointer,
     Pointer,
-    /// A number or a struct, which may still hold an address.
+    /// A struct or an enum. It may still hold an address, as an integer may.
     Other,
+    Integer,
+    Float,
 }
 
 /// `None` for a name that carries no types, such as that of an `extern "C"` kernel.
@@ -40,6 +42,8 @@ pub fn parameter_types(mangled: &[u8]) -> Option<Vec<ParameterType>> {
 /// Qualifiers follow what they qualify: `float const* restrict`.
 fn type_of(parameter: &str) -> ParameterType {
     let is_qualifier = |word: &str| matches!(word, "const" | "volatile" | "restrict");
+    let is_integer =
+        |word: &str| matches!(word, "unsigned" | "signed" | "char" | "short" | "int" | "long");
     match parameter.rsplit_once('*') {
         Some((pointee, after)) if after.split_whitespace().all(is_qualifier) => {
             let mut qualifiers = pointee.rsplit([' ', '*']).take_while(|word| is_qualifier(word));
@@ -48,6 +52,8 @@ fn type_of(parameter: &str) -> ParameterType {
                 false => ParameterType::Pointer,
             }
         }
+        _ if matches!(parameter, "float" | "double") => ParameterType::Float,
+        _ if parameter.split(' ').all(is_integer) => ParameterType::Integer,
         _ => ParameterType::Other,
     }
 }
@@ -57,7 +63,7 @@ mod tests {
     use super::*;
 
     fn pattern(mangled: &str) -> Option<String> {
-        let letter = |it: ParameterType| ['r', 'w', '-'][it as usize];
+        let letter = |it: ParameterType| ['r', 'w', '-', 'i', 'f'][it as usize];
         parameter_types(mangled.as_bytes()).map(|all| all.into_iter().map(letter).collect())
     }
 
@@ -65,7 +71,9 @@ mod tests {
     fn constness_is_read_through_templates_and_substitutions() {
         let cases = [
             // gw::copy(const float*, float*, unsigned)
-            ("_ZN2gw4copyEPKfPfj", "rw-"),
+            ("_ZN2gw4copyEPKfPfj", "rwi"),
+            // scale<double>(T, float, unsigned long long, int2)
+            ("_Z5scaleIdEvT_fy4int2", "ffi-"),
             // add(const float*, const float*, float*, float*)
             ("_Z3addPKfS0_PfS1_", "rrww"),
             // cast<float, int>(const T*, U*)

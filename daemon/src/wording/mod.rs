@@ -5,6 +5,7 @@ mod blocks;
 pub(crate) mod changes;
 mod difference;
 mod findings;
+mod frozen_numbers;
 pub(crate) mod gaps;
 mod key;
 mod limits;

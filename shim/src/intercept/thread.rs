@@ -11,6 +11,7 @@ use crate::checks::refusals::Refusals;
 use crate::checks::sharing::first_stacks::FirstStacks;
 use crate::cuda::GraphHandle;
 use crate::cuda::arguments::Gathered;
+use crate::instrument::verify::numbers::Numbers;
 use crate::state::cache::table;
 use crate::state::captures;
 use crate::state::event::Events;
@@ -45,6 +46,8 @@ pub struct Thread {
     pub poll: Poll,
     /// The graph of this thread's latest capture, and the time that the capture took.
     pub captured: Option<(GraphHandle, u64)>,
+    /// Only under `--verify`.
+    pub numbers: Option<Box<Numbers>>,
 }
 
 /// Buffers that keep their memory from call to call.
@@ -90,6 +93,7 @@ impl Thread {
             gathered: Gathered::default(),
             poll: Poll::default(),
             captured: None,
+            numbers: Numbers::for_thread(),
             flight,
             captures: captures::OwnCaptures::default(),
             first_stacks: FirstStacks::default(),

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use graphwarden_core::event::{Event, KernelNamed, Reference};
+use graphwarden_core::event::{Event, KernelNamed, NumberType, Reference};
 use graphwarden_core::graph::operands::{Family, Operand};
 use graphwarden_core::graph::signature::{ParameterType, parameter_types};
 use graphwarden_core::graph::{Access, Cluster, Graph, KernelAttributes, Role};
@@ -192,6 +192,21 @@ impl Kernel {
 
     pub fn description(&self) -> Event {
         Event::new(0, KernelNamed { kernel: self.id }, &self.name)
+    }
+
+    /// Mangled.
+    pub fn name(&self) -> &[u8] {
+        &self.name
+    }
+
+    /// `None` for a pointer or a struct, and where a mangled name cannot be read.
+    pub fn number_type(&self, parameter: usize) -> Option<NumberType> {
+        match self.type_of(parameter) {
+            Some(ParameterType::Integer) => Some(NumberType::INTEGER),
+            Some(ParameterType::Float) => Some(NumberType::FLOAT),
+            None if !self.name.starts_with(b"_Z") => Some(NumberType::UNKNOWN),
+            _ => None,
+        }
     }
 
     pub fn layout(&self) -> &[Parameter] {

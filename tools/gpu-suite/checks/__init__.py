@@ -14,6 +14,7 @@ from checks import (
     differential,
     endurance,
     frameworks,
+    frozen_native,
     generated,
     hangs,
     live,
@@ -60,6 +61,7 @@ ALL: list[Check] = [
     *company.CHECKS,
     *sanitizer.CHECKS,
     *verify.CHECKS,
+    *frozen_native.CHECKS,
     # These take longest. At the end, they are what a run that is short of time loses.
     *shake.CHECKS,
     *repairs.CHECKS,

@@ -19,13 +19,16 @@ pub const PAGE: Page = Page {
     ],
     detection: "Only under --verify. For PyTorch it compares the numbers and sizes that operations \
         get in the warm-up, the capture and later eager steps. At replays it looks again at the \
-        variables, optimizer settings and CPU tensors that the captured lines read. A graph for each \
-        value is healthy, and so is one that is captured again after the change.",
+        variables, optimizer settings and CPU tensors that the captured lines read. For other \
+        programs it compares whole scalar arguments, grids and the sizes of copies and memsets, and \
+        reports those that move on from step to step while the graph is replayed. A graph for each \
+        value is healthy, and so is one that is updated or captured again after the change.",
     thresholds: &[],
     repair: None,
     fix: "Keep the value in device memory and write it before each replay: in PyTorch a tensor on the \
         GPU and fill_(), or lr=torch.tensor(...) with capturable=True for an optimizer. Replace a \
-        branch by torch.where. For a size, capture a graph for each shape, or pad to one.",
+        branch by torch.where. For a size, capture a graph for each shape, or pad to one. In CUDA, \
+        cudaGraphExecKernelNodeSetParams also gives a node new arguments.",
     advice: &[],
 };
 

@@ -115,6 +115,9 @@ pub fn end(call: Call, stream: StreamHandle, captured: cuda::Out<GraphHandle>) -
     if call.thread.refusals.any_open() {
         call.thread.refusals.capture_ended(out, capture.id, made);
     }
+    if let Some(numbers) = &mut call.thread.numbers {
+        numbers.capture_ended(out, &capture);
+    }
     if capture.has_escapes.load(Relaxed) {
         escapes::judge(out, kernels, &capture, made);
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use graphwarden_core::event::UseKind;
 use graphwarden_core::graph::operands::Operand;
 use graphwarden_core::graph::{Access, Role};
 
@@ -28,10 +29,20 @@ pub enum Blocking {
 }
 
 pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Transfer) -> Outcome {
-    let Thread { out, streams, scratch, captures, flight, .. } = call.thread;
+    let Thread { out, streams, scratch, captures, flight, numbers, .. } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
     let transfer = describe::resolved(transfer);
-    if stream.prepare() == Err(Bypass::Captured) {
+    let is_captured = stream.prepare() == Err(Bypass::Captured);
+    if let (Some(numbers), Blocking::No) = (numbers, &blocking) {
+        numbers.transfer(
+            out,
+            stream,
+            UseKind::COPY,
+            transfer.bytes,
+            &[transfer.to.address, transfer.from.address],
+        );
+    }
+    if is_captured {
         call.real.run()?;
         captures.add_node(stream, |node| describe::copy(transfer, |access| node.add(access)));
         if settings::verifies() {
@@ -132,7 +143,7 @@ pub fn memset<V: Into<u32>>(
     value: V,
     [pitch, width, height]: [u64; 3],
 ) -> Outcome {
-    let Thread { out, streams, scratch, captures, .. } = call.thread;
+    let Thread { out, streams, scratch, captures, numbers, .. } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
     let memset = MemsetNode {
         to,
@@ -142,7 +153,11 @@ pub fn memset<V: Into<u32>>(
         width,
         height,
     };
-    if stream.prepare() == Err(Bypass::Captured) {
+    let is_captured = stream.prepare() == Err(Bypass::Captured);
+    if let Some(numbers) = numbers {
+        numbers.transfer(out, stream, UseKind::MEMSET, memset.bytes(), &[to]);
+    }
+    if is_captured {
         call.real.run()?;
         captures.add_node(stream, |node| describe::memset(&memset, |access| node.add(access)));
         return Ok(());

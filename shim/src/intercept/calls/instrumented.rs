@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use graphwarden_core::event::ObjectKind;
+use graphwarden_core::event::{ObjectKind, Origin};
 
 use super::exec;
 use crate::cuda::call_info::{CallClass, CallInfo};
@@ -10,13 +10,14 @@ use crate::cuda::nodes::NodeParameters;
 use crate::cuda::real::{Outcome, Real};
 use crate::cuda::{self, ExecHandle, GraphHandle, NodeHandle, Status, StreamHandle, instruments};
 use crate::instrument::execs::{self, Nodes};
-use crate::instrument::verify::running;
+use crate::instrument::verify::{frozen, running};
 use crate::instrument::{lines, shake};
 use crate::intercept::entry::Call;
 use crate::intercept::thread::Thread;
 use crate::intercept::trampolines::direct_links;
 use crate::state::graph::reader::Reader;
 use crate::state::stream::Stream;
+use crate::state::{graph, node_owners};
 use crate::sys::lock;
 
 /// A call that names no stream works on the default one.
@@ -25,9 +26,18 @@ fn stream_of(thread: &mut Thread, info: &CallInfo) -> Option<Arc<Stream>> {
     thread.streams.get(handle, info.default_stream, &mut thread.out).ok().cloned()
 }
 
+/// Where the graph of the call's executable was made.
+fn built(thread: &mut Thread, info: &CallInfo) -> Option<Origin> {
+    Some(thread.execs.get(info.exec?).ok()?.version()?.built)
+}
+
 #[cold]
 pub fn before_call(thread: &mut Thread, info: &CallInfo) {
     direct_links::redirect_new();
+    if thread.numbers.is_some() && info.class == CallClass::Edit {
+        let owner = || info.nodes[0].and_then(node_owners::of).map(graph::built);
+        built(thread, info).or_else(owner).inspect(|&built| frozen::edited(&mut thread.out, built));
+    }
     let stream = (info.class == CallClass::Work).then(|| stream_of(thread, info)).flatten();
     let stream = stream.filter(|it| !it.is_capturing());
     shake::before_call(&mut thread.out, info.call().name(), stream.as_deref());
@@ -36,6 +46,15 @@ pub fn before_call(thread: &mut Thread, info: &CallInfo) {
 /// For one that has succeeded.
 #[cold]
 pub fn after_call(thread: &mut Thread, info: &CallInfo) {
+    if let Some(numbers) = &mut thread.numbers {
+        match info.call().name() {
+            b"cuEventRecord" | b"cuEventRecordWithFlags" => numbers.event_recorded(),
+            b"cuGraphLaunch" => {
+                _ = built(thread, info).inspect(|&it| frozen::replayed(&mut thread.out, it))
+            }
+            _ => {}
+        }
+    }
     // After any other call on a stream, its last node is an older one.
     let adds_node = info.stream.is_some()
         && !matches!(info.class, CallClass::Edit | CallClass::Destroy)

@@ -85,6 +85,7 @@ pub fn kernel(
         gathered,
         refusals,
         is_instrumented,
+        numbers,
         ..
     } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
@@ -94,6 +95,9 @@ pub fn kernel(
         call.real.run().inspect_err(|_| refusals.describe(launch, kind.cluster()))?;
         if let Some(kernel) = kernels.of(launch, out) {
             captures.add_node(stream, |node| kernel.describe_node(launch, kind.cluster(), node));
+            if let Some(numbers) = numbers {
+                numbers.kernel(out, stream, kernel, launch);
+            }
         }
         return recorded
             .into_iter()
@@ -134,6 +138,9 @@ pub fn kernel(
     }
     if *is_instrumented && settings::verifies() {
         pointer_tables::launched(kernel, launch);
+    }
+    if let Some(numbers) = numbers {
+        numbers.kernel(out, stream, kernel, launch);
     }
     if captures.may_be_open() {
         escapes::kernel(out, captures, stream, kernel, launch);

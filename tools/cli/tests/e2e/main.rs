@@ -17,6 +17,7 @@ mod explain;
 mod export;
 mod following;
 mod frameworks;
+mod frozen;
 mod gate;
 mod graph_calls;
 mod graphs;
