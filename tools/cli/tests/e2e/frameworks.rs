@@ -4,6 +4,7 @@ use std::fs;
 
 use graphwarden_daemon::Report;
 
+use crate::crashes::with;
 use crate::python::pythons;
 use crate::support::{Launch, ReportExt, Sandbox, TESTS, Watched};
 
@@ -29,6 +30,7 @@ fn with_torch() -> Sandbox {
         ("torch/__init__.py", "mock_torch"),
         ("torch/_inductor/cudagraph_trees.py", "mock_inductor"),
         ("new_tensor.py", "new_tensor"),
+        ("tensor_table.py", "tensor_table"),
         ("cases.py", "torch_cases"),
     ]);
     sandbox.cc("libc10_cuda-renamed.so", &["mock_c10"], &LIBRARY);
@@ -210,4 +212,22 @@ fn an_unknown_version_of_cupy_is_a_gap() {
     sandbox.write("cupy/__init__.py", "");
     let line = ["python3", "-c", "import cupy, mock_driver; mock_driver.begin()"];
     assert_only_gap(&sandbox.watch(&[], &line).report, "CuPy's memory pool");
+}
+
+#[test]
+fn a_tensor_behind_a_table_has_the_python_lines_of_its_upload_free_and_replay() {
+    let sandbox = with_torch();
+    for python in pythons(&sandbox) {
+        let report =
+            |twin| sandbox.watch(&["--verify"], &[&python, "tensor_table.py", twin]).report;
+        assert_eq!(report("correct").findings, []);
+        let report = report("faulty");
+        assert_eq!(report.brief(), ["warning stale-pointer x1"]);
+        let finding = report.only("stale-pointer");
+        assert!(finding.summary.contains("a tensor was freed whose address is in a table"));
+        for (what, line) in [("uploaded", 14), ("was freed", 19), ("was launched", 23)] {
+            let (frames, end) = (&with(&finding.operations, what).frames, format!(".py:{line})"));
+            assert!(frames.last().unwrap().ends_with(&end), "{finding:#?}");
+        }
+    }
 }
