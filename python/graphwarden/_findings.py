@@ -25,9 +25,11 @@ def report(
     sites = {role.removesuffix("_at"): stack for role, stack in sites.items()}
     shown = [(role, stack.frames()) for role, stack in sites.items() if stack and stack.sites]
     key = finding, *(shown[0][1] if shown else [subject])
-    if key in _told or not (shim := _shim.load()):
+    # An error is told also where a warning has been.
+    graded = key if is_inferred else (key, "error")
+    if graded in _told or not (shim := _shim.load()):
         return
-    _told.update((key, (finding, sites.get("capture"))))
+    _told.update((key, graded, (finding, sites.get("capture"))))
     texts = {"subject": subject, "captured": captured, "now": now}
     evidence = {
         "id": finding,

@@ -30,6 +30,17 @@ def test_a_scheduler_changes_the_rate(told, options):
     assert found(told) == [("SGD's lr", "0.5", "0.25", False)]
 
 
+def test_a_warning_about_the_warm_up_does_not_hide_the_error(told):
+    optimizer = torch.optim.SGD([weight()], lr=0.5)
+    schedule, graph = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5), None
+    for step in range(6):
+        if step == 3:
+            graph, _ = capture(optimizer.step)
+        graph.replay() if graph else optimizer.step()
+        schedule.step()
+    assert found(told) == [("SGD's lr", "0.0625", "0.03125", False)]
+
+
 def test_only_groups_with_gradients_count(told):
     groups = [{"params": [weight(False)]}, {"params": [weight()]}]
     optimizer = torch.optim.Adam(groups, betas=(0.5, 0.75), capturable=True)

@@ -100,6 +100,27 @@ def a_local_of_the_function_that_captures():
         graph.replay()
 
 
+@fault("variable", "scale")
+def one_assignment_that_nothing_else_reads():
+    x, scale = full(1), 2.0
+    graph, _ = capture(lambda: x * scale)  # fault
+    scale = 3.0
+    graph.replay()
+
+
+@fault("variable", "temperature")
+def an_argument_that_is_missing_from_the_key_of_a_cache():
+    x, graphs = full(1), {}
+
+    def run(size, temperature):
+        if size not in graphs:
+            graphs[size] = capture(lambda: x[:size] / temperature)[0]  # fault
+        graphs[size].replay()
+
+    for step in STEPS:
+        run(8, 1 / step)
+
+
 @fault("variable", "step")
 def an_argument_in_the_loop_that_captures():
     def work(x, rate):

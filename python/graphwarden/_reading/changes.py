@@ -38,6 +38,28 @@ def is_assigned_in_running_loop(moment: Moment, place: Place) -> bool:
     return any(source.has_line(loop, it.lineno) for loop in loops for it in targets)
 
 
+def is_assigned_for(moment: Moment, place: Place, reader: Stack) -> bool:
+    """Whether the name's latest assignment can be meant for nothing but the captured line."""
+    if isinstance(place.root, Anchor) or not (syntax := _position(moment, place)):
+        return False
+    scope, name = syntax.scope, place.root.name
+    earlier = [it for it in scope.targets.get(name, ()) if it.lineno < source.start(syntax.node)[0]]
+    latest = max(earlier, key=source.start, default=None)
+    if not latest or not isinstance(scope.parents[latest], ast.Assign | ast.AugAssign):
+        return False
+    loops = (it for it in scope.ancestors(latest) if isinstance(it, source.Loop))
+    first = min(it.lineno for it in (latest, *loops))
+    lines = {it.frame().line for it in reader.own if it.code.co_filename == scope.file}
+    return not any(
+        isinstance(it, ast.Name)
+        and (it.id, type(it.ctx)) == (name, ast.Load)
+        and it.lineno not in lines
+        # Another function may run at any time.
+        and (it.lineno >= first or it not in scope.parents)
+        for it in ast.walk(scope.node)
+    )
+
+
 def last_part(node: ast.AST) -> Step | str | None:
     """A bare name, or the attribute or item in which an expression ends."""
     match node:

@@ -339,13 +339,11 @@ class Running(_Names):
 
     def _is_assigned_in_capture(self, name: str) -> bool:
         """Between the line that began the capture and this one."""
-        lines = (it.lineno for it in self.scope.targets.get(name, ()))
+        if not self.began or name not in self.scope.targets:
+            return False
+        lines = (it.lineno for it in self.scope.targets[name])
         last = source.end(self.scope.statement(self.node))[0]
-        return (
-            0 < self.began < last
-            and self.is_captured
-            and any(self.began < it <= last for it in lines)
-        )
+        return self.is_captured and any(self.began < it <= last for it in lines)
 
     def variable(self, name: str, use: ast.AST) -> Found:
         if (value := self.values.get(name, MISSING)) is MISSING:

@@ -16,6 +16,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Loop = ast.For | ast.While
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 HAS_COLUMNS = sys.version_info >= (3, 11)
+_OPERATIONS = (ast.Call, ast.BinOp, ast.IfExp)
 _BLANK = compile("", "", "exec")
 
 
@@ -39,7 +40,7 @@ def names_in(node: ast.AST) -> frozenset[str]:
 @functools.lru_cache(1 << 14)
 def is_one_operation(node: ast.AST) -> bool:
     """Whether `syntax_at` gave the running operation, and not a line with several."""
-    return HAS_COLUMNS or sum(isinstance(it, ast.Call | ast.BinOp) for it in ast.walk(node)) <= 1
+    return HAS_COLUMNS or sum(isinstance(it, _OPERATIONS) for it in ast.walk(node)) <= 1
 
 
 class Scope:
@@ -190,7 +191,11 @@ def _innermost(scope: Scope, nodes: Iterable[ast.AST]) -> ast.AST:
 def _widest_on(line: int, scope: Scope, nodes: list[ast.expr | ast.stmt]) -> ast.AST:
     statement = _innermost(scope, [it for it in nodes if isinstance(it, ast.stmt)] or [scope.node])
     if isinstance(statement, ast.stmt) and not hasattr(statement, "body"):
-        is_plain = isinstance(statement, ast.Expr | ast.Return)
+        # An assignment to an item may be the operation itself.
+        targets = getattr(statement, "targets", [statement])
+        is_plain = all(
+            isinstance(it, ast.Expr | ast.Return | ast.Name | ast.Tuple) for it in targets
+        )
         return (getattr(statement, "value", None) if is_plain else None) or statement
     parts = (it for it in nodes if scope.parents[it] is statement and has_line(it, line))
     return next(parts, statement)

@@ -27,6 +27,9 @@ from graphwarden._torch.operations import Call, Operand, Operation, operand
 from graphwarden._torch.rechecks import Variants, Writes, is_due, is_on_gpu, numbers_of
 
 _MOST_ITEMS = 32
+# Of the operations at a stack that has shown no variable, one in this many is traced.
+_SAMPLING = 16
+_FIRST_LOOKS = 4
 # A flag for the capture may stay set for a few trial replays.
 _TRIAL_REPLAYS = 3
 
@@ -89,6 +92,7 @@ class _Reads:
     busy_calls: set[ast.AST] = field(default_factory=set)
     # What the step assigns, by the last part of its name.
     assigned: set[frozenset[object]] = field(default_factory=set)
+    stacks: set[Stack] = field(default_factory=set)
     # The number of captures that had begun at the last look.
     captures: int = 0
     # The first dimensions of its last result, which may be padded.
@@ -101,6 +105,8 @@ class Variables(Check):
         self._variants, self._writes = Variants(), Writes()
         self._writers = Variants()
         self._captures = 0
+        # How many operations each stack has run, while none had a variable, and then -1.
+        self._fruitless: weakref.WeakKeyDictionary[Stack, int] = weakref.WeakKeyDictionary()
 
     def eager(self, call: Call) -> None:
         self._writes.note(call.operation)
@@ -119,13 +125,23 @@ class Variables(Check):
                 self._writers.add(written.storage, capture, id(capture))
         # A backward pass has the stack of its caller, or none.
         if operation.stack.own and torch._C._current_graph_task_id() < 0:
-            with contextlib.closing(Dataflow(reads.outer_lines)) as flow:
-                flow.busy_calls = reads.busy_calls
-                _note(reads, flow, operation, inputs - reads.made - {0})
+            self._trace(reads, operation, inputs - reads.made - {0})
         for result in operation.results():
             reads.last_shape = result.shape[:2]
             if result.storage not in inputs:
                 reads.made.add(result.storage)
+
+    def _trace(self, reads: _Reads, operation: Operation, older: set[int]) -> None:
+        if operation.stack not in reads.stacks:
+            reads.stacks.add(operation.stack)
+            _note_functions(reads)
+        count = self._fruitless.get(operation.stack, 0)
+        is_fruitful = count < 0
+        if count < _FIRST_LOOKS or count % _SAMPLING == 0:
+            with contextlib.closing(Dataflow(reads.outer_lines)) as flow:
+                flow.busy_calls = reads.busy_calls
+                is_fruitful |= _note(reads, flow, operation, older)
+        self._fruitless[operation.stack] = -1 if is_fruitful else count + 1
 
     def capture_ended(self, capture: Capture) -> None:
         if not (reads := self._reads.pop(capture, None)):
@@ -212,6 +228,8 @@ class Variables(Check):
         if is_renamed:
             is_meant = is_between_replays and changes.is_assigned_in_running_loop(moment, place)
             is_evident = watch.changes > 1 or (is_meant and watch.use is not _Use.TENSOR)
+            if not is_evident and not _is_flag(watch.captured):
+                is_evident = changes.is_assigned_for(moment, place, watch.stack)
         else:
             is_evident = is_between_replays or not _is_flag(watch.captured)
         if is_evident:
@@ -277,14 +295,28 @@ def _report(
     )
 
 
-def _note(reads: _Reads, flow: Dataflow, operation: Operation, older: set[int]) -> None:
-    """`older` are the storages among its inputs that the capture did not make."""
+def _note_functions(reads: _Reads) -> None:
+    """Notes what the running part of the step assigns, and which of its calls run operations."""
+    with contextlib.closing(Dataflow(reads.outer_lines)) as flow:
+        for depth, it in enumerate(itertools.takewhile(lambda it: it.is_captured, flow.running)):
+            until = it.frame.f_lineno if it.began else source.end(it.scope.node)[0]
+            reads.assigned.add(changes.assigned(it.scope, it.began, until))
+            if depth or source.HAS_COLUMNS:
+                reads.busy_calls.add(it.node)
+
+
+def _note(reads: _Reads, flow: Dataflow, operation: Operation, older: set[int]) -> bool:
+    """Whether it has a variable. `older` are the storages that it reads from before the capture."""
     captured = list(itertools.takewhile(lambda it: it.is_captured, flow.running))
     if not captured:
-        return
+        return False
+    watched: list[Term] = []
 
     def watch(found: Found, use: _Use, running: Running, test: ast.AST | None = None) -> None:
-        if not found.term or (found.term, use) in reads.watches:
+        if not found.term:
+            return
+        watched.append(found.term)
+        if (found.term, use) in reads.watches:
             return
         value = terms.apply(terms.truth, [found.value]) if test else _snapshot(found.value)
         if value is MISSING or not (sources := _sources(flow, found.term, running)):
@@ -296,7 +328,6 @@ def _note(reads: _Reads, flow: Dataflow, operation: Operation, older: set[int]) 
                 new.storage = StorageWeakRef(found.value.untyped_storage())
 
     innermost, numbers = captured[0], list(numbers_of(operation))
-    reads.busy_calls.update(it.node for it in captured[0 if source.HAS_COLUMNS else 1 :])
     for running in captured if older else captured[: bool(numbers)]:
         operands = list(running.operands(running.node))
         for found in running.arguments(operands, numbers) if running is innermost else ():
@@ -305,13 +336,12 @@ def _note(reads: _Reads, flow: Dataflow, operation: Operation, older: set[int]) 
             if found.term and _snapshot(found.value).storage in older:
                 watch(found, _Use.TENSOR, running)
     for running in captured:
-        until = running.frame.f_lineno if running.began else source.end(running.scope.node)[0]
-        reads.assigned.add(changes.assigned(running.scope, running.began, until))
         tests, bounds = control.deciders(running.scope, running.node, running.began)
         for test in tests:
             watch(running.trace(test), _Use.BRANCH, running, test)
         for bound in bounds:
             watch(running.trace(bound), _Use.VALUE, running)
+    return bool(watched)
 
 
 def _tensors_in(operands: list[Found]) -> Iterator[Found]:
