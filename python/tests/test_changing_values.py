@@ -88,6 +88,28 @@ def test_a_length_under_a_loop_over_layers(told):
     assert (found["subject"], found["now"]) == ("aten.slice's end", "5, 6, 7")
 
 
+def test_a_cache_that_grows_after_a_prefill(told):
+    cache = [rows(0)]
+
+    def step(x):
+        cache[0] = torch.cat([cache[0], x * 2])  # fault
+        return cache[0].sum(0)
+
+    step(rows(9))
+    token = rows(1)
+    replay(graphed(lambda: step(token))[0])
+    assert only(told, "frozen-value", "warm-up")["subject"] == "a size of aten.cat's tensors"
+
+
+def test_prompts_of_growing_lengths_between_replays(told):
+    model, token = network().requires_grad_(False), rows(1)
+    graph, _ = graphed(lambda: model(token))
+    for length in range(2, 12):
+        model(rows(length))
+        graph.replay()
+    assert kinds(told) == []
+
+
 @pytest.mark.parametrize("slots", [2, 16])
 def test_a_position_in_a_cache(told, slots):
     cache, x, positions = rows(slots), rows(1), itertools.cycle(range(slots))

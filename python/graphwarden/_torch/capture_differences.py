@@ -15,10 +15,10 @@ from graphwarden import _findings
 from graphwarden._frames import Stack, current_stack
 from graphwarden._torch.captures import Capture, Check
 from graphwarden._torch.dataflow import COPIES, aten, made, reads
-from graphwarden._torch.history import History, SiteKey, exact_key, key_of, place_of
+from graphwarden._torch.history import History, exact_key, place_of
 from graphwarden._torch.operations import Operation
 from graphwarden._torch.recorder import never_compiled
-from graphwarden._torch.step_calls import Calls, inner_functions, is_backward
+from graphwarden._torch.step_calls import Calls, Path, inner_functions, is_backward
 from graphwarden._torch.steps import Step, Steps, Work
 
 # The program may be about to capture the other branch.
@@ -26,8 +26,6 @@ _REPLAYS_BEFORE_BRANCHES = 2
 _MOVES = aten("_to_copy", "clone", "zero_", "_foreach_zero_")
 _WAITS = aten("_local_scalar_dense", "nonzero", "masked_select", "equal", "allclose", "_unique2")
 
-# The program's instructions that led to an operation, from the step's function inward.
-Path = tuple[SiteKey, ...]
 
 
 def _waits(operation: Operation) -> bool:
@@ -47,9 +45,8 @@ class _Run:
     """The operations of one warm-up, or of the capture, each with its path."""
 
     def __init__(self, operations: Iterable[Operation], calls: Calls) -> None:
-        self.operations = [(it, tuple(map(key_of, calls.sites(it)))) for it in operations]
+        self.operations = [(it, calls.path(it)) for it in operations]
         self.paths = {path for _, path in self.operations if path}
-        self.shapes = {on.shape for it, _ in self.operations for on in it.results()}
 
     def _related(self, other: "_Run", inputs: Iterable[int]) -> Iterator[bool]:
         """Whether each goes on from the step's own data, and does not prepare its input."""
@@ -64,8 +61,11 @@ class _Run:
 
     def beyond(self, other: "_Run", inputs: Iterable[int]) -> dict[Path, Operation]:
         """What only this one ran, and that reaches the step's results or lasting memory."""
+        if self.paths <= other.paths:
+            return {}
         temporary = {on.storage for it, _ in self.operations for on in made(it)}
         elsewhere = {_signature(it) for it, path in other.operations if path not in self.paths}
+        shapes = {on.shape for it, _ in other.operations for on in it.results()}
         needed: set[int] = set()
         consumed: set[int] = set()
         found: dict[Path, Operation] = {}
@@ -75,7 +75,7 @@ class _Run:
             outputs = [it for it in (*new, *written) if it.is_on_gpu]
             # Printing is not recorded, so a single number that nothing reads is taken for that.
             is_returned = any(
-                it.storage not in consumed and it.shape in other.shapes and any(it.shape)
+                it.storage not in consumed and it.shape in shapes and any(it.shape)
                 for it in outputs
             )
             matters = (
@@ -158,10 +158,10 @@ def _left_out_of_a_script(
 ) -> Iterator[Difference]:
     """Where the lines stand twice, nothing tells where a step ends, so only its middle counts."""
     if len(steps) > 1 and all(len(it.positions) == len(work.operations) for it in steps[1:]):
-        *earlier, last = (_passed_over(it, calls, history) for it in steps)
-        for key, operation in last.items():
-            if all(key in it for it in earlier):
+        for key, operation in _passed_over(steps[-1], calls, history).items():
+            if all(key in _passed_over(it, calls, history) for it in steps[:-1]):
                 yield Difference("missing", operation, is_captured=False)
+            return
 
 
 class _Pending(NamedTuple):

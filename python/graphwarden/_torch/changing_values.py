@@ -30,9 +30,13 @@ def _numbers(value: Any) -> Numbers:
     if type(value) is Operand:
         return value.shape
     if type(value) is tuple:
-        return tuple(itertools.chain.from_iterable(map(_numbers, value)))
+        return tuple([number for it in value for number in _numbers(it)])
     is_number = type(value) is float and value == value
     return (value,) if is_number or (type(value) is int and value < _LEAST_ADDRESS) else ()
+
+
+def _all_numbers(operation: Operation) -> Numbers:
+    return _numbers((operation.positional, operation.keywords))
 
 
 def _shapes(operation: Operation) -> Hashable:
@@ -55,10 +59,19 @@ class Change(NamedTuple):
 
     operation: Operation
     eager: Operation
-    subject: str
+    argument: str
     captured: float
     values: Numbers
     is_size: bool
+
+    @property
+    def is_shape(self) -> bool:
+        return self.argument in _tensor_arguments(self.operation)
+
+    @property
+    def subject(self) -> str:
+        name = f"{self.operation.schema.name}'s {self.argument}"
+        return f"a size of {name}" if self.is_shape else name
 
     @property
     def variant(self) -> Hashable:
@@ -67,19 +80,18 @@ class Change(NamedTuple):
 
 
 def _changes_in(operation: Operation, runs: Sequence[Operation]) -> Iterator[Change]:
-    is_size = any(_shapes(it) != _shapes(operation) for it in runs)
-    eager = [_arguments(it) for it in runs]
     tensors = _tensor_arguments(operation)
     if any(_tensor_arguments(it) != tensors for it in runs):
         return
+    shapes, eager = _shapes(operation), [_arguments(it) for it in runs]
+    is_size = any(_shapes(it) != shapes for it in runs[-_LEAST_EAGER_STEPS:])
     for name, captured in _arguments(operation).items():
-        series = [it[name] for it in eager]
-        if all(len(it) == len(captured) for it in series):
-            subject = f"{operation.schema.name}'s {name}"
-            subject = f"a size of {subject}" if name in tensors else subject
-            for number, values in zip(captured, zip(*series, strict=True), strict=True):
-                if len(set(values)) > 1:
-                    yield Change(operation, runs[-1], subject, number, values, is_size)
+        series: list[Numbers] = []
+        for it in eager:
+            series = [*series, it[name]] if len(it[name]) == len(captured) else []
+        for number, *values in zip(captured, *series, strict=True):
+            if len(set(values)) > 1:
+                yield Change(operation, runs[-1], name, number, tuple(values), is_size)
 
 
 def _is_same_work(work: Work, number: int, step: Step, makers: dict[int, int]) -> bool:
@@ -100,12 +112,15 @@ def _is_same_work(work: Work, number: int, step: Step, makers: dict[int, int]) -
 def _changes(work: Work, steps: Sequence[Step]) -> Iterator[Change]:
     makers: dict[int, int] = {}
     for number, operation in enumerate(work.operations):
-        # The first step may lack it, or have it elsewhere, by lazy initialization.
-        having = list(itertools.takewhile(lambda it: number in it.operations, steps[::-1]))[::-1]  # noqa: B023
+        # An early step may lack it, by lazy initialization.
+        having: list[Step] = []
+        for step in steps:
+            having = [*having, step] if number in step.operations else []
         runs = [it.operations[number] for it in having]
-        if len({hash((_numbers(it.positional), _numbers(it.keywords))) for it in runs}) > 1 and all(
-            _is_same_work(work, number, it, makers) for it in having
-        ):
+        # Whatever is reported has changed between the latest steps, or in the capture.
+        latest = (operation, *runs[-1:], *runs[:-1][-1:])
+        is_changing = len(runs) > 1 and len(set(map(_all_numbers, latest))) > 1
+        if is_changing and all(_is_same_work(work, number, it, makers) for it in having):
             yield from _changes_in(operation, runs)
         makers.update((it.storage, number) for it in made(operation))
 
@@ -119,7 +134,8 @@ def _went_on_into_the_capture(change: Change) -> bool:
     strides = _strides(values)
     if change.is_size:
         # A length grows evenly. A server's sizes do not, and it warms up the one that it captures.
-        return strides[-1] != 0 and len(set(strides[1:] if len(strides) > 2 else strides)) == 1
+        latest = strides[-3:] if len(strides) > 3 else strides[-2:]
+        return strides[-1] != 0 and len(set(latest)) == 1
     if not strides[-1]:
         return False
     if change.captured not in change.values:
@@ -135,7 +151,8 @@ def _goes_on_after_the_capture(change: Change) -> bool:
     if len(change.values) < _LEAST_EAGER_STEPS or sum(map(bool, (lead, *strides))) < 3:
         return False
     if change.is_size:
-        return len(set(strides)) == 1 and strides[0] > 0 and lead >= 0
+        # Other sizes of an input are a server's other batches.
+        return not change.is_shape and len(set(strides)) == 1 and strides[0] > 0 and lead >= 0
     return min(lead, *strides) >= 0 or max(lead, *strides) <= 0
 
 
@@ -163,10 +180,11 @@ class ChangingValues(Check):
     def _note_variants(self, work: Work) -> None:
         hashes: dict[Hashable, int] = {}
         for operation in work.operations:
-            numbers = _numbers(operation.positional), _numbers(operation.keywords)
+            # As text, since -1 and -2 have one hash.
+            numbers, place = repr(_all_numbers(operation)), exact_key(operation)
             for shapes in (None, _shapes(operation)):
-                key = exact_key(operation), shapes
-                hashes[key] = hash((hashes.get(key, 0), repr(numbers)))
+                key = place, shapes
+                hashes[key] = hash((hashes.get(key, 0), numbers))
         for variant, value in hashes.items():
             if self._captured.setdefault(variant, value) != value:
                 self._variants.add(variant)

@@ -23,6 +23,8 @@ _READ_NOTHING = aten(
 
 
 def is_on_gpu(operation: Operation) -> bool:
+    if type(result := operation.result) is Operand and result.is_on_gpu:
+        return True
     return any(it.is_on_gpu for it in operation.results()) or any(
         it.is_on_gpu for it in operation.inputs()
     )
@@ -46,6 +48,8 @@ def reads(operation: Operation) -> Iterator[Operand]:
 
 def made(operation: Operation) -> list[Operand]:
     """The results that are in new memory, whose address may have been another tensor's."""
+    if operation.schema.is_view:
+        return []
     old = {it.storage for it in operation.inputs()}
     return [it for it in operation.results() if it.storage and it.storage not in old]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graphwarden._frames import Site, Stack
 from graphwarden._torch.bytecode import instruction_of
-from graphwarden._torch.dataflow import is_on_gpu, made
+from graphwarden._torch.dataflow import is_on_gpu
 from graphwarden._torch.operations import Operation
 
 # Enough for a few training steps of a large model.
@@ -71,7 +71,8 @@ def writer_key(storage: int) -> Hashable:
 def _keys(operation: Operation) -> set[Hashable]:
     own = place_of(operation.stack).own
     keys = {exact_key(operation)}
-    keys.update(writer_key(it.storage) for it in (*made(operation), *operation.written()))
+    if not operation.schema.is_view:
+        keys.update(writer_key(it.storage) for it in (*operation.results(), *operation.written()))
     for it in operation.inputs():
         keys.add(storage_key(operation, it.storage))
         if own:

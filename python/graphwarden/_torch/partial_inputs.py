@@ -25,7 +25,7 @@ _SANITY_CHECKS = aten("isnan", "isinf")
 _EXAMPLE_DATA = aten("randn", "rand", "randint", "randn_like", "rand_like", "normal_", "copy_")
 # A ring buffer begins with example data and a write at its start too, and then moves on.
 _LEAST_FILLS_OF_AN_EXAMPLE = 3
-_MOST_FOLLOWED = 256
+_MOST_FOLLOWED = 64
 
 
 def _size(tensor: Operand) -> int:
@@ -200,6 +200,8 @@ class PartialInputs(Check):
                 self._derived, self._followed = {}, 0
 
     def _follow(self, operation: Operation, suspicion: _Suspicion) -> None:
+        if operation.schema.is_view:
+            return
         self._followed += 1
         results, name = suspicion.reading.results, operation.schema.name
         sources = list(reads(operation))

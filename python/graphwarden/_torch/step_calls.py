@@ -3,16 +3,19 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from graphwarden._frames import Site
+from graphwarden._frames import Site, Stack
 from graphwarden._torch.bytecode import can_follow
 from graphwarden._torch.captures import Capture
-from graphwarden._torch.history import History, exact_key, function_key, place_of
+from graphwarden._torch.history import History, SiteKey, exact_key, function_key, key_of, place_of
 from graphwarden._torch.operations import Operation
 from graphwarden._torch.steps import MOST_STEPS, OTHER_WORK, Step, Work
 
 _LEAST_SHARE = 0.5
 # A function this short may have no operation in common between its branches.
 _SHORT = 8
+
+# The program's instructions that led to an operation, from the step's function inward.
+Path = tuple[SiteKey, ...]
 
 
 def inner_functions(capture: Capture, work: Work) -> set[int]:
@@ -37,6 +40,7 @@ class Calls:
         self, work: Work, steps: Sequence[Step], inner: set[int], history: History
     ) -> None:
         self._history = history
+        self._paths: dict[Stack, Path] = {}
         self._captured = set(map(exact_key, work.operations))
         self._reach = 2 * len(work.operations) + OTHER_WORK
         steps = [it for it in steps if _is_like(work, it)]
@@ -57,6 +61,11 @@ class Calls:
         """The program's, from the step's function inward."""
         own = reversed(place_of(operation.stack).own)
         return tuple(itertools.dropwhile(lambda it: id(it.code) not in self.functions, own))
+
+    def path(self, operation: Operation) -> Path:
+        if (path := self._paths.get(operation.stack)) is None:
+            path = self._paths[operation.stack] = tuple(map(key_of, self.sites(operation)))
+        return path
 
     def __iter__(self) -> Iterator[tuple[list[Operation], bool]]:
         """The operations of each call, and whether a backward pass went with it."""
