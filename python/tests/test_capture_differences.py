@@ -242,3 +242,39 @@ def test_other_sizes_take_other_branches(told):
         step(size)
     replay(capture(lambda: step(1))[0])
     assert kinds(told) == []
+
+
+def test_a_term_left_out_of_a_loss(told):
+    x = full(1)
+
+    def step():
+        loss = x.square().mean()
+        if not is_current_stream_capturing():  # fault
+            loss = loss + x.abs().sum()
+        return loss
+
+    replay(graphed(step)[0])
+    only(told, "capture-differs", "missing")
+
+
+def test_experts_that_take_turns(told):
+    (model, _, x), flips = training(), itertools.cycle((False, True))
+
+    def step():
+        return model[0](x) if next(flips) else model[2](x)  # fault
+
+    replay(graphed(step)[0])
+    only(told, "capture-differs", "branches")
+
+
+def test_logging_at_every_other_step(told):
+    x, flips = full(1), itertools.cycle((True, False))
+
+    def step():
+        y = x.sin()
+        if next(flips):
+            print(y.norm().item(), y.abs())
+        return y + 1
+
+    replay(graphed(step)[0])
+    assert kinds(told) == []

@@ -103,9 +103,13 @@ def test_a_cache_that_grows_after_a_prefill(told):
 
 def test_prompts_of_growing_lengths_between_replays(told):
     model, token = network().requires_grad_(False), rows(1)
-    graph, _ = graphed(lambda: model(token))
+
+    def step(x):
+        return model(x) + torch.arange(len(x), device="cuda")[:, None] / len(x)
+
+    graph, _ = graphed(lambda: step(token))
     for length in range(2, 12):
-        model(rows(length))
+        step(rows(length))
         graph.replay()
     assert kinds(told) == []
 
@@ -252,4 +256,15 @@ def test_requests_with_other_settings_run_eagerly(told):
     for temperature in (0.7, 1.3, 0.2, 0.9, 0.9, 1.5, 0.6, 0.8):
         step(temperature)
         graph.replay()
+    assert kinds(told) == []
+
+
+def test_a_script_that_makes_its_warm_up_data_as_it_scales_its_input(told):
+    model, static = network(), rows(4)
+    for number in range(3):
+        model(rows(4) * (number + 1))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        model(static * 0.5)
+    replay(graph)
     assert kinds(told) == []

@@ -106,3 +106,14 @@ def test_an_output_is_not_kept_alive(told):
     reference, graph.nodes = weakref.ref(y), []
     del y
     assert reference() is None and output.count_holders() == 0
+
+
+def test_three_results_that_are_read_in_turn(told):
+    x, results = full(0), []
+    graph, y = graphed(lambda: x * 2)
+    for step in range(3):
+        x.fill_(step)
+        graph.replay()
+        results.append(y)  # fault
+    assert [it.cpu()[0] for it in results] == [4, 4, 4]
+    only(told, "output-overwritten", "kept")

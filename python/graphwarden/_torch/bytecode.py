@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import itertools
 from collections.abc import Iterator
 from types import CodeType
 
@@ -55,6 +56,32 @@ def can_follow(earlier: Site, later: Site) -> bool:
     if earlier.code is not later.code:
         return False
     return earlier.offset == later.offset or later.offset in _reachable(earlier)
+
+
+@functools.lru_cache(maxsize=1024)
+def _returning_lines(code: CodeType) -> frozenset[int]:
+    lines: dict[int, list[dis.Instruction]] = {}
+    for it in _instructions(code):
+        lines.setdefault(Site(code, it.offset).frame().line, []).append(it)
+
+    def variables(line: int, verb: str) -> set[str]:
+        using = (
+            it for it in lines[line] if it.opname.startswith((f"{verb}_FAST", f"{verb}_DEREF"))
+        )
+        return {name for it in using for name in it.argrepr.split(", ")}
+
+    returning = {
+        Site(code, it.offset).frame().line
+        for before, it in itertools.pairwise(_instructions(code))
+        if it.opname == "RETURN_VALUE" and before.opname != "LOAD_CONST"
+    }
+    returned = {name for line in returning for name in variables(line, "LOAD")}
+    return frozenset(returning | {it for it in lines if variables(it, "STORE") & returned})
+
+
+def is_returned(site: Site) -> bool:
+    """Whether its line returns a value, or assigns to a variable that such a line uses."""
+    return site.frame().line in _returning_lines(site.code)
 
 
 def loop_around(site: Site) -> Iterator[dis.Instruction]:

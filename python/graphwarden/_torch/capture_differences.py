@@ -13,6 +13,7 @@ import torch
 
 from graphwarden import _findings
 from graphwarden._frames import Stack, current_stack
+from graphwarden._torch.bytecode import is_returned
 from graphwarden._torch.captures import Capture, Check
 from graphwarden._torch.dataflow import COPIES, aten, made, reads
 from graphwarden._torch.history import History, exact_key, place_of
@@ -27,7 +28,6 @@ _MOVES = aten("_to_copy", "clone", "zero_", "_foreach_zero_")
 _WAITS = aten("_local_scalar_dense", "nonzero", "masked_select", "equal", "allclose", "_unique2")
 
 
-
 def _waits(operation: Operation) -> bool:
     name = operation.schema.name
     if name.startswith("aten.index") and any(it.dtype is torch.bool for it in operation.inputs()):
@@ -35,10 +35,11 @@ def _waits(operation: Operation) -> bool:
     return name in _WAITS or any(not it.is_on_gpu for it in operation.results())
 
 
-def _signature(operation: Operation) -> Hashable:
+def _signature(operation: Operation, work: Work) -> Hashable:
     """The same where another line does the same, in place or not."""
     scalars = (it for _, it in operation.arguments() if type(it) in (int, float))
-    return operation.schema.name.rstrip("_"), *scalars
+    weights = (it.storage for it in operation.inputs() if it.storage in work.weights)
+    return operation.schema.name.rstrip("_"), *scalars, *weights
 
 
 class _Run:
@@ -46,7 +47,8 @@ class _Run:
 
     def __init__(self, operations: Iterable[Operation], calls: Calls) -> None:
         self.operations = [(it, calls.path(it)) for it in operations]
-        self.paths = {path for _, path in self.operations if path}
+        self._calls = calls
+        self.paths = frozenset(path for _, path in self.operations if path)
 
     def _related(self, other: "_Run", inputs: Iterable[int]) -> Iterator[bool]:
         """Whether each goes on from the step's own data, and does not prepare its input."""
@@ -59,29 +61,29 @@ class _Run:
             change(it.storage for it in made(operation))
             yield is_related
 
-    def beyond(self, other: "_Run", inputs: Iterable[int]) -> dict[Path, Operation]:
+    def beyond(self, other: "_Run", work: Work) -> dict[Path, Operation]:
         """What only this one ran, and that reaches the step's results or lasting memory."""
         if self.paths <= other.paths:
             return {}
         temporary = {on.storage for it, _ in self.operations for on in made(it)}
-        elsewhere = {_signature(it) for it, path in other.operations if path not in self.paths}
-        shapes = {on.shape for it, _ in other.operations for on in it.results()}
+        elsewhere = {
+            _signature(it, work) for it, path in other.operations if path not in self.paths
+        }
         needed: set[int] = set()
         consumed: set[int] = set()
         found: dict[Path, Operation] = {}
-        related = list(self._related(other, inputs))
+        related = list(self._related(other, work.inputs))
         for (operation, path), is_related in zip(self.operations[::-1], related[::-1], strict=True):
             new, written = made(operation), list(operation.written())
             outputs = [it for it in (*new, *written) if it.is_on_gpu]
-            # Printing is not recorded, so a single number that nothing reads is taken for that.
-            is_returned = any(
-                it.storage not in consumed and it.shape in shapes and any(it.shape)
-                for it in outputs
-            )
+            # Printing is not recorded, so a result that nothing reads may have gone there.
+            is_unread = any(it.storage not in consumed for it in outputs)
+            is_own = bool(path) and path not in other.paths
             matters = (
-                is_returned
-                or any(it.storage in needed for it in outputs)
+                any(it.storage in needed for it in outputs)
                 or any(it.storage not in temporary for it in written if it.is_on_gpu)
+                or (is_own and is_unread and bool(written))
+                or (is_own and is_unread and all(map(is_returned, self._calls.sites(operation))))
             )
             for storages in (needed, consumed):
                 storages.difference_update(it.storage for it in new)
@@ -89,7 +91,7 @@ class _Run:
             consumed.update(read if new or not written else set(read) - {written[0].storage})
             if matters or path in other.paths or is_backward(operation):
                 needed.update(read)
-            is_own = path and path not in other.paths and _signature(operation) not in elsewhere
+            is_own = is_own and _signature(operation, work) not in elsewhere
             if is_own and matters and is_related and read and operation.schema.name not in _MOVES:
                 is_transfer = operation.schema.name in COPIES and temporary.isdisjoint(read)
                 if not is_transfer:
@@ -109,14 +111,16 @@ class Difference(NamedTuple):
 
 
 def _compare(captured: _Run, warm_ups: Sequence[_Run], work: Work) -> Iterator[Difference]:
-    missing = [it.beyond(captured, work.inputs) for it in warm_ups]
-    extra = [captured.beyond(it, work.inputs) for it in warm_ups]
+    kinds = {it.paths: it for it in warm_ups}
+    missing_by = {paths: it.beyond(captured, work) for paths, it in kinds.items()}
+    extra_by = {paths: captured.beyond(it, work) for paths, it in kinds.items()}
+    missing, extra = ([by[it.paths] for it in warm_ups] for by in (missing_by, extra_by))
     for found, is_captured in ((missing, False), (extra, True)):
         for path, operation in {k: v for it in found for k, v in it.items()}.items():
             if is_captured and operation.schema.name in COPIES:
                 continue
             # Then the capture has its own way to do what the warm-ups waited for.
-            if any(extra) and any(it.waits_beside(path) for it in warm_ups):
+            if any(extra) and any(it.waits_beside(path) for it in kinds.values()):
                 continue
             differs = [path in it for it in found]
             if all(differs):

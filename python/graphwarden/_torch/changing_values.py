@@ -17,7 +17,7 @@ from graphwarden._torch.operations import Operand, Operation, operands_in
 from graphwarden._torch.steps import Step, Steps, Work
 
 _LEAST_SHARE = 0.75
-_LEAST_EAGER_STEPS = 3
+_LEAST_EAGER_STEPS = 4
 _MOST_LINES = 3
 _MOST_REPLAYS = 1024
 _LEAST_ADDRESS = 1 << 40
@@ -84,7 +84,7 @@ def _changes_in(operation: Operation, runs: Sequence[Operation]) -> Iterator[Cha
     if any(_tensor_arguments(it) != tensors for it in runs):
         return
     shapes, eager = _shapes(operation), [_arguments(it) for it in runs]
-    is_size = any(_shapes(it) != shapes for it in runs[-_LEAST_EAGER_STEPS:])
+    is_size = any(_shapes(it) != shapes for it in runs[-3:])
     for name, captured in _arguments(operation).items():
         series: list[Numbers] = []
         for it in eager:
@@ -106,7 +106,7 @@ def _is_same_work(work: Work, number: int, step: Step, makers: dict[int, int]) -
         elif maker := step.operations.get(makers[ours.storage]):
             return any(it.storage == theirs.storage for it in maker.results())
     neighbours = (step.positions.get(number + it) == step.positions[number] + it for it in (-1, 1))
-    return any(neighbours) and not any(it.storage in work.inputs for it in captured.written())
+    return not any(captured.inputs()) and any(neighbours)
 
 
 def _changes(work: Work, steps: Sequence[Step]) -> Iterator[Change]:
@@ -151,8 +151,7 @@ def _goes_on_after_the_capture(change: Change) -> bool:
     if len(change.values) < _LEAST_EAGER_STEPS or sum(map(bool, (lead, *strides))) < 3:
         return False
     if change.is_size:
-        # Other sizes of an input are a server's other batches.
-        return not change.is_shape and len(set(strides)) == 1 and strides[0] > 0 and lead >= 0
+        return len(set(strides)) == 1 and strides[0] > 0 and lead >= 0
     return min(lead, *strides) >= 0 or max(lead, *strides) <= 0
 
 
@@ -218,9 +217,13 @@ class ChangingValues(Check):
         replays = list(graph.replays)
         if len({bisect.bisect_right(replays, it.first) for it in steps}) < _LEAST_EAGER_STEPS:
             return []
+        changes = list(_changes(work, steps))
+        # Inputs of other sizes are a server's other batches.
+        if changes and changes[0].is_shape:
+            return []
         return [
             it
-            for it in filter(_goes_on_after_the_capture, _changes(work, steps))
+            for it in filter(_goes_on_after_the_capture, changes)
             # One operation at another line is too little to call it the same work.
             if len(work.operations) > 1 or exact_key(it.operation) == exact_key(it.eager)
         ]

@@ -38,7 +38,9 @@ class _Output:
     # How often holders have been added since it was read, and the counts since the latest time.
     kept: int = 0
     idle: int = 0
-    is_read: bool = False
+    # What has read it last since the latest count, and how often in a row.
+    reader: tuple[Stack, Any] | None = None
+    reads: int = 0
     view: Stack | None = None
     replay: Stack | None = None
 
@@ -159,12 +161,16 @@ class KeptOutputs(Check):
             elif operation.schema.is_view:
                 output.view = operation.stack
             elif it in reads(operation):
-                # Then it takes the same memory for the results of several replays.
-                is_joined = operation.schema.name in _JOINS and tensors.count(it) >= _LEAST_KEPT
-                if output.replay and is_joined:
-                    output.report()
-                    return
-                output.is_read = True
+                self._note_read(output, operation)
+
+    def _note_read(self, output: _Output, operation: Operation) -> None:
+        """Reading it as often as it was kept takes one memory for the results of many replays."""
+        is_again = output.reader == (operation.stack, operation.operator)
+        output.reads = output.reads + 1 if is_again else 1
+        output.reader = operation.stack, operation.operator
+        is_in_turn = output.kept + 1 >= _LEAST_KEPT or operation.schema.name in _JOINS
+        if output.replay and is_in_turn and output.reads == _LEAST_KEPT:
+            output.report()
 
     def _can_differ(self, capture: Capture, graph: _Graph) -> bool:
         """A loop that repeats one computation loses nothing."""
@@ -183,10 +189,10 @@ class KeptOutputs(Check):
             if not holders:
                 del graph.outputs[output.address]
             elif before is not None and holders > before:
-                output.kept, output.idle = 0 if output.is_read else output.kept + 1, 0
+                output.kept, output.idle = 0 if output.reader else output.kept + 1, 0
                 self._watched[output.address] = output
                 self._watched_addresses.add(output.address)
-                if (output.kept > 1 or output.is_read) and self._can_differ(capture, graph):
+                if (output.kept > 1 or output.reader) and self._can_differ(capture, graph):
                     output.replay = stack
                     if output.kept >= _LEAST_KEPT:
                         output.report()
@@ -194,12 +200,12 @@ class KeptOutputs(Check):
                         return
             elif self._watched.get(output.address) is output:
                 output.idle += 1
-                if output.is_read or holders != before or output.idle > _PATIENCE:
+                if output.reader or holders != before or output.idle > _PATIENCE:
                     output.kept = 0
                 if holders != before or output.idle > _PATIENCE:
                     output.replay = None
                     self._watched_addresses.discard(output.address)
                     del self._watched[output.address]
-            output.is_read = False
+            output.reader = None
         if capture.replays >= _EVERY_REPLAY_UNTIL:
             graph.next_count = capture.replays + len(graph.outputs) // _COUNTS_IN_A_REPLAY

@@ -102,8 +102,11 @@ class Operation(NamedTuple):
 
     def inputs(self) -> Iterator[Operand]:
         """All tensors among the arguments, also those that it only writes."""
-        for _, value in self.arguments():
-            yield from operands_in(value)
+        for value in (*self.positional, *self.keywords):
+            if type(value) is Operand:
+                yield value
+            elif type(value) is tuple:
+                yield from operands_in(value)
 
     def written(self) -> Iterator[Operand]:
         """The arguments that it changes."""
