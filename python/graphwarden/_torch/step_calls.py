@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from graphwarden._frames import Site, Stack
 from graphwarden._torch.bytecode import can_follow
 from graphwarden._torch.captures import Capture
+from graphwarden._torch.dataflow import reads
 from graphwarden._torch.history import History, SiteKey, exact_key, function_key, key_of, place_of
 from graphwarden._torch.operations import Operation
 from graphwarden._torch.steps import MOST_STEPS, OTHER_WORK, Step, Work
@@ -78,10 +79,11 @@ class Calls:
     def _reading_the_input(self, work: Work, inner: set[int]) -> list[int]:
         for operation in work.operations:
             own = place_of(operation.stack).own
-            for it in operation.inputs():
-                if own and id(own[0].code) in inner and it.storage in work.inputs:
+            for it in reads(operation):
+                is_input = it.storage in work.inputs and it.storage not in work.weights
+                if own and id(own[0].code) in inner and is_input:
                     found = self._history.latest(function_key(own[0], it.storage), 2 * MOST_STEPS)
-                    return [at for at in found if it in self._history[at].inputs()]
+                    return [at for at in found if it in reads(self._history[at])]
         return []
 
     def _widened(self, edge: int, positions: range) -> int:
