@@ -3,7 +3,7 @@
 import json
 import traceback
 
-from graphwarden import _shim
+from graphwarden import _frames, _shim
 from graphwarden._frames import Stack
 
 _LONGEST_TEXT = 200
@@ -24,7 +24,8 @@ def report(
     # The role `now` is given as `now_at`.
     sites = {role.removesuffix("_at"): stack for role, stack in sites.items()}
     shown = [(role, stack.frames()) for role, stack in sites.items() if stack and stack.sites]
-    key = finding, *(shown[0][1] if shown else [subject])
+    lines = shown[0][1] if shown else []
+    key = finding, *([it for it in lines if not _frames.is_library(it.file)] or lines or [subject])
     # An error is told also where a warning has been.
     graded = key if is_inferred else (key, "error")
     if graded in _told or not (shim := _shim.load()):

@@ -278,3 +278,15 @@ def test_logging_at_every_other_step(told):
 
     replay(graphed(step)[0])
     assert kinds(told) == []
+
+
+def test_layers_that_share_their_code_and_their_input(told):
+    layers, x = [nn.Linear(8, 8).cuda() for _ in range(3)], torch.ones(4, 8, device="cuda")
+
+    def piece(layer):
+        return (layer(x) + 1) * 2
+
+    for layer in layers * 2:
+        piece(layer)
+    replay(capture(lambda: piece(layers[1]))[0])
+    assert kinds(told) == []

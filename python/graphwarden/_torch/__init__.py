@@ -29,10 +29,11 @@ watcher: Watcher | None = None
 
 def _checks() -> list[Check]:
     checks: list[Check] = []
+    # These come first, since they can give a value's name.
+    checks += [OptimizerSettings(), CpuTensors(), Variables(), FrozenState(), SkippedHooks()]
     steps = Steps()
     checks += steps, ChangingValues(steps), CaptureDifferences(steps)
     checks += PartialInputs(steps.history), AbandonedInputs(steps), KeptOutputs()
-    checks += [OptimizerSettings(), CpuTensors(), Variables(), FrozenState(), SkippedHooks()]
     return checks
 
 

@@ -50,12 +50,14 @@ class Calls:
         stacks = {history[it].stack for it in matched}
         self.functions = inner & {id(site.code) for it in stacks for site in place_of(it).own}
         self._spans: list[range] = []
-        for positions in (*(_at_the_same_lines(work, it) for it in steps), *([it] for it in seeds)):
-            first, last = min(positions), max(positions)
-            if self.functions and not any(first in it and last in it for it in self._spans):
-                start = self._widened(first, range(first - 1, -1, -1))
-                end = self._widened(last, range(last + 1, history.end))
-                self._spans.append(range(start, end + 1))
+        for step in steps if self.functions else ():
+            positions = _at_the_same_lines(work, step)
+            self._spans.append(self._call_around(min(positions), max(positions)))
+        for seed in seeds if self.functions else ():
+            if not any(seed in it for it in self._spans):
+                span = self._call_around(seed, seed)
+                if not self._touches_other_work(span):
+                    self._spans.append(span)
         self._spans = sorted(self._spans, key=lambda it: it.start)[-MOST_STEPS:]
 
     def sites(self, operation: Operation) -> tuple[Site, ...]:
@@ -85,6 +87,18 @@ class Calls:
                     found = self._history.latest(function_key(own[0], it.storage), 2 * MOST_STEPS)
                     return [at for at in found if it in reads(self._history[at])]
         return []
+
+    def _call_around(self, first: int, last: int) -> range:
+        start = self._widened(first, range(first - 1, -1, -1))
+        return range(start, self._widened(last, range(last + 1, self._history.end)) + 1)
+
+    def _touches_other_work(self, span: range) -> bool:
+        """Then it is only a part of a call, for another layer or size."""
+        around = range(max(span.start - 1, self._history.start), span.stop + 1)
+        return any(
+            exact_key(operation) in self._captured and not any(position in it for it in self._spans)
+            for position, operation in self._history.on_gpu(around)
+        )
 
     def _widened(self, edge: int, positions: range) -> int:
         sites, seen = self.sites(self._history[edge]), {exact_key(self._history[edge])}
