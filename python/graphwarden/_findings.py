@@ -25,7 +25,8 @@ def report(
     sites = {role.removesuffix("_at"): stack for role, stack in sites.items()}
     shown = [(role, stack.frames()) for role, stack in sites.items() if stack and stack.sites]
     lines = shown[0][1] if shown else []
-    key = finding, *([it for it in lines if not _frames.is_library(it.file)] or lines or [subject])
+    own = [it for it in lines if not _frames.is_library(it.file)]
+    key = finding, tuple(own or lines) or subject
     # An error is told also where a warning has been.
     graded = key if is_inferred else (key, "error")
     if graded in _told or not (shim := _shim.load()):
