@@ -16,9 +16,10 @@ use frames::Frame;
 type Pointer = *const u8;
 
 /// Offsets into one version's structures, on a 64-bit machine.
+#[derive(Clone, Copy)]
 struct Layout {
     /// The pointers that lead from the thread's state to its innermost frame.
-    to_frame: &'static [usize],
+    to_frame: (usize, Option<usize>),
     // In a frame.
     previous: usize,
     code: usize,
@@ -45,11 +46,11 @@ enum Identity {
 
 #[rustfmt::skip]
 const LAYOUTS: [(&str, Layout); 5] = [
-    ("3.10.", Layout { to_frame: &[24], previous: 24, code: 32, instruction: 96, owner: None, file: 104, name: 112, bytecode: None, identity: Identity::Source(36, 40), text: [48, 72] }),
-    ("3.11.", Layout { to_frame: &[56, 8], previous: 48, code: 32, instruction: 56, owner: None, file: 112, name: 120, bytecode: Some(184), identity: Identity::Source(48, 72), text: [48, 72] }),
-    ("3.12.", Layout { to_frame: &[56, 0], previous: 8, code: 0, instruction: 56, owner: Some(70), file: 112, name: 120, bytecode: Some(192), identity: Identity::Version(92), text: [40, 56] }),
-    ("3.13.", Layout { to_frame: &[72], previous: 8, code: 0, instruction: 56, owner: Some(70), file: 112, name: 120, bytecode: Some(200), identity: Identity::Version(92), text: [40, 56] }),
-    ("3.14.", Layout { to_frame: &[72], previous: 8, code: 0, instruction: 56, owner: Some(74), file: 112, name: 120, bytecode: Some(208), identity: Identity::Version(92), text: [40, 56] }),
+    ("3.10.", Layout { to_frame: (24, None), previous: 24, code: 32, instruction: 96, owner: None, file: 104, name: 112, bytecode: None, identity: Identity::Source(36, 40), text: [48, 72] }),
+    ("3.11.", Layout { to_frame: (56, Some(8)), previous: 48, code: 32, instruction: 56, owner: None, file: 112, name: 120, bytecode: Some(184), identity: Identity::Source(48, 72), text: [48, 72] }),
+    ("3.12.", Layout { to_frame: (56, Some(0)), previous: 8, code: 0, instruction: 56, owner: Some(70), file: 112, name: 120, bytecode: Some(192), identity: Identity::Version(92), text: [40, 56] }),
+    ("3.13.", Layout { to_frame: (72, None), previous: 8, code: 0, instruction: 56, owner: Some(70), file: 112, name: 120, bytecode: Some(200), identity: Identity::Version(92), text: [40, 56] }),
+    ("3.14.", Layout { to_frame: (72, None), previous: 8, code: 0, instruction: 56, owner: Some(74), file: 112, name: 120, bytecode: Some(208), identity: Identity::Version(92), text: [40, 56] }),
 ];
 /// A frame with this owner, or a later one in CPython's list, runs no code of the program's.
 const OWNED_BY_C: u8 = 3;
@@ -62,7 +63,7 @@ const STATE: usize = 32;
 const LONGEST_TEXT: usize = 512;
 
 struct Interpreter {
-    layout: &'static Layout,
+    layout: Layout,
     is_initialized: extern "C" fn() -> c_int,
     own_state: extern "C" fn() -> Pointer,
     line_of: extern "C" fn(Pointer, c_int) -> c_int,
@@ -102,7 +103,7 @@ pub fn look_up() -> Option<()> {
         let has_other_layout = version.contains("free-threading") || traces_references;
         let describe = || {
             Some(Interpreter {
-                layout: &LAYOUTS
+                layout: LAYOUTS
                     .iter()
                     .find(|(prefix, _)| version.starts_with(prefix) && !has_other_layout)?
                     .1,
@@ -162,12 +163,25 @@ pub fn call_site() -> Option<u64> {
 }
 
 /// The same for its two innermost frames: a line, and the line that called its function.
+#[inline(always)]
 pub fn innermost_site() -> Option<u64> {
-    // SAFETY: the code object is that of one of this thread's frames.
-    positions()
-        .take(2)
-        .map(|(python, code, offset)| unsafe { python.hash(code, offset) })
-        .reduce(mix)
+    // Not by way of `positions`: this runs for every block, and its iterators cost more than the work.
+    let python = INTERPRETER.get()?.as_ref().filter(|it| (it.is_initialized)() != 0)?;
+    // SAFETY: the state is null or this thread's.
+    let (mut site, mut frame) = (None, unsafe { python.first_frame((python.own_state)()) });
+    while let Some(this) = frame {
+        // SAFETY: the frame is one of this thread's, and so is its code object.
+        unsafe {
+            if let Some((code, offset)) = python.position(this) {
+                let hash = python.hash(code, offset);
+                if let Some(inner) = site.replace(hash) {
+                    return Some(mix(inner, hash));
+                }
+            }
+            frame = follow(this, python.layout.previous);
+        }
+    }
+    site
 }
 
 /// Whether the thread is inside a module whose path ends so.
@@ -184,13 +198,12 @@ fn positions_of(thread: Thread) -> impl Iterator<Item = (&'static Interpreter, P
     INTERPRETER.get().into_iter().flatten().flat_map(move |python| {
         // At its end the interpreter frees the frames of the threads that are still running.
         let is_alive = || (python.is_initialized)() != 0;
-        let Layout { to_frame, previous, .. } = python.layout;
         let state = is_alive().then_some(thread.0 as Pointer);
         // SAFETY: the state is null or that of a thread which stays in its call, and the offsets are its version's.
         unsafe {
-            let first = state.and_then(|it| to_frame.iter().try_fold(it, |at, &to| follow(at, to)));
+            let first = state.and_then(|it| python.first_frame(it));
             std::iter::successors(first, move |&frame| {
-                is_alive().then(|| follow(frame, *previous))?
+                is_alive().then(|| follow(frame, python.layout.previous))?
             })
             .filter_map(move |frame| python.position(frame).map(|(code, at)| (python, code, at)))
         }
@@ -199,9 +212,19 @@ fn positions_of(thread: Thread) -> impl Iterator<Item = (&'static Interpreter, P
 
 impl Interpreter {
     /// # Safety
+    /// `state` is null, or that of a thread which stays in its call.
+    #[inline(always)]
+    unsafe fn first_frame(&self, state: Pointer) -> Option<Pointer> {
+        let (first, second) = self.layout.to_frame;
+        // SAFETY: the offsets are those of this version.
+        unsafe { second.into_iter().try_fold(follow(state, first)?, |at, to| follow(at, to)) }
+    }
+
+    /// # Safety
     /// `frame` is one of the calling thread's.
+    #[inline(always)]
     unsafe fn position(&self, frame: Pointer) -> Option<(Pointer, c_int)> {
-        let layout = self.layout;
+        let layout = &self.layout;
         // SAFETY: the offsets are those of this version, and each object's type is checked first.
         unsafe {
             if layout.owner.is_some_and(|owner| field::<u8>(frame, owner) >= OWNED_BY_C) {
@@ -223,21 +246,19 @@ impl Interpreter {
     ///
     /// # Safety
     /// `code` is a code object that stays alive.
+    #[inline(always)]
     unsafe fn hash(&self, code: Pointer, offset: c_int) -> u64 {
         const IS_FUNCTION: u32 = 1;
         // SAFETY: the offsets are those of this version.
         let identity = unsafe {
             match self.layout.identity {
                 Identity::Version(version) => field::<u32>(code, version),
-                Identity::Source(flags, first_line) => {
+                Identity::Source(flags, _) if field::<u32>(code, flags) & IS_FUNCTION == 0 => {
+                    return self.hash_of_line(code, offset);
+                }
+                // A function's line costs too much to look up in every frame.
+                Identity::Source(_, first_line) => {
                     let (file, name) = (self.layout.file, self.layout.name);
-                    if field::<u32>(code, flags) & IS_FUNCTION == 0 {
-                        let file = follow(code, file).and_then(|file| self.characters(file));
-                        let mut hasher = ByteHasher::default();
-                        hasher.write(file.map_or(&[], |(bytes, _)| bytes));
-                        return mix(hasher.finish(), (self.line_of)(code, offset) as u64);
-                    }
-                    // A function's line costs too much to look up in every frame.
                     let names = field::<u32>(code, file) ^ field::<u32>(code, name).rotate_left(16);
                     names.wrapping_add(field(code, first_line))
                 }
@@ -248,8 +269,19 @@ impl Interpreter {
 
     /// # Safety
     /// `code` is a code object that stays alive.
+    #[cold]
+    unsafe fn hash_of_line(&self, code: Pointer, offset: c_int) -> u64 {
+        // SAFETY: the offsets are those of this version.
+        let file = unsafe { follow(code, self.layout.file).and_then(|file| self.characters(file)) };
+        let mut hasher = ByteHasher::default();
+        hasher.write(file.map_or(&[], |(bytes, _)| bytes));
+        mix(hasher.finish(), (self.line_of)(code, offset) as u64)
+    }
+
+    /// # Safety
+    /// `code` is a code object that stays alive.
     unsafe fn describe(&self, code: Pointer, offset: c_int) -> Option<Frame> {
-        let layout = self.layout;
+        let layout = &self.layout;
         // SAFETY: the offsets are those of this version.
         unsafe {
             Some(Frame {

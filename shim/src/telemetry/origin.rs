@@ -169,37 +169,47 @@ fn is_new_depth() -> bool {
 /// For each Python call site, by its hash, how many stacks it has had on credit.
 static CREDIT_OF_SITES: [AtomicU8; SITES] = [const { AtomicU8::new(0) }; SITES];
 const SITES: usize = 1 << 14;
+const ON_CREDIT: u8 = 8;
 
 /// For the allocations, uses and frees of a framework's blocks, which come at every operation. Each
 /// Python line gets a stack for its first few, whatever others have spent. Also gives that line's hash.
+#[inline(always)]
 pub fn of_site(out: &EventWriter) -> (Origin, u64) {
-    const ON_CREDIT: u8 = 8;
-    if !python::is_present() {
-        return (NATIVE_BLOCKS.origin(out), 0);
-    }
-    let Some(site) = python::innermost_site() else { return (within_budget(out), 0) };
-    let credit = &CREDIT_OF_SITES[slot_of::<SITES>(site)];
-    match credit.load(Relaxed) {
-        ON_CREDIT.. => (within_budget(out), site),
-        used => {
-            credit.store(used + 1, Relaxed);
-            (BLOCKS.origin_on_credit(out), site)
+    let site = python::innermost_site();
+    let has_credit =
+        site.is_some_and(|site| CREDIT_OF_SITES[slot_of::<SITES>(site)].load(Relaxed) < ON_CREDIT);
+    let origin = match SKIPPING.left.load(Relaxed).checked_sub(1) {
+        Some(left) if !has_credit => {
+            SKIPPING.left.store(left, Relaxed);
+            Origin { time: SKIPPING.time.load(Relaxed), thread: out.id, stack: StackId::NONE }
         }
-    }
+        _ => with_stack(out, site.filter(|_| has_credit)),
+    };
+    (origin, site.unwrap_or(0))
 }
 
 /// Once the budget is empty, a few calls do not even read the clock, and get its last reading.
-fn within_budget(out: &EventWriter) -> Origin {
+#[repr(align(16))]
+struct Skipping {
+    left: AtomicU32,
+    time: AtomicU64,
+}
+
+static SKIPPING: Skipping = Skipping { left: AtomicU32::new(0), time: AtomicU64::new(0) };
+
+#[cold]
+fn with_stack(out: &EventWriter, site_with_credit: Option<u64>) -> Origin {
     const SKIPPED: u32 = 31;
-    static TO_SKIP: AtomicU32 = AtomicU32::new(0);
-    static TIME: AtomicU64 = AtomicU64::new(0);
-    if let Some(left) = TO_SKIP.load(Relaxed).checked_sub(1) {
-        TO_SKIP.store(left, Relaxed);
-        return Origin { time: TIME.load(Relaxed), thread: out.id, stack: StackId::NONE };
+    if let Some(site) = site_with_credit {
+        CREDIT_OF_SITES[slot_of::<SITES>(site)].fetch_add(1, Relaxed);
+        return BLOCKS.origin_on_credit(out);
+    }
+    if !python::is_present() {
+        return NATIVE_BLOCKS.origin(out);
     }
     let origin = BLOCKS.origin(out);
-    TIME.store(origin.time, Relaxed);
-    TO_SKIP.store(if origin.stack == StackId::NONE { SKIPPED } else { 0 }, Relaxed);
+    SKIPPING.time.store(origin.time, Relaxed);
+    SKIPPING.left.store(if origin.stack == StackId::NONE { SKIPPED } else { 0 }, Relaxed);
     origin
 }
 

@@ -27,14 +27,11 @@ impl DetectInEvents for Detector {
     #[inline]
     fn observe(&mut self, event: &Event, state: &ProcessState) -> bool {
         let Body::UpdateIgnored(update) = event.body else { return false };
-        // The wrong results that are known all came from kernels in child graphs.
-        let (id, is_proven) = (FindingId::UpdateIgnored, update.in_child_graph != 0);
-        let (case, kernel) = ([is_proven.into(), 0, 0], update.kernel);
+        let (id, case, kernel) = (FindingId::UpdateIgnored, [0; 3], update.kernel);
         self.0.add(FaultKey { id, case, kernel, stack: update.call.stack }, 1, || {
-            let severity = if is_proven { Severity::Error } else { Severity::Note };
             let threads = [update.instantiated, update.built, update.call].map(|it| it.thread);
             let names = state.names.snapshot(&[kernel], &[], &threads);
-            let found = Found::new(id, severity).proven_if(is_proven);
+            let found = Found::new(id, Severity::Error);
             (found, KeptCluster { update, call: event.text().into(), names })
         });
         true

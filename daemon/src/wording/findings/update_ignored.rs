@@ -24,8 +24,7 @@ pub const PAGE: Page = Page {
     ],
     detection: "After each successful update, and each patch of a child graph, it compares the \
         clusters of the new graph's kernel nodes with those that the executable was instantiated \
-        with. It is an error inside a child graph, where wrong results are known, and a note \
-        elsewhere.",
+        with.",
     thresholds: &[],
     repair: None,
     fix: FIX,

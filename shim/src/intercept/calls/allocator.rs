@@ -33,41 +33,57 @@ impl NewBlock {
     }
 }
 
+static TOLD_OF: AtomicU32 = AtomicU32::new(0);
+
+#[inline(always)]
 pub fn allocated(thread: &mut Thread, allocator: Allocator, new: NewBlock) {
-    static TOLD_OF: AtomicU32 = AtomicU32::new(0);
     let NewBlock { base, bytes, is_pinned, .. } = new;
     if base == 0 || base.checked_add(bytes.max(1)).is_none() {
         return;
     }
     if TOLD_OF.load(Relaxed) & 1 << allocator.0 == 0 {
-        TOLD_OF.fetch_or(1 << allocator.0, Relaxed);
-        allocations::follow_flags();
-        process_info::send_once(&mut thread.out, AllocatorFed { allocator, reserved: 0 }, b"");
+        announce(thread, allocator);
     }
-    let capture = capture(thread, new.stream);
+    let is_any_open = captures::any_open();
+    let capture = if is_any_open { capture(thread, new.stream) } else { None };
     let has_pools_apart = new.has_private_pools;
     let is_private = new.is_private || (has_pools_apart && capture.is_some());
     if is_pinned {
         sources::resume_sampling(base, bytes);
     }
     let (mut origin, site) = origin::of_site(&thread.out);
-    if captures::any_open() {
+    if is_any_open {
         origin.time = os::now();
     }
     let block = Allocated { base, bytes, origin, site, is_pinned, is_private, has_pools_apart };
     table::allocated(block, capture, thread.scratch.submission.operations);
 }
 
+#[cold]
+fn announce(thread: &mut Thread, allocator: Allocator) {
+    TOLD_OF.fetch_or(1 << allocator.0, Relaxed);
+    allocations::follow_flags();
+    process_info::send_once(&mut thread.out, AllocatorFed { allocator, reserved: 0 }, b"");
+}
+
+#[cold]
 fn capture(thread: &mut Thread, stream: Option<StreamHandle>) -> Option<Origin> {
     let Thread { out, streams, captures: own, .. } = thread;
-    captures::any_open().then_some(())?;
     match stream {
         Some(it) => own.find(streams.get(it, StreamHandle::LEGACY, out).ok()?).map(|it| it.began),
         None => own.open().last().map(|it| it.began),
     }
 }
 
+#[inline(always)]
 pub fn freed(thread: &mut Thread, base: u64) {
+    if !table::log_free(base) {
+        freed_now(thread, base);
+    }
+}
+
+#[inline(never)]
+fn freed_now(thread: &mut Thread, base: u64) {
     table::freed(base, |block| match block.is_named_by_a_graph.load(Relaxed) {
         true => origin::FINDINGS.origin_on_credit(&thread.out),
         false => origin::of_site(&thread.out).0,

@@ -11,6 +11,7 @@ use graphwarden_core::graph::Role;
 use graphwarden_core::hash::Op;
 use graphwarden_core::settings::Repairs;
 
+use super::copy::{self, Blocking};
 use super::launch;
 use super::launch::LaunchKind;
 use crate::autograph;
@@ -19,14 +20,15 @@ use crate::checks::sharing;
 use crate::cuda::arguments::Gathered;
 use crate::cuda::call_info::CallInfo;
 use crate::cuda::real::Outcome;
-use crate::cuda::{ExecHandle, KernelNodeV1, Status, StreamHandle};
+use crate::cuda::{ExecHandle, KernelNodeV1, Side, Status, StreamHandle, Transfer};
 use crate::intercept::entry::Call;
 use crate::intercept::thread::Thread;
 use crate::state::cache;
-use crate::state::captures::Capture;
+use crate::state::captures::{Capture, OwnCaptures};
 use crate::state::kernel::Kernel;
 use crate::state::memory::index;
 use crate::state::stream::Stream;
+use crate::state::streams::Streams;
 use crate::sys::{lock, os};
 use crate::telemetry::EventWriter;
 
@@ -122,6 +124,25 @@ fn unusual<T>() -> Option<T> {
     None
 }
 
+/// The stream, if its eager work has only to be counted.
+#[inline(always)]
+fn stream_that_counts<'a>(
+    streams: &'a Streams,
+    captures: &OwnCaptures,
+    handle: StreamHandle,
+    info: &CallInfo,
+) -> Option<&'a Arc<Stream>> {
+    if captures.may_be_open() | autograph::is_active() | index::has_ordered() {
+        return unusual();
+    }
+    match streams.known(handle, info.default_stream) {
+        Some(it) if it.is_ready() && it.only_counts_launches() && !cache::is_watched(it) => {
+            Some(it)
+        }
+        _ => unusual(),
+    }
+}
+
 impl Launch for KernelLaunch<'_> {
     #[inline(always)]
     fn plain(
@@ -131,19 +152,9 @@ impl Launch for KernelLaunch<'_> {
         submit: Submit<impl FnOnce() -> Status>,
     ) -> Option<()> {
         let Thread { out, streams, kernels, captures, flight, .. } = thread;
-        if captures.may_be_open() | autograph::is_active() | index::has_ordered() {
-            return unusual();
-        }
-        let Some(stream) = streams.known(self.stream, info.default_stream) else {
-            return unusual();
-        };
+        let stream = stream_that_counts(streams, captures, self.stream, info)?;
         let Some(kernel) = kernels.known(self.node.function) else { return unusual() };
-        if !stream.is_ready()
-            || !stream.only_counts_launches()
-            || cache::is_watched(stream)
-            || kernel.may_poll.load(Relaxed)
-            || self.kind.records_events()
-        {
+        if kernel.may_poll.load(Relaxed) || self.kind.records_events() {
             return unusual();
         }
         flight.as_ref()?.identify(kernel.id.0);
@@ -202,6 +213,40 @@ impl Launch for KernelLaunch<'_> {
     #[inline(always)]
     fn follow(self, call: Call) -> Outcome {
         launch::kernel(call, self.stream, &self.node, self.kind)
+    }
+}
+
+/// PyTorch copies between contiguous tensors so, and DDP does for every gradient.
+pub struct DeviceCopy {
+    pub to: u64,
+    pub from: u64,
+    pub bytes: u64,
+    pub stream: StreamHandle,
+}
+
+impl Launch for DeviceCopy {
+    #[inline(always)]
+    fn plain(
+        self,
+        thread: &mut Thread,
+        info: &CallInfo,
+        submit: Submit<impl FnOnce() -> Status>,
+    ) -> Option<()> {
+        let Thread { out, streams, captures, .. } = thread;
+        let stream = stream_that_counts(streams, captures, self.stream, info)?;
+        if [self.to, self.from].into_iter().any(index::filter(true)) {
+            return unusual();
+        }
+        let (op, time) = (Op::copy(self.to, self.from, self.bytes), stream.launch_time());
+        submit.run().or_else(unusual)?;
+        stream.count_launch(out, op, time);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn follow(self, call: Call) -> Outcome {
+        let transfer = Transfer::linear(Side::device(self.to), Side::device(self.from), self.bytes);
+        copy::one(call, self.stream, Blocking::No, transfer)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::cuda::{HostFunction, StreamCallback, *};
 use crate::intercept::callback;
 use crate::intercept::calls::copy::Blocking::{No, Yes};
 use crate::intercept::calls::launch::LaunchKind;
-use crate::intercept::calls::steady::{GraphLaunch, KernelLaunch};
+use crate::intercept::calls::steady::{DeviceCopy, GraphLaunch, KernelLaunch};
 use crate::intercept::calls::{copy, launch};
 use crate::intercept::table::hooks;
 
@@ -30,6 +30,8 @@ hooks! { LAUNCHES, launch, call, real;
         KernelLaunch { stream: config.stream, node, kind: LaunchKind::Configured(config) }
     });
     [cuGraphLaunch, cuGraphLaunch_ptsz](exec: ExecHandle, stream: StreamHandle) => Some(GraphLaunch { exec, stream });
+    [cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync_v2_ptsz](to: u64, from: u64, bytes: u64, stream: StreamHandle) =>
+        Some(DeviceCopy { to, from, bytes, stream });
 }
 
 hooks! { OTHER_LAUNCHES, Work, call, real;
@@ -68,8 +70,6 @@ hooks! { COPIES, Work, call, real;
         copy::one(call, stream, No, Transfer::linear(Side::host(to), Side::device(from), bytes));
     [cuMemcpyDtoD_v2, cuMemcpyDtoD_v2_ptds](to: u64, from: u64, bytes: u64) =>
         copy::one(call, DEFAULT, Yes, Transfer::linear(Side::device(to), Side::device(from), bytes));
-    [cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync_v2_ptsz](to: u64, from: u64, bytes: u64, stream: StreamHandle) =>
-        copy::one(call, stream, No, Transfer::linear(Side::device(to), Side::device(from), bytes));
     [cuMemcpyPeer, cuMemcpyPeer_ptds](
         to: u64, to_context: ContextHandle, from: u64, from_context: ContextHandle, bytes: u64
     ) => copy::between_peers(call, [to_context, from_context], Transfer::linear(Side::device(to), Side::device(from), bytes));

@@ -26,6 +26,8 @@ const STREAM_HANDLE: &CStr = c"_ZNK3c104cuda10CUDAStream6streamEv";
 const CUDA: i8 = 1;
 
 static IS_ASKED_FOR: AtomicBool = AtomicBool::new(false);
+/// It is wanted, and its version is known.
+static IS_FOLLOWED: AtomicBool = AtomicBool::new(false);
 
 /// `c10::Device`.
 #[derive(Clone, Copy)]
@@ -101,40 +103,63 @@ fn not_followed(what: &str) {
 /// `bytes` is negative for a free.
 #[unsafe(export_name = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE")]
 extern "C-unwind" fn report(base: u64, bytes: i64, in_use: usize, reserved: usize, device: Device) {
-    if device.kind == CUDA && is_wanted() {
-        let found = || os::keeping_errno(|| catch_panic(look_up)).flatten();
-        match (STREAMS.get().copied().unwrap_or_else(found), u64::try_from(bytes)) {
-            (None, _) => {}
-            (Some((current, handle)), Ok(bytes)) => {
-                // A block for a stream that captures is from the graph's private pool. The allocator
-                // has just asked for this stream itself, so the calls do not throw.
-                let stream = captures::any_open().then(|| handle(&current(device.index)));
-                let block =
-                    NewBlock { stream, has_private_pools: true, ..NewBlock::new(base, bytes) };
-                with_thread(|thread| allocator::allocated(thread, Allocator::PYTORCH, block));
-            }
-            (Some(_), Err(_)) => with_thread(|thread| allocator::freed(thread, base)),
-        }
+    if device.kind == CUDA && IS_FOLLOWED.load(Relaxed) && !captures::any_open() {
+        tell(base, bytes, None);
+    } else if device.kind == CUDA {
+        tell_with_stream(base, bytes, device);
     }
     if let Some(real) = real() {
         real(base, bytes, in_use, reserved, device);
     }
 }
 
+#[inline(always)]
+fn tell(base: u64, bytes: i64, stream: Option<StreamHandle>) {
+    with_thread(
+        #[inline(always)]
+        |thread| match u64::try_from(bytes) {
+            Ok(bytes) => {
+                let new =
+                    NewBlock { stream, has_private_pools: true, ..NewBlock::new(base, bytes) };
+                allocator::allocated(thread, Allocator::PYTORCH, new);
+            }
+            Err(_) => allocator::freed(thread, base),
+        },
+    );
+}
+
+/// A block for a stream that captures is from the graph's private pool.
+#[cold]
+fn tell_with_stream(base: u64, bytes: i64, device: Device) {
+    let found = || os::keeping_errno(|| catch_panic(look_up)).flatten();
+    let streams = is_wanted().then(|| STREAMS.get().copied().unwrap_or_else(found)).flatten();
+    let Some((current, handle)) = streams else { return };
+    IS_FOLLOWED.store(true, Relaxed);
+    // The allocator has just asked for this stream itself, so the calls do not throw.
+    let stream = (bytes >= 0 && captures::any_open()).then(|| handle(&current(device.index)));
+    tell(base, bytes, stream);
+}
+
+#[inline(always)]
 fn real() -> Option<Report> {
     const UNKNOWN: usize = 1;
     static REAL: AtomicUsize = AtomicUsize::new(UNKNOWN);
     if REAL.load(Relaxed) == UNKNOWN {
-        let elsewhere = |file: CString| {
-            Library::in_loaded(&file, REPORT).filter(|&it| it != report as *const () as usize)
-        };
-        let find = || {
-            Some(Library::NEXT.address(REPORT))
-                .filter(|&it| it != 0)
-                .or_else(|| loaded_files::paths().into_iter().find_map(elsewhere))
-        };
-        REAL.store(os::keeping_errno(|| catch_panic(find)).flatten().unwrap_or(0), Relaxed);
+        REAL.store(find_real(), Relaxed);
     }
     // SAFETY: the address is null or that of the symbol, whose name spells this signature.
     unsafe { std::mem::transmute::<usize, Option<Report>>(REAL.load(Relaxed)) }
+}
+
+#[cold]
+fn find_real() -> usize {
+    let elsewhere = |file: CString| {
+        Library::in_loaded(&file, REPORT).filter(|&it| it != report as *const () as usize)
+    };
+    let find = || {
+        Some(Library::NEXT.address(REPORT))
+            .filter(|&it| it != 0)
+            .or_else(|| loaded_files::paths().into_iter().find_map(elsewhere))
+    };
+    os::keeping_errno(|| catch_panic(find)).flatten().unwrap_or(0)
 }

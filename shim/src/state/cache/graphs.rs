@@ -126,6 +126,7 @@ impl GraphBlocks {
         old: Option<&Self>,
     ) -> Self {
         let table = &mut *lock_table();
+        table.has_graphs = true;
         let addresses = addresses(exec, built.stack, nodes, table);
         let captured = table.captured(built.time).unwrap_or_default();
         let own = OwnBlocks::new(&captured, &addresses);

@@ -1,6 +1,7 @@
 //! The blocks of a framework's caching allocator, which frees and reuses memory with no driver call.
 
 pub mod graphs;
+mod log;
 pub mod replays;
 pub mod sources;
 pub mod table;

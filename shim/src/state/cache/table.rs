@@ -12,6 +12,7 @@ use graphwarden_core::event::{Origin, StreamId};
 use graphwarden_core::hash::WordMap;
 use rangemap::RangeSet;
 
+use super::log::{self, Change};
 use super::watch::Watch;
 use super::{Block, is_followed, replays};
 use crate::state::captures;
@@ -77,6 +78,9 @@ pub struct Table {
     private: RangeSet<u64>,
     /// How many live blocks lie on scratch memory.
     on_scratch: usize,
+    /// A graph has been instantiated, whose launches go by [`changes`] without a look at the table.
+    pub has_graphs: bool,
+    is_logging: bool,
     pub watch: Watch,
 }
 
@@ -88,6 +92,8 @@ static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(|| {
         scratch: Default::default(),
         private: RangeSet::new(),
         on_scratch: 0,
+        has_graphs: false,
+        is_logging: false,
         watch: Watch::new(),
     })
 });
@@ -97,7 +103,11 @@ static HIGHEST: AtomicU64 = AtomicU64::new(0);
 static CHANGES: AtomicU64 = AtomicU64::new(0);
 
 pub fn lock_table() -> MutexGuard<'static, Table> {
-    lock(&*TABLE)
+    let mut table = lock(&*TABLE);
+    if table.is_logging {
+        table.take_log();
+    }
+    table
 }
 
 /// Counts the allocations and frees that can make a graph stale.
@@ -114,8 +124,15 @@ pub fn filter(is_wanted: bool) -> impl Fn(u64) -> bool + Copy {
 }
 
 /// `capture` is where the one began that it is for, and `operations` the thread's count of watched ones.
-#[inline]
+#[inline(always)]
 pub fn allocated(new: Allocated, capture: Option<Origin>, operations: u32) {
+    if new.bytes == 0 || capture.is_some() || !log::add(Change::Allocated(new)) {
+        allocated_now(new, capture, operations);
+    }
+}
+
+#[inline(never)]
+fn allocated_now(new: Allocated, capture: Option<Origin>, operations: u32) {
     let (range, table) = (new.base..new.base + new.bytes.max(1), &mut *lock_table());
     if !is_followed() {
         table.watch.all();
@@ -125,6 +142,10 @@ pub fn allocated(new: Allocated, capture: Option<Origin>, operations: u32) {
     {
         widen_bounds(&range);
         table.unsorted.insert(new.base, new);
+        if !table.has_graphs {
+            table.is_logging = true;
+            log::open(LOWEST.load(Relaxed)..HIGHEST.load(Relaxed));
+        }
     } else {
         table.add(
             Block { capture: capture.unwrap_or_default(), ..new.into() },
@@ -139,6 +160,12 @@ fn widen_bounds(range: &Range<u64>) {
         LOWEST.fetch_min(range.start, Relaxed);
         HIGHEST.fetch_max(range.end, Relaxed);
     }
+}
+
+/// Says whether it is done with, which otherwise takes [`freed`].
+#[inline(always)]
+pub fn log_free(base: u64) -> bool {
+    !captures::any_open() && log::add(Change::Freed(base))
 }
 
 /// `origin` is asked only where a finding may need it, and with no lock held.
@@ -202,6 +229,20 @@ pub fn released(range: Range<u64>) {
 }
 
 impl Table {
+    #[inline(never)]
+    fn take_log(&mut self) {
+        self.is_logging = false;
+        log::close(|change| match change {
+            Change::Allocated(new) => _ = self.unsorted.insert(new.base, new),
+            Change::Freed(base) if self.unsorted.remove(&base).is_some() => {}
+            Change::Freed(base) => {
+                if let Some(Entry { block, .. }) = self.by_start.remove(&base) {
+                    self.end_life(&block, Origin::default());
+                }
+            }
+        });
+    }
+
     #[inline(never)]
     fn add(&mut self, mut block: Block, [on_private, on_shared]: [bool; 2], operations: u32) {
         block.is_on_scratch =

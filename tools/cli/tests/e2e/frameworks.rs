@@ -154,9 +154,13 @@ fn a_new_tensor_at_a_graphs_address_is_judged_by_its_call_site_unless_inductor_c
             ("other_cell 512 512", &["warning stale-pointer x1"]),
             ("inductor 512 512", &[]),
         ] {
-            let line = [&python, "new_tensor.py"].into_iter().chain(arguments.split(' '));
-            let report = sandbox.watch(&[], &Vec::from_iter(line)).report;
-            assert_eq!(report.brief(), expected, "{python} {arguments}");
+            for stream in ["idle", "busy"] {
+                let line = [&python, "new_tensor.py", stream].into_iter();
+                let line = Vec::from_iter(line.chain(arguments.split(' ')));
+                let report = sandbox.watch(&[], &line).report;
+                let faults = report.brief().into_iter().filter(|it| !it.contains("starvation"));
+                assert_eq!(Vec::from_iter(faults), expected, "{line:?}");
+            }
         }
     }
 }

@@ -203,11 +203,11 @@ fn an_update_that_leaves_a_cluster_as_it_was_gives_wrong_data_and_both_shapes() 
         ("child_patched", "error update-ignored x1", GROWN),
         ("gained", "error update-ignored x1", "no clusters instead of clusters of 8×1×1"),
         ("lost", "error update-ignored x1", "clusters of 2×1×1 instead of no clusters"),
-        ("direct", "note update-ignored x1", GROWN),
-        ("changed_twice", "note update-ignored x2", GROWN),
-        ("read_back", "note update-ignored x1", GROWN),
-        ("set_as_an_attribute", "note update-ignored x1", GROWN),
-        ("compiled_in", "note update-ignored x1", GROWN),
+        ("direct", "error update-ignored x1", GROWN),
+        ("changed_twice", "error update-ignored x2", GROWN),
+        ("read_back", "error update-ignored x1", GROWN),
+        ("set_as_an_attribute", "error update-ignored x1", GROWN),
+        ("compiled_in", "error update-ignored x1", GROWN),
     ] {
         let twins = Twins::new("clusters", case);
         twins.assert_correct_twin_is_left_alone();
@@ -221,7 +221,7 @@ fn an_update_that_leaves_a_cluster_as_it_was_gives_wrong_data_and_both_shapes() 
 
 #[test]
 fn an_ignored_update_is_shown_with_both_graphs() {
-    let (_, finding) = only_finding("clusters", "direct", "note update-ignored x1");
+    let (_, finding) = only_finding("clusters", "direct", "error update-ignored x1");
     let [first, later, call] = &finding.operations[..] else { panic!() };
     assert_is(first, "2×1×1", "twins", "first_graph");
     assert_is(later, "4×1×1", "twins", "later_graph");

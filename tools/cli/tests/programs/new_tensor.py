@@ -1,6 +1,6 @@
 """Drops a captured block, allocates it again and replays.
 
-new_tensor.py same_site|other_site|other_cell|inductor OLD_BYTES NEW_BYTES
+new_tensor.py idle|busy same_site|other_site|other_cell|inductor OLD_BYTES NEW_BYTES
 """
 
 import sys
@@ -10,13 +10,16 @@ import torch
 from torch import tell_profiler as tell
 from torch._inductor import cudagraph_trees
 
-case, sizes = sys.argv[1], [int(size) for size in sys.argv[2:]]
+stream, case, sizes = *sys.argv[1:3], [int(size) for size in sys.argv[3:]]
 block, result = driver.segment(), torch.Tensor()
 
 
 def use_up_the_budget_for_stacks():
     for _ in range(20_000):
         tell(block + (7 << 20), 512)
+        if stream == "busy":
+            # One stream has all the work, so the blocks go through the log.
+            driver.copy(result.address, block + (7 << 20), torch.streams[-1].handle)
         tell(block + (7 << 20), -512)
 
 
