@@ -31,6 +31,7 @@ from checks import (
     shadows,
     shake,
     verify,
+    wrong_results,
 )
 from harness.lab import Check
 
@@ -57,6 +58,8 @@ ALL: list[Check] = [
     *rust_tests.CHECKS,
     *frameworks.CHECKS,
     *python.CHECKS,
+    # Before the table of all tools' scores, which ends the allocators' checks.
+    *wrong_results.CHECKS,
     *ALLOCATORS,
     *company.CHECKS,
     *sanitizer.CHECKS,

@@ -3,12 +3,11 @@
 from concurrent.futures import Future
 
 from checks.faulty_runs import Fault, queue_fault, queue_twin
-from checks.named_programs import Named, Outcome, apart, chosen, expect_silence
+from checks.named_programs import Named, Outcome, apart, chosen, expect_silence, lines_shown
 from harness.batch import Batch
 from harness.daemon import daemon_for, preload_env
 from harness.lab import Check, Lab
 from harness.process import Command
-from harness.report import Report
 from harness.verdict import Verdict
 
 # A program with this many rounds is a race, which has to be repaired.
@@ -36,18 +35,9 @@ def queue_faults(lab: Lab, program: Named) -> list[Future[Fault]]:
     return faults
 
 
-def lines_shown(program: Named, report: Report) -> list[int]:
-    """The marked lines that are among the frames of the expected error or warning."""
-    findings = [each for each in report.named(program.finding) if each["severity"] != "note"]
-    operations = [each for finding in findings for each in finding.get("operations", [])]
-    frames = [frame for operation in operations for frame in operation.get("frames", [])]
-    ends = {line: f"{program.file}:{line})" for line in program.lines}
-    return [line for line, end in ends.items() if any(frame.endswith(end) for frame in frames)]
-
-
 def judge_fault(verdict: Verdict, program: Named, fault: Fault) -> None:
     report, result = fault.watched.report, fault.watched.result
-    shown = lines_shown(program, report)
+    shown = lines_shown(program, report, program.finding)
     verdict.note(
         f"{report.name}: {fault.describe()}; {report.describe()}; lines {shown} of {program.lines}"
     )

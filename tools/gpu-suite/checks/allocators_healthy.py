@@ -9,18 +9,34 @@ from harness.process import Json
 from harness.verdict import Verdict
 
 
-def queue(lab: Lab, program: Named) -> tuple[Future[Outcome], Future[Json] | None]:
-    watched = program.queue(lab, "run", lambda: program.watch(lab, "run"))
-    if lab.plan.selection.is_quick:
-        return watched, None
-
+def queue_bare(lab: Lab, program: Named, watched: Future[Outcome]) -> Future[Json] | None:
     def bare() -> Json:
         # Inductor picks kernels by timing them, so only runs that share its cache agree, bare too.
         if program.is_slow:
             watched.exception()
         return program.result(lab, "bare", program.command())
 
-    return watched, program.queue(lab, "bare", bare)
+    return None if lab.plan.selection.is_quick else program.queue(lab, "bare", bare)
+
+
+def queue(lab: Lab, program: Named) -> tuple[Future[Outcome], Future[Json] | None]:
+    watched = program.queue(lab, "run", lambda: program.watch(lab, "run"))
+    return watched, queue_bare(lab, program, watched)
+
+
+def judge(
+    verdict: Verdict, program: Named, watched: Future[Outcome], bare: Future[Json] | None
+) -> None:
+    # A program that fails bare says nothing of graphwarden, so that failure comes first.
+    expected = bare.result() if bare else None
+    outcome = watched.result()
+    expect_silence(verdict, outcome)
+    outcome.report.expect_no_edges(verdict)
+    for key in ("digest", "compiled") if expected else ():
+        is_same = expected and expected.get(key) == outcome.result.get(key)
+        verdict.expect(is_same, f"{program.name} differs from bare in its {key!r}")
+    if outcome.report.findings():
+        verdict.note(f"{program.name}: {outcome.report.describe()}")
 
 
 class Healthy:
@@ -39,21 +55,9 @@ class Healthy:
         for program in programs:
             before = len(verdict.problems)
             with apart(verdict):
-                self.judge(verdict, program, *queue(lab, program))
+                judge(verdict, program, *queue(lab, program))
             passed += len(verdict.problems) == before
         verdict.note(f"{passed} of {len(programs)} programs pass")
-
-    def judge(
-        self, verdict: Verdict, program: Named, watched: Future[Outcome], bare: Future[Json] | None
-    ) -> None:
-        # A program that fails bare says nothing of graphwarden, so that failure comes first.
-        expected = bare.result() if bare else None
-        outcome = watched.result()
-        expect_silence(verdict, outcome)
-        outcome.report.expect_no_edges(verdict)
-        verdict.expect(expected in (None, outcome.result), f"{program.name} differs from bare")
-        if outcome.report.findings():
-            verdict.note(f"{program.name}: {outcome.report.describe()}")
 
 
 CHECKS: list[Check] = [Healthy()]

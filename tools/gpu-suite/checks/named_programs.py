@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ class Named:
     family: str
     file: str
     # The faulty ones, and the finding that has to show one of them, if any has to.
-    lines: list[int]
+    lines: tuple[int, ...]
     finding: str
 
     @property
@@ -58,21 +59,33 @@ class Named:
         names = (self.name, Path(self.file).stem.replace("_", "-"))
         return any(fnmatch.fnmatchcase(name, pattern.replace("_", "-")) for name in names)
 
-    def command(self, *, twin: bool = False) -> Command:
-        return [sys.executable, BY_NAME, self.name, *(["--twin"] if twin else [])]
+    def command(self, *, twin: bool = False, one_line: bool = False) -> Command:
+        return [sys.executable, BY_NAME, self.name, *["--twin"] * twin, *["--one-line"] * one_line]
 
     def start(self, lab: Lab, label: str, command: Command, env: Env | None = None) -> Process:
         seconds = SLOW_SECONDS if self.is_slow else SECONDS
         return lab.start(f"{self.name}-{label}", command, {**caches(lab), **(env or {})}, seconds)
 
     def result(self, lab: Lab, label: str, command: Command, env: Env | None = None) -> Json:
+        """What it printed, and the `seconds` that the whole command took."""
+        began = time.monotonic()
         with self.start(lab, label, command, env) as process:
             process.finish()
-        return process.json_lines()[-1]
+        return process.json_lines()[-1] | {"seconds": time.monotonic() - began}
 
-    def watch(self, lab: Lab, label: str, env: Env | None = None, *, twin: bool = False) -> Outcome:
+    def watch(
+        self,
+        lab: Lab,
+        label: str,
+        env: Env | None = None,
+        *,
+        twin: bool = False,
+        one_line: bool = False,
+        options: tuple[str, ...] = (),
+    ) -> Outcome:
         name, own = f"{self.name}-{label}", Verdict(self.name)
-        result = self.result(lab, label, [*wrapper(lab, name), *self.command(twin=twin)], env)
+        command = self.command(twin=twin, one_line=one_line)
+        result = self.result(lab, label, [*wrapper(lab, name, *options), *command], env)
         return Outcome(result, read_report(lab, own, name), own.problems)
 
     def queue(self, lab: Lab, label: str, work: Callable[[], T]) -> Future[T]:
@@ -82,7 +95,7 @@ class Named:
 @functools.cache
 def catalog() -> list[Named]:
     listed = subprocess.run([sys.executable, BY_NAME, "--list"], capture_output=True, check=True)
-    return [Named(**each) for each in json.loads(listed.stdout)]
+    return [Named(**each | {"lines": tuple(each["lines"])}) for each in json.loads(listed.stdout)]
 
 
 def chosen(lab: Lab, is_wanted: Callable[[Named], object]) -> list[Named]:
@@ -109,6 +122,15 @@ def apart(verdict: Verdict) -> Iterator[None]:
         errors = [line for line in failure.stderr.splitlines() if "Error" in line]
         reason = f": {errors[-1].strip()[:SUMMARY_CHARACTERS]}" if errors else ""
         verdict.fail(FailedError(f"{failure}{reason}", failure.stderr))
+
+
+def lines_shown(program: Named, report: Report, finding_id: str) -> list[int]:
+    """The marked lines that are among the frames of such an error or warning."""
+    findings = [each for each in report.named(finding_id) if each["severity"] != "note"]
+    operations = [each for finding in findings for each in finding.get("operations", [])]
+    frames = [frame for operation in operations for frame in operation.get("frames", [])]
+    ends = {line: f"{program.file}:{line})" for line in program.lines}
+    return [line for line, end in ends.items() if any(frame.endswith(end) for frame in frames)]
 
 
 def expect_silence(verdict: Verdict, outcome: Outcome) -> None:

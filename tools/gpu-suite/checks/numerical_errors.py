@@ -30,6 +30,10 @@ def is_class(program: Named) -> bool:
     return program.family == NUMERICAL_ERRORS
 
 
+def are_all(programs: list[Named]) -> bool:
+    return len(programs) == sum(map(is_class, catalog()))
+
+
 def marks(lab: Lab) -> dict[str, dict[str, str]]:
     """For each tool that has run, its mark for each class."""
     return lab.once("marks of numerical errors", dict)
@@ -60,8 +64,7 @@ class Score:
             with apart(verdict):
                 own[program.name] = self.mark(lab, verdict, program)
         verdict.note(f"{describe_score(own)} are told")
-        is_whole = len(programs) == sum(map(is_class, catalog()))
-        verdict.measurement = lab.plan.selection.is_quick or not is_whole
+        verdict.measurement = lab.plan.selection.is_quick or not are_all(programs)
         if not verdict.measurement:
             verdict.expect(score(own) >= LEAST_TOLD, f"at least {LEAST_TOLD} must be told")
 

@@ -68,6 +68,19 @@ def digest(results: Iterable[Any]) -> str:
     return hashlib.sha1(values.tobytes()).hexdigest()[:12]
 
 
+def compiled() -> dict[str, object]:
+    """What `torch.compile` has compiled, and how many graphs it has recorded."""
+    if "torch._dynamo.utils" not in sys.modules:
+        return {}
+    counters = sys.modules["torch._dynamo.utils"].counters
+    counts = {**counters["stats"], "graph_breaks": sum(counters["graph_break"].values())}
+    counts["cudagraph_skips"] = counters["inductor"]["cudagraph_skips"]
+    trees = sys.modules.get("torch._inductor.cudagraph_trees")
+    if manager := trees and trees.get_manager(0, create_if_none_exists=False):
+        counts["recorded"] = manager.new_graph_id().id
+    return {name: count for name, count in counts.items() if count}
+
+
 def run(program: dict[str, Any], fixed: bool, verifies: bool) -> dict[str, object]:
     for variable, value in DEFAULTS.items():
         os.environ.setdefault(variable, value)
@@ -77,7 +90,7 @@ def run(program: dict[str, Any], fixed: bool, verifies: bool) -> dict[str, objec
         vars(importlib.import_module("torch_tools"))["VERIFIES"] = verifies
     function = getattr(module, program["name"].replace("-", "_"))
     if program["family"] == "healthy":
-        return {"digest": digest(function())}
+        return {"digest": digest(function()), "compiled": compiled()}
     right = list(function(fixed))
     return {"rounds": len(right), "wrong": right.count(False)}
 

@@ -35,10 +35,10 @@ def finding(program: Named, severity: str = "error", line: int = 0) -> Json:
 def good_run(program: Named, label: str) -> Json:
     """What the program prints and what its report has, as one flat object."""
     if program.family == HEALTHY:
-        return {"digest": "right"}
+        return {"digest": "right", "seconds": 1}
     rounds = 200 if program.file == "races.py" else 20
-    is_right = label == "twin" or (rounds == 200 and not label.endswith("bare"))
-    findings = [finding(program)] if program.finding and label != "twin" else []
+    is_right = label.endswith("twin") or (rounds == 200 and not label.endswith("bare"))
+    findings = [finding(program)] if program.finding and not label.endswith("twin") else []
     return {"rounds": rounds, "wrong": 0 if is_right else rounds, "findings": findings}
 
 
@@ -47,9 +47,13 @@ def verdicts(
 ) -> list[Verdict]:
     def result(program: Named, _: Lab, label: str, *__: object) -> Json:
         run = good_run(program, label) | change(program, label)
-        return {key: run[key] for key in ("digest", "rounds", "wrong") if key in run}
+        return {
+            key: run[key]
+            for key in ("digest", "compiled", "rounds", "wrong", "seconds")
+            if key in run
+        }
 
-    def watch(program: Named, lab: Lab, label: str, *_: object, twin: bool = False) -> Outcome:
+    def watch(program: Named, lab: Lab, label: str, *_: object, **__: object) -> Outcome:
         run = good_run(program, label) | change(program, label)
         totals = {"kernel_launches": 1, "graph_launches": 0, "edges_inserted": run.get("edges", 0)}
         coverage = {"complete": True, "gaps": [], "blind_spots": run.get("blind_spots", [])}
@@ -95,6 +99,20 @@ class AllocatorsTest(unittest.TestCase):
         }
         for problem, change in changes.items():
             self.assert_fails("allocators-healthy", "mem-pool", "run", change, problem)
+
+    def test_verify_must_not_slow_a_healthy_program_or_change_what_it_compiles(self) -> None:
+        self.assert_fails("values-healthy", "mem-pool", "verify", {"seconds": 3.1}, "3.1 times")
+        self.assert_fails("values-healthy", "mem-pool", "verify", {"compiled": {}}, "'compiled'")
+
+    def test_verify_must_tell_enough_classes_at_their_lines(self) -> None:
+        def told_at(line: int) -> list[str]:
+            def change(program: Named, label: str) -> Json:
+                return {"findings": [finding(program, line=line)]} if label == "verify" else {}
+
+            return verdicts("values-score", Selection(), change)[0].problems
+
+        self.assertEqual(told_at(0), [])
+        self.assertEqual(told_at(1), ["at least 15 must be told"])
 
     def test_a_race_must_be_real_found_and_repaired(self) -> None:
         race = next(each for each in catalog() if each.name == RACE)
