@@ -56,6 +56,10 @@ def verify(graph: object, step: Callable[[], object]) -> None:
             from graphwarden._torch import verified
 
             verified.verify(graph, step)
+        else:
+            from graphwarden import _cupy_verified
+
+            _cupy_verified.verify(graph, step)
     except Exception as error:
         _findings.failed("graphwarden.verify", error)
 

@@ -18,14 +18,19 @@ def _call(name: str, *arguments: object) -> None:
         raise RuntimeError(f"{name} returned {status}")
 
 
+def current_context() -> int | None:
+    context = ctypes.c_void_p()
+    _call("cuCtxGetCurrent", ctypes.byref(context))
+    return context.value
+
+
 def own_stream() -> int:
     """Of the current context. No work of the program's can be on it, or wait for it."""
-    context, stream = ctypes.c_void_p(), ctypes.c_void_p()
-    _call("cuCtxGetCurrent", ctypes.byref(context))
-    if context.value not in _STREAMS:
+    context, stream = current_context(), ctypes.c_void_p()
+    if context not in _STREAMS:
         _call("cuStreamCreate", ctypes.byref(stream), _NON_BLOCKING)
-        _STREAMS[context.value] = stream.value or 0
-    return _STREAMS[context.value]
+        _STREAMS[context] = stream.value or 0
+    return _STREAMS[context]
 
 
 def begin_capture(stream: int) -> None:

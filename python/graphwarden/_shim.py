@@ -28,8 +28,21 @@ class Shim:
         self.gap = function("graphwarden_python_gap", text)
         self.is_any_capture_open = function("graphwarden_is_any_capture_open", result=ctypes.c_bool)
         self.mark_throwaway = function("graphwarden_mark_throwaway", pointer)
+        size, word = ctypes.c_size_t, ctypes.c_uint64
+        self.captured_nodes = function("graphwarden_captured_nodes", pointer, result=size)
+        self.capture_stream = function("graphwarden_capture_stream", pointer, result=word)
+        self.executable_id = function("graphwarden_executable_id", pointer, result=word)
+        self._receiver = ctypes.PYFUNCTYPE(None, ctypes.POINTER(ctypes.c_char), size)
+        self._list_nodes = function("graphwarden_list_nodes", pointer, self._receiver)
         self._cupy_methods = function("graphwarden_cupy_methods", result=pointer)
         self._add_functions = function("PyModule_AddFunctions", reference, pointer)
+
+    def list_nodes(self, graph: int) -> str:
+        texts: list[bytes] = []
+        self._list_nodes(graph, self._receiver(lambda start, size: texts.append(start[:size])))
+        if not texts:
+            raise RuntimeError("the graph cannot be read")
+        return texts[0].decode()
 
     def cupy_hook(self) -> object:
         """An object with the methods of a `cupy.cuda.MemoryHook`, all of them C functions."""

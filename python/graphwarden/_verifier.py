@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import NamedTuple, cast
 
-from graphwarden import _findings, _shim
+from graphwarden import _driver, _findings, _shim
 from graphwarden._frames import Stack, current_stack, stack_of_error
 from graphwarden._references import References
 
@@ -61,8 +61,8 @@ class Verifier:
         raise NotImplementedError
 
     def can_run(self) -> bool:
-        """If not, the check is left for the next replay."""
-        return True
+        """If not, the check is left for the next replay. A new thread has no context yet."""
+        return not self.shim.is_any_capture_open() and bool(_driver.current_context())
 
     def start(self) -> None:
         self._run(self.prepare)
@@ -81,7 +81,7 @@ class Verifier:
         if not _checking.acquire(blocking=False):
             return False
         try:
-            if self.shim.is_any_capture_open() or not self.can_run():
+            if not self.can_run():
                 return False
             with _random_state_kept(), _collector_stopped():
                 work(step)
@@ -141,7 +141,8 @@ def _collector_stopped() -> Iterator[None]:
             gc.enable()
 
 
-def waits_for_the_gpu(error: Exception) -> Difference:
-    """For the driver's refusal of a call that `step` did not make when it was captured."""
-    stack = stack_of_error(error)
-    return Difference("sequence", "a wait", "no wait", "a wait for the GPU", None, stack)
+def raise_if_a_wait(error: Exception) -> None:
+    """The capture has refused a call, so `step` did not make that when the graph was captured."""
+    if "stream is capturing" in str(error):
+        now, stack = "a call that waits for the GPU", stack_of_error(error)
+        raise Differs(Difference("sequence", "a wait", "no such call", now, None, stack)) from None

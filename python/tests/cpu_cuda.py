@@ -165,6 +165,9 @@ class _GraphBase:
     def reset(self):
         self.nodes = []
 
+    def raw_cuda_graph(self):
+        return id(self)
+
     def pool(self):
         return 0, id(self)
 

@@ -27,6 +27,9 @@ class Told:
     def mark_throwaway(self, stream):
         pass
 
+    def captured_nodes(self, stream):
+        return 0
+
     def is_any_capture_open(self):
         return cpu_cuda.torch.cuda.is_current_stream_capturing()
 
@@ -36,6 +39,7 @@ def start():
     _shim.load = lambda: told
     _frames.is_library = lambda file: file == cpu_cuda.__file__ or is_library(file)
     _driver.own_stream = _driver.begin_capture = _driver.end_capture = lambda *_: None
+    _driver.current_context = lambda: 1
     cpu_cuda.install()
     _torch.watch()
     return told

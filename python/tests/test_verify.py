@@ -351,3 +351,28 @@ def test_healthy_graphed_callables_train_as_they_do_bare(told, is_checkpointed):
     graphed = torch.cuda.make_graphed_callables
     assert train(graphed) == train(graphed.__wrapped__)
     assert told.findings == []
+
+
+def test_a_kernel_that_no_operation_launches_is_compared_by_its_arguments(told, verified):
+    x, state, nodes = full(1), SimpleNamespace(length=8), []
+    told.captured_nodes = lambda _: len(nodes)
+    told.list_nodes = lambda _: "\n".join(nodes)
+    told.mark_throwaway = lambda _: nodes.clear()
+
+    def step():
+        y = x * 2
+        words = [it.to_bytes(8, "little").hex() for it in (y.data_ptr(), state.length)]
+        padding = f"c:untyped:{random.SystemRandom().randbytes(24).hex()}"
+        nodes.append(f"k\tk\tgrid\ta:untyped:{words[0]}\tb:untyped:{words[1]}\t{padding}")
+        return y + 1
+
+    try:
+        graph, _ = verified(step)
+        graph.replay()
+        assert told.findings == []
+        state.length = 9
+        graph.replay()
+    finally:
+        del told.captured_nodes, told.list_nodes, told.mark_throwaway
+    assert only(told) == ["value", "k's b", "8", "9"]
+    assert told.findings[0]["sites"][0]["frames"][0]["line"] == step.__code__.co_firstlineno + 4

@@ -39,6 +39,13 @@ pub fn parameter_types(mangled: &[u8]) -> Option<Vec<ParameterType>> {
     None
 }
 
+/// With its namespaces, and without its template's arguments. `None` if it is not mangled.
+pub fn function_name(mangled: &[u8]) -> Option<String> {
+    let symbol = Symbol::new(mangled.starts_with(b"_Z").then_some(mangled)?).ok()?;
+    let name = symbol.demangle(&DemangleOptions::new().no_return_type().no_params()).ok()?;
+    name.split('<').next().map(String::from)
+}
+
 /// Qualifiers follow what they qualify: `float const* restrict`.
 fn type_of(parameter: &str) -> ParameterType {
     let is_qualifier = |word: &str| matches!(word, "const" | "volatile" | "restrict");

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from graphwarden._nodes import Node
 from graphwarden._torch.operations import Operand, Operation
 from graphwarden._verifier import Difference
 
@@ -37,7 +38,8 @@ class Trace:
         self.made: dict[int, tuple[int, int]] = {}
         # Compiled code allocates with no operation, so nothing tells where such a tensor is from.
         self.unseen: set[int] = set()
-        self.is_compiled = False
+        # Those that no operation has launched, where the shim could tell.
+        self.kernels: list[Node] | None = None
         for number, operation in enumerate(operations):
             inputs, results = list(operation.inputs()), list(operation.results())
             schema = operation.schema

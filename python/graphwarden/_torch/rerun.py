@@ -2,21 +2,23 @@
 
 import contextlib
 import sys
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import torch
 
 from graphwarden import _torch, _verifier
 from graphwarden._frames import stack_of
+from graphwarden._nodes import Comparison, LineFinder
 from graphwarden._shim import Shim
-from graphwarden._torch.differences import Trace
+from graphwarden._torch.differences import Trace, first_difference
 from graphwarden._torch.operations import Call, Operation, operand, schema_of
 from graphwarden._torch.recorder import Recorder, never_compiled
 from graphwarden._torch.side_effects import SideEffects, tensors_in, written_by
 from graphwarden._torch.throwaway import Pool
 from graphwarden._verifier import Difference, Differs, Step
 
+OUTSIDE_THE_CAPTURE = "on a stream outside the capture"
 _WAITING = frozenset(
     f"aten.{name}" for name in ("_local_scalar_dense", "item", "is_nonzero", "equal", "nonzero")
 )
@@ -25,9 +27,11 @@ _WAITING = frozenset(
 class _Observer(Recorder):
     """Stops the step before an operation that a capture cannot hold."""
 
-    def __init__(self, effects: SideEffects) -> None:
+    def __init__(self, effects: SideEffects, count_nodes: Callable[[], int]) -> None:
         super().__init__(self._after)
-        self.effects = effects
+        self.effects, self._count_nodes = effects, count_nodes
+        # The numbers of the nodes that operations have added.
+        self.explained: set[int] = set()
         self.operations: list[Operation] = []
         self.scalars: dict[tuple[int, int], object] = {}
         self.refused: Difference | None = None
@@ -45,7 +49,10 @@ class _Observer(Recorder):
                 )
                 raise Differs(self.refused)
             self.effects.before(func, args, kwargs or {})
-        return super().__torch_dispatch__(func, types, args, kwargs)
+        first = self._count_nodes()
+        result = super().__torch_dispatch__(func, types, args, kwargs)
+        self.explained.update(range(first, self._count_nodes()))
+        return result
 
     def _after(self, call: Call) -> None:
         self.effects.after(call)
@@ -66,7 +73,7 @@ def _why_not_captured(operator: Any, args: Any, kwargs: dict[str, Any]) -> str |
         it.is_cuda for it in written_by(operator, args, kwargs)
     )
     if writes and not torch.cuda.is_current_stream_capturing():
-        return f"{name}, on a stream outside the capture"
+        return f"{name}, {OUTSIDE_THE_CAPTURE}"
     return None
 
 
@@ -78,16 +85,47 @@ class Rerun:
         self.effects, self.pool = SideEffects(step), Pool(shim)
 
     def trace(self) -> Trace:
-        observer = _Observer(self.effects)
+        observer = self._run(self._step)
+        trace = Trace(observer.operations, observer.scalars, self.pool)
+        if self.pool.node_count > len(observer.explained):
+            nodes = self.pool.nodes()
+            # Otherwise the numbers are not those of the same nodes.
+            if len(nodes) == self.pool.node_count:
+                trace.kernels = [
+                    it for it in nodes if it.symbol and it.number not in observer.explained
+                ]
+        else:
+            trace.kernels = []
+        return trace
+
+    def first_difference(self, captured: Trace, now: Trace) -> Difference | None:
+        """Of the operations, or else of the kernels that Triton or an extension has launched."""
+        if difference := first_difference(captured, now):
+            return difference
+        if captured.kernels is None or now.kernels is None:
+            return None
+        comparison = Comparison(lambda it: it in self.pool or it in now.made, False)
+        difference, number = comparison.first_difference(captured.kernels, now.kernels) or (
+            None,
+            None,
+        )
+        if difference and number is not None:
+            finder = LineFinder(self._step, self.pool.count_nodes, number)
+            with contextlib.suppress(Exception):
+                self._run(finder)
+            return difference._replace(now_at=finder.stack)
+        return difference
+
+    def _run(self, step: Step) -> _Observer:
+        observer = _Observer(self.effects, self.pool.count_nodes)
         self.effects.reset_grads(self._absent_grads)
         try:
             with self.pool.capture(self._stream), observer.started():
-                self._step()
+                step()
         except Exception as error:
             # Autograd's thread passes an exception on as another.
-            if not observer.refused and "when stream is capturing" in str(error):
-                raise Differs(_verifier.waits_for_the_gpu(error)) from None
             if not observer.refused:
+                _verifier.raise_if_a_wait(error)
                 raise
         finally:
             is_whole, observer.receive = observer.receive is not None, None
@@ -95,7 +133,7 @@ class Rerun:
             raise Differs(observer.refused)
         if not is_whole:
             raise RuntimeError("an operation was not recorded")
-        return Trace(observer.operations, observer.scalars, self.pool)
+        return observer
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from graphwarden import _driver
+from graphwarden._nodes import Node, nodes_of
 from graphwarden._shim import Shim
 
 # PyTorch ends the process if a pool is destroyed during a capture, or before a graph that uses it.
@@ -23,16 +24,26 @@ class Pool:
         self._pool = torch.cuda.MemPool()
         self._graphs: list[Any] = []
         self._segments: list[range] = []
+        self._origin = _driver.own_stream()
+        # Of the latest capture.
+        self.node_count = 0
 
     def __contains__(self, address: object) -> bool:
         return any(address in segment for segment in self._segments)
+
+    def count_nodes(self) -> int:
+        """Of the open capture."""
+        return int(self._shim.captured_nodes(self._origin))
+
+    def nodes(self) -> list[Node]:
+        return nodes_of(self._shim, self._graphs[-1].raw_cuda_graph())
 
     @contextlib.contextmanager
     def capture(self, stream: Any) -> Iterator[None]:
         """Captures the block's work on `stream`, or without one on a stream of our own."""
         # From 2.12 on a graph's destructor frees cuBLAS's workspace of the stream that began the
         # capture, which the program's graph still uses. So `stream` only joins it.
-        origin = torch.cuda.ExternalStream(_driver.own_stream())
+        origin = torch.cuda.ExternalStream(self._origin)
         stream = stream or origin
         graph = torch.cuda.CUDAGraph(keep_graph=True)
         with _own_generator_state(), torch.cuda.stream(origin), warnings.catch_warnings():
@@ -46,6 +57,7 @@ class Pool:
                 with torch.cuda.stream(stream):
                     yield
                 origin.wait_stream(stream)
+                self.node_count = self.count_nodes()
             except BaseException:
                 _replace_capture(origin.cuda_stream)
                 raise

@@ -8,7 +8,7 @@ import torch
 
 from graphwarden import _findings, _torch
 from graphwarden._torch.differences import Trace, first_difference
-from graphwarden._torch.rerun import Rerun, rerun
+from graphwarden._torch.rerun import OUTSIDE_THE_CAPTURE, Rerun, rerun
 from graphwarden._torch.settings import Settings, is_in_autocast
 from graphwarden._verifier import Differs, Step, Verifier
 
@@ -41,6 +41,7 @@ class _Verifier(Verifier):
             and self._began.stream.device_index != self._began.device
         ):
             self._began = self._began._replace(stream=None)
+        self._is_stream_guessed = not seen
         capture = seen and _torch.watcher and _torch.watcher.captures.get(graph)
         self._original = Trace(capture.operations) if capture else None
         self._absent_grads = set(self._original.made) if self._original else set()
@@ -50,10 +51,16 @@ class _Verifier(Verifier):
             self.stack = capture.stack
 
     def can_run(self) -> bool:
-        return bool(torch._C._current_graph_task_id() < 0)
+        return torch._C._current_graph_task_id() < 0 and super().can_run()
 
     def prepare(self, step: Step) -> None:
-        self._compare(step, is_replaying=False)
+        try:
+            self._compare(step, is_replaying=False)
+        except Differs as differs:
+            # That stream may be the one on which the graph was captured.
+            if self._is_stream_guessed and differs.difference.now.endswith(OUTSIDE_THE_CAPTURE):
+                raise RuntimeError("step names a stream of its own") from None
+            raise
 
     def check(self, step: Step) -> None:
         self._compare(step, is_replaying=True)
@@ -87,7 +94,7 @@ class _Verifier(Verifier):
             # The program may yet put it right.
             return
         earlier = self._baseline or self._original
-        if earlier and (difference := first_difference(earlier, now)):
+        if earlier and (difference := again.first_difference(earlier, now)):
             raise Differs(difference)
         self._original, self._baseline = None, self._baseline or now
 

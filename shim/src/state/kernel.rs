@@ -213,6 +213,13 @@ impl Kernel {
         self.layout.parameters()
     }
 
+    pub fn takes_pointer(&self, parameter: usize) -> bool {
+        matches!(
+            self.type_of(parameter),
+            Some(ParameterType::Pointer | ParameterType::ConstPointer)
+        )
+    }
+
     /// How many words its gathered arguments take.
     pub fn words(&self) -> usize {
         self.layout.words()

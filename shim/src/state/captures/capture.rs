@@ -108,7 +108,7 @@ impl Capture {
             stream: Arc::clone(stream),
             began,
             is_into_graph,
-            record: Capturing::begin(began.thread, id),
+            record: Capturing::begin(began.thread, id, stream.handle),
             is_confirmed: AtomicBool::new(false),
             has_escapes: AtomicBool::new(false),
             is_throwaway: AtomicBool::new(false),

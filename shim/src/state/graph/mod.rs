@@ -3,6 +3,7 @@
 pub mod additions;
 pub mod describe;
 mod edits;
+pub mod listing;
 pub mod reader;
 mod record;
 pub mod shadow;
@@ -16,7 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use graphwarden_core::event::{Origin, ThreadId};
 
-use crate::cuda::{GraphHandle, NodeHandle, nodes};
+use crate::cuda::{GraphHandle, NodeHandle, StreamHandle, nodes};
 use crate::state::kernel;
 pub use edits::{edit_times, edited, not_modelled};
 pub use record::Record;
@@ -94,9 +95,10 @@ pub struct Capturing {
 
 impl Capturing {
     #[inline]
-    pub fn begin(thread: ThreadId, capture: u32) -> Self {
+    pub fn begin(thread: ThreadId, capture: u32, stream: StreamHandle) -> Self {
         let (mut shard, index) = table::add(thread);
-        shard.records[index].capture = capture;
+        let record = &mut shard.records[index];
+        (record.capture, record.captured_on) = (capture, Some(stream));
         Self { thread, index, capture }
     }
 
@@ -194,6 +196,10 @@ pub fn with_shadow<T>(
 
 pub fn built(graph: GraphHandle) -> Origin {
     with_record(graph, |record| record.built).unwrap_or_default()
+}
+
+pub fn captured_on(graph: GraphHandle) -> Option<StreamHandle> {
+    with_record(graph, |record| record.captured_on)?
 }
 
 /// The graphs that the driver has made for a conditional node.

@@ -6,7 +6,7 @@ use graphwarden_core::hash::WordMap;
 use super::edits;
 use super::shadow::{NodeIndices, Shadow};
 use super::unloaded::Modules;
-use crate::cuda::{GraphHandle, NodeHandle};
+use crate::cuda::{GraphHandle, NodeHandle, StreamHandle};
 use crate::state::memory::allocations;
 
 /// Each captured node looks through all of a capture's open branches.
@@ -19,6 +19,7 @@ pub struct Record {
     pub(super) handle: GraphHandle,
     /// The number of the capture that is making it, or zero.
     pub(super) capture: u32,
+    pub(super) captured_on: Option<StreamHandle>,
     pub(super) built: Origin,
     pub shadow: Shadow,
     pub indices: NodeIndices,
@@ -141,6 +142,7 @@ impl Record {
             *self = Self::default();
         }
         (self.handle, self.capture, self.built, self.not_modelled) = Default::default();
+        self.captured_on = None;
         self.shadow.clear();
         self.indices.clear();
         self.edited.children.clear();

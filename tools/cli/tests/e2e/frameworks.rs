@@ -11,12 +11,12 @@ use crate::support::{Launch, ReportExt, Sandbox, TESTS, Watched};
 const STALE: [&str; 1] = ["error stale-pointer x1"];
 const LIBRARY: [&str; 2] = ["-shared", "-fPIC"];
 
-fn program(name: &str) -> String {
+pub fn program(name: &str) -> String {
     fs::read_to_string(format!("{TESTS}/programs/{name}.py")).unwrap()
 }
 
 /// `files` are the paths that programs get, and their names in `tests/programs`.
-fn with_files(files: &[(&str, &str)]) -> Sandbox {
+pub fn with_files(files: &[(&str, &str)]) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.cc("libfor_mocks.so", &["for_mocks"], &[&LIBRARY[..], &["-lcuda"]].concat());
     for (path, name) in files.iter().chain(&[("mock_driver.py", "mock_driver")]) {

@@ -29,6 +29,7 @@ mod loader;
 mod messages;
 mod metrics;
 mod names;
+mod one_line;
 mod ordering;
 mod pointer_tables;
 mod pools;
