@@ -53,13 +53,13 @@ def verify(graph: object, step: Callable[[], object]) -> None:
 
     try:
         if is_pytorchs:
-            from graphwarden._torch import verified
+            from graphwarden._verify.pytorch import verified
 
             verified.verify(graph, step)
         else:
-            from graphwarden import _cupy_verified
+            from graphwarden._verify import cupy
 
-            _cupy_verified.verify(graph, step)
+            cupy.verify(graph, step)
     except Exception as error:
         _findings.failed("graphwarden.verify", error)
 

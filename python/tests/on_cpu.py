@@ -9,7 +9,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import cpu_cuda
 
-from graphwarden import _driver, _frames, _shim, _torch
+from graphwarden import _frames, _shim, _torch
+from graphwarden._verify import driver
 
 
 class Told:
@@ -38,8 +39,8 @@ def start():
     told, is_library = Told(), _frames.is_library
     _shim.load = lambda: told
     _frames.is_library = lambda file: file == cpu_cuda.__file__ or is_library(file)
-    _driver.own_stream = _driver.begin_capture = _driver.end_capture = lambda *_: None
-    _driver.current_context = lambda: 1
+    driver.own_stream = driver.begin_capture = driver.end_capture = lambda *_: None
+    driver.current_context = lambda: 1
     cpu_cuda.install()
     _torch.watch()
     return told

@@ -9,19 +9,19 @@ from typing import Any
 
 import torch
 
-from graphwarden._torch.abandoned_inputs import AbandonedInputs
-from graphwarden._torch.capture_differences import CaptureDifferences
 from graphwarden._torch.captures import Check, Watcher
-from graphwarden._torch.changing_values import ChangingValues
-from graphwarden._torch.cpu_tensors import CpuTensors
-from graphwarden._torch.hooks import SkippedHooks
-from graphwarden._torch.kept_outputs import KeptOutputs
-from graphwarden._torch.optimizers import OptimizerSettings
-from graphwarden._torch.partial_inputs import PartialInputs
+from graphwarden._torch.checks.abandoned_inputs import AbandonedInputs
+from graphwarden._torch.checks.capture_differences import CaptureDifferences
+from graphwarden._torch.checks.changing_values import ChangingValues
+from graphwarden._torch.checks.cpu_tensors import CpuTensors
+from graphwarden._torch.checks.hooks import SkippedHooks
+from graphwarden._torch.checks.kept_outputs import KeptOutputs
+from graphwarden._torch.checks.optimizers import OptimizerSettings
+from graphwarden._torch.checks.partial_inputs import PartialInputs
+from graphwarden._torch.checks.state import FrozenState
+from graphwarden._torch.checks.variables import Variables
 from graphwarden._torch.recorder import never_compiled
-from graphwarden._torch.state import FrozenState
-from graphwarden._torch.steps import Steps
-from graphwarden._torch.variables import Variables
+from graphwarden._torch.warm_ups.steps import Steps
 
 # There is one under `--verify` alone.
 watcher: Watcher | None = None
@@ -105,6 +105,6 @@ def watch() -> None:
         _watch_graphs(watcher)
         _record_every_thread(watcher)
         # Not at the top, since it imports this module.
-        from graphwarden._torch import verified
+        from graphwarden._verify.pytorch import verified
 
         verified.watch_graphed_callables()

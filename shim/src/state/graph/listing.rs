@@ -1,4 +1,4 @@
-//! Lists a graph's nodes with their arguments, which `python/graphwarden/_nodes.py` compares.
+//! Lists a graph's nodes with their arguments, which `python/graphwarden/_verify/nodes.py` compares.
 //!
 //! A node is a line, with tabs between its symbol, its name, its geometry and its arguments. An
 //! argument is `name:type:bytes`, the last in hexadecimal. None of it leaves the process.

@@ -11,10 +11,10 @@ from typing import Any
 
 import cupy
 
-from graphwarden import _driver, _verifier
-from graphwarden._nodes import Comparison, LineFinder, Node, nodes_of
-from graphwarden._references import References
-from graphwarden._verifier import Differs, Step, Verifier
+from graphwarden._verify import driver
+from graphwarden._verify.nodes import Comparison, LineFinder, Node, nodes_of
+from graphwarden._verify.references import References
+from graphwarden._verify.verifier import Differs, KeptOutOfReach, Step, Verifier, raise_if_a_wait
 
 # By the executable's handle, since a `Graph` takes no attribute and no weak reference.
 _verifiers: dict[int, "_Verifier"] = {}
@@ -68,7 +68,7 @@ class _Verifier(Verifier):
                 finally:
                     references.put_back(pool.has_array)
             if pool.is_in_use():
-                raise _verifier.KeptOutOfReach
+                raise KeptOutOfReach
 
     def _stream(self, references: References) -> Any:
         """That of the capture if `step` can name it, or its work there would really run."""
@@ -96,17 +96,17 @@ class _Verifier(Verifier):
     def _capture(self, step: Step, stream: Any) -> list[Node]:
         """Not with `end_capture`, which would instantiate the graph."""
         with contextlib.ExitStack() as stack:
-            _driver.begin_capture(stream.ptr)
+            driver.begin_capture(stream.ptr)
             try:
                 self.shim.mark_throwaway(stream.ptr)
                 with stream:
                     step()
             except Exception as error:
-                _verifier.raise_if_a_wait(error)
+                raise_if_a_wait(error)
                 raise
             finally:
-                if graph := _driver.end_capture(stream.ptr):
-                    stack.callback(_driver.destroy_graph, graph)
+                if graph := driver.end_capture(stream.ptr):
+                    stack.callback(driver.destroy_graph, graph)
             if not graph:
                 raise RuntimeError("the capture was broken")
             return nodes_of(self.shim, graph)

@@ -13,9 +13,9 @@ from graphwarden import _findings
 from graphwarden._frames import Stack
 from graphwarden._reading import source
 from graphwarden._torch.captures import Capture, Check
+from graphwarden._torch.checks.optimizers import is_in_step
+from graphwarden._torch.checks.rechecks import Variants, is_due, is_on_gpu, numbers_of
 from graphwarden._torch.operations import Call, Operand, Operation, operand
-from graphwarden._torch.optimizers import is_in_step
-from graphwarden._torch.rechecks import Variants, is_due, is_on_gpu, numbers_of
 
 # A graph's copy reads its source at each replay.
 _COPIES = frozenset(("aten.copy_", "aten._to_copy", "aten._foreach_copy_"))

@@ -23,8 +23,8 @@ from graphwarden._reading.dataflow import Dataflow, Found, Running
 from graphwarden._reading.objects import MISSING, Step
 from graphwarden._reading.terms import Moment, Place, Term
 from graphwarden._torch.captures import Capture, Check
+from graphwarden._torch.checks.rechecks import Variants, Writes, is_due, is_on_gpu, numbers_of
 from graphwarden._torch.operations import Call, Operand, Operation, operand
-from graphwarden._torch.rechecks import Variants, Writes, is_due, is_on_gpu, numbers_of
 
 _MOST_ITEMS = 32
 # Of the operations at a stack that has shown no variable, one in this many is traced.

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from graphwarden._frames import Site, Stack
-from graphwarden._torch.bytecode import instruction_of
+from graphwarden._reading.bytecode import instruction_of
 from graphwarden._torch.dataflow import is_on_gpu
 from graphwarden._torch.operations import Operation
 

@@ -15,8 +15,8 @@ from graphwarden._frames import Stack
 from graphwarden._reading import objects
 from graphwarden._reading.objects import MISSING
 from graphwarden._torch.captures import Capture, Check
+from graphwarden._torch.checks.rechecks import Variants, Writes, is_due, is_on_gpu, numbers_of
 from graphwarden._torch.operations import Call, Operand, operand
-from graphwarden._torch.rechecks import Variants, Writes, is_due, is_on_gpu, numbers_of
 
 # They choose an implementation, and change no result.
 _NOT_SETTINGS = frozenset(("params", "foreach", "fused", "capturable", "differentiable"))

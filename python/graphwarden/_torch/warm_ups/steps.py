@@ -13,8 +13,8 @@ import torch
 
 from graphwarden._torch.captures import Capture, Check
 from graphwarden._torch.dataflow import is_on_gpu, memory_of
-from graphwarden._torch.history import History, exact_key, loose_key, storage_key
 from graphwarden._torch.operations import Call, Operation, operand
+from graphwarden._torch.warm_ups.history import History, exact_key, loose_key, storage_key
 
 MOST_STEPS = 6
 _MOST_SKIPPED = 32

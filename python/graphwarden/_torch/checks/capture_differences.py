@@ -13,14 +13,14 @@ import torch
 
 from graphwarden import _findings
 from graphwarden._frames import Stack, current_stack
-from graphwarden._torch.bytecode import is_returned
+from graphwarden._reading.bytecode import is_returned
 from graphwarden._torch.captures import Capture, Check
 from graphwarden._torch.dataflow import COPIES, aten, made, reads
-from graphwarden._torch.history import History, exact_key, place_of
 from graphwarden._torch.operations import Operation
 from graphwarden._torch.recorder import never_compiled
-from graphwarden._torch.step_calls import Calls, Path, inner_functions, is_backward
-from graphwarden._torch.steps import Step, Steps, Work
+from graphwarden._torch.warm_ups.history import History, exact_key, place_of
+from graphwarden._torch.warm_ups.step_calls import Calls, Path, inner_functions, is_backward
+from graphwarden._torch.warm_ups.steps import Step, Steps, Work
 
 # The program may be about to capture the other branch.
 _REPLAYS_BEFORE_BRANCHES = 2

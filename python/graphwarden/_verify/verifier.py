@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import NamedTuple, cast
 
-from graphwarden import _driver, _findings, _shim
+from graphwarden import _findings, _shim
 from graphwarden._frames import Stack, current_stack, stack_of_error
-from graphwarden._references import References
+from graphwarden._verify import driver
+from graphwarden._verify.references import References
 
 Step = Callable[[], object]
 # One check at a time, and none inside another.
@@ -62,7 +63,7 @@ class Verifier:
 
     def can_run(self) -> bool:
         """If not, the check is left for the next replay. A new thread has no context yet."""
-        return not self.shim.is_any_capture_open() and bool(_driver.current_context())
+        return not self.shim.is_any_capture_open() and bool(driver.current_context())
 
     def start(self) -> None:
         self._run(self.prepare)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import torch
 
 from graphwarden import _findings, _torch
-from graphwarden._torch.differences import Trace, first_difference
-from graphwarden._torch.rerun import OUTSIDE_THE_CAPTURE, Rerun, rerun
-from graphwarden._torch.settings import Settings, is_in_autocast
-from graphwarden._verifier import Differs, Step, Verifier
+from graphwarden._verify.pytorch.differences import Trace, first_difference
+from graphwarden._verify.pytorch.rerun import OUTSIDE_THE_CAPTURE, Rerun, rerun
+from graphwarden._verify.pytorch.settings import Settings, is_in_autocast
+from graphwarden._verify.verifier import Differs, Step, Verifier
 
 # Attributes of a graph. In a table of ours, a step that refers to its graph would keep that alive.
 _VERIFIER, _BEGINNING = "_graphwarden_verifier", "_graphwarden_beginning"

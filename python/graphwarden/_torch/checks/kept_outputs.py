@@ -11,7 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from graphwarden import _findings
 from graphwarden._frames import Site, Stack
-from graphwarden._torch.bytecode import instruction_of, loop_around
+from graphwarden._reading.bytecode import instruction_of, loop_around
 from graphwarden._torch.captures import Capture, Check
 from graphwarden._torch.dataflow import aten, made, memory_of, reads
 from graphwarden._torch.operations import Call, Operation

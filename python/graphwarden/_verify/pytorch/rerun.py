@@ -7,16 +7,17 @@ from typing import Any
 
 import torch
 
-from graphwarden import _torch, _verifier
+from graphwarden import _torch
 from graphwarden._frames import stack_of
-from graphwarden._nodes import Comparison, LineFinder
 from graphwarden._shim import Shim
-from graphwarden._torch.differences import Trace, first_difference
 from graphwarden._torch.operations import Call, Operation, operand, schema_of
 from graphwarden._torch.recorder import Recorder, never_compiled
-from graphwarden._torch.side_effects import SideEffects, tensors_in, written_by
-from graphwarden._torch.throwaway import Pool
-from graphwarden._verifier import Difference, Differs, Step
+from graphwarden._verify import verifier
+from graphwarden._verify.nodes import Comparison, LineFinder
+from graphwarden._verify.pytorch.differences import Trace, first_difference
+from graphwarden._verify.pytorch.side_effects import SideEffects, tensors_in, written_by
+from graphwarden._verify.pytorch.throwaway import Pool
+from graphwarden._verify.verifier import Difference, Differs, Step
 
 OUTSIDE_THE_CAPTURE = "on a stream outside the capture"
 _WAITING = frozenset(
@@ -125,7 +126,7 @@ class Rerun:
         except Exception as error:
             # Autograd's thread passes an exception on as another.
             if not observer.refused:
-                _verifier.raise_if_a_wait(error)
+                verifier.raise_if_a_wait(error)
                 raise
         finally:
             is_whole, observer.receive = observer.receive is not None, None
@@ -147,4 +148,4 @@ def rerun(shim: Shim, step: Step, stream: Any, absent_grads: Container[int]) -> 
             finally:
                 again.effects.undo(again.pool)
             if again.effects.has_left_a_tensor():
-                raise _verifier.KeptOutOfReach
+                raise verifier.KeptOutOfReach

@@ -12,9 +12,9 @@ from graphwarden import _findings
 from graphwarden._frames import Stack
 from graphwarden._torch.captures import Capture, Check
 from graphwarden._torch.dataflow import made
-from graphwarden._torch.history import exact_key, place_of
 from graphwarden._torch.operations import Operand, Operation, operands_in
-from graphwarden._torch.steps import Step, Steps, Work
+from graphwarden._torch.warm_ups.history import exact_key, place_of
+from graphwarden._torch.warm_ups.steps import Step, Steps, Work
 
 _LEAST_SHARE = 0.75
 _LEAST_EAGER_STEPS = 4

@@ -4,12 +4,19 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from graphwarden._frames import Site, Stack
-from graphwarden._torch.bytecode import can_follow
+from graphwarden._reading.bytecode import can_follow
 from graphwarden._torch.captures import Capture
 from graphwarden._torch.dataflow import reads
-from graphwarden._torch.history import History, SiteKey, exact_key, function_key, key_of, place_of
 from graphwarden._torch.operations import Operation
-from graphwarden._torch.steps import MOST_STEPS, OTHER_WORK, Step, Work
+from graphwarden._torch.warm_ups.history import (
+    History,
+    SiteKey,
+    exact_key,
+    function_key,
+    key_of,
+    place_of,
+)
+from graphwarden._torch.warm_ups.steps import MOST_STEPS, OTHER_WORK, Step, Work
 
 _LEAST_SHARE = 0.5
 # A function this short may have no operation in common between its branches.

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from graphwarden import _driver
-from graphwarden._nodes import Node, nodes_of
 from graphwarden._shim import Shim
+from graphwarden._verify import driver
+from graphwarden._verify.nodes import Node, nodes_of
 
 # PyTorch ends the process if a pool is destroyed during a capture, or before a graph that uses it.
 _pools_to_destroy: list[Any] = []
@@ -24,7 +24,7 @@ class Pool:
         self._pool = torch.cuda.MemPool()
         self._graphs: list[Any] = []
         self._segments: list[range] = []
-        self._origin = _driver.own_stream()
+        self._origin = driver.own_stream()
         # Of the latest capture.
         self.node_count = 0
 
@@ -92,9 +92,9 @@ class Pool:
 
 def _replace_capture(stream: int) -> None:
     """With an empty one. PyTorch cleans up only after a capture that has succeeded."""
-    if graph := _driver.end_capture(stream):
-        _driver.destroy_graph(graph)
-    _driver.begin_capture(stream)
+    if graph := driver.end_capture(stream):
+        driver.destroy_graph(graph)
+    driver.begin_capture(stream)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from graphwarden._frames import Site, Stack, stack_of
 from graphwarden._shim import Shim
-from graphwarden._verifier import Difference, Step
+from graphwarden._verify.verifier import Difference, Step
 
 # Lower words are counts, and higher ones floating point.
 _ADDRESSES = range(1 << 32, 1 << 57)

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from graphwarden._references import References
 from graphwarden._torch.operations import Call, operand, schema_of
-from graphwarden._torch.settings import is_in_autocast
+from graphwarden._verify.pytorch.settings import is_in_autocast
+from graphwarden._verify.references import References
 
 
 def tensors_in(value: Any) -> Iterator[Any]:

@@ -13,8 +13,8 @@ from graphwarden import _findings
 from graphwarden._frames import Stack
 from graphwarden._torch.captures import Capture, Check
 from graphwarden._torch.dataflow import FILLS, aten, made, memory_of, overwrites, reads
-from graphwarden._torch.history import History, writer_key
 from graphwarden._torch.operations import Call, Operand, Operation
+from graphwarden._torch.warm_ups.history import History, writer_key
 
 _COMPARISONS = aten("lt", "le", "gt", "ge", "eq", "ne")
 # With another tensor these keep every row. Others, such as a product, may mask or pick rows.

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from graphwarden._nodes import Node
 from graphwarden._torch.operations import Operand, Operation
-from graphwarden._verifier import Difference
+from graphwarden._verify.nodes import Node
+from graphwarden._verify.verifier import Difference
 
 _NO_WORK = frozenset(("aten.record_stream", "aten.is_pinned", "aten.is_same_size"))
 

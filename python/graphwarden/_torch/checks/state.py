@@ -14,8 +14,8 @@ from graphwarden._reading.dataflow import Dataflow, Running
 from graphwarden._reading.objects import MISSING
 from graphwarden._reading.terms import Moment, Term
 from graphwarden._torch.captures import Capture, Check
+from graphwarden._torch.checks.rechecks import is_on_gpu, numbers_of
 from graphwarden._torch.operations import Call
-from graphwarden._torch.rechecks import is_on_gpu, numbers_of
 
 # Eager work has to use the state this soon after a graph's first replay.
 _WATCHED_REPLAYS = 16

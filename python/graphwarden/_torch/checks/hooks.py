@@ -16,8 +16,8 @@ from graphwarden import _findings, _frames
 from graphwarden._frames import Site, Stack
 from graphwarden._reading import objects, source
 from graphwarden._torch.captures import Capture, Check
+from graphwarden._torch.checks.rechecks import is_due, is_on_gpu
 from graphwarden._torch.operations import Call
-from graphwarden._torch.rechecks import is_due, is_on_gpu
 
 # Each table of a module's hooks, and how the names of the methods that add to it end.
 _TABLES = {

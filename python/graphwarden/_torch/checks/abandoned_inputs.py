@@ -9,9 +9,9 @@ from graphwarden import _findings
 from graphwarden._frames import Stack
 from graphwarden._torch.captures import Capture, Check
 from graphwarden._torch.dataflow import COPIES, made, memory_of, reads
-from graphwarden._torch.history import loose_key
 from graphwarden._torch.operations import Operand, Operation
-from graphwarden._torch.steps import OTHER_WORK, Steps, Work
+from graphwarden._torch.warm_ups.history import loose_key
+from graphwarden._torch.warm_ups.steps import OTHER_WORK, Steps, Work
 
 _LEAST_ROUNDS = 5
 _MOST_REPLAYS = 16

@@ -1,0 +1,1 @@
+"""One check of `--verify` in each module. `_torch/__init__.py` lists them."""

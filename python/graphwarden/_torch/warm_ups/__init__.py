@@ -1,0 +1,1 @@
+"""Finds the eager steps that did a capture's work."""

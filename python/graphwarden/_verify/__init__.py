@@ -1,0 +1,1 @@
+"""`graphwarden.verify`: captures a step again, and compares it with its graph."""

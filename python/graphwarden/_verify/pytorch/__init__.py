@@ -1,0 +1,1 @@
+"""The part for PyTorch. Importing a module of it imports PyTorch."""
