@@ -91,6 +91,7 @@ fn begin(process: &ProcessStarted, describes_parameters: bool) {
     let unknown = lock(&UNKNOWN_ENTRY_POINTS);
     unknown.iter().for_each(|name| out.gap(GapKind::UNKNOWN_ENTRY_POINT, name));
     super::cupy::report_gap(&mut out);
+    super::python_api::report_early_gap(&mut out);
     phase::turn_on();
     if daemon_socket::has_memory_file() {
         attachment.start_thread(out);

@@ -66,7 +66,10 @@ pub fn text(difference: CaptureDifference, sent: &SentFinding) -> Text {
     };
     Text {
         summary: summary + &values(sent, ["{} at capture", "{} eagerly"]),
-        operations: operations(sent, &[site]),
+        operations: operations(
+            sent,
+            &[site, (Role::Changed, "this line asked whether the stream is capturing")],
+        ),
         cause: cause.into(),
         cost: cost.into(),
         fix: fix.into(),

@@ -140,6 +140,14 @@ fn before_cuinit_nothing_is_sent() {
 }
 
 #[test]
+fn a_gap_from_before_cuinit_is_told_once_the_program_uses_cuda() {
+    let script = "import ctypes; ctypes.CDLL(None).graphwarden_python_gap(b'too old'); \
+        ctypes.CDLL('libcuda.so.1').cuInit(0)";
+    let report = sending(&[]).watch(&[], &["python3", "-c", script]).report;
+    assert!(report.coverage.gaps.iter().any(|gap| gap.contains("too old")), "{report:?}");
+}
+
+#[test]
 fn the_pytest_plugin_fails_the_test_that_sent_it() {
     let sandbox = sending(&[finding(38, json!({}))]);
     if !sandbox.can("python3 -c 'import pytest'") {
