@@ -290,3 +290,49 @@ def test_layers_that_share_their_code_and_their_input(told):
         piece(layer)
     replay(capture(lambda: piece(layers[1]))[0])
     assert kinds(told) == []
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_code_that_asks_after_one_warm_up(told, is_lazy):
+    x, calls = full(1), itertools.count()
+
+    def lazy_step():
+        y = x * 2
+        if not is_current_stream_capturing() and not next(calls):
+            y = y.clamp(max=1)
+        return y + 1
+
+    def step():
+        y = x * 2
+        if not is_current_stream_capturing():
+            y = y.clamp(max=1)
+        return y + 1
+
+    work = lazy_step if is_lazy else step
+    work()
+    replay(capture(work)[0])
+    assert kinds(told) == ([] if is_lazy else [("capture-differs", "missing")])
+
+
+@pytest.mark.parametrize("set_to_none", [False, True])
+@pytest.mark.parametrize("clears", ["warm-ups", "replays too", "nothing"])
+def test_gradients_that_only_the_warm_ups_clear(told, set_to_none, clears):
+    model, optimizer, x = training()
+
+    def step():
+        model(x).square().mean().backward()  # fault
+        optimizer.step()
+
+    for _ in range(3):
+        if clears != "nothing":
+            optimizer.zero_grad(set_to_none=set_to_none)
+        step()
+    graph, _ = capture(step)
+    for _ in range(3):
+        if clears == "replays too":
+            optimizer.zero_grad(set_to_none=False)
+        graph.replay()
+    if clears == "warm-ups":
+        assert only(told, "capture-differs", "missing")["subject"] == "zero_grad()"
+    else:
+        assert kinds(told) == []

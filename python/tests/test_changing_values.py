@@ -268,3 +268,34 @@ def test_a_script_that_makes_its_warm_up_data_as_it_scales_its_input(told):
         model(static * 0.5)
     replay(graph)
     assert kinds(told) == []
+
+
+def test_growing_prompts_whose_positions_come_first(told):
+    model, token = network().requires_grad_(False), rows(1)
+
+    def step(x):
+        return torch.arange(len(x), device="cuda")[:, None] + model(x)
+
+    graph, _ = graphed(lambda: step(token))
+    for length in range(2, 12):
+        step(rows(length))
+        graph.replay()
+    assert kinds(told) == []
+
+
+def test_a_server_runs_growing_sizes_of_its_static_buffer_eagerly(told):
+    x, largest = rows(64), 4
+
+    def step(size):
+        return x[:size].relu()
+
+    def serve(size):
+        if size > largest:
+            return step(size)
+        return graph.replay()
+
+    graph, _ = graphed(lambda: step(largest))
+    for size in range(5, 15):
+        serve(size)
+        serve(3)
+    assert kinds(told) == []

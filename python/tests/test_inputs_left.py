@@ -144,3 +144,35 @@ def test_a_benchmark_against_eager_steps(told, model):
         model(rows(8))
         graph.replay()
     assert kinds(told) == []
+
+
+def test_a_benchmark_that_reads_the_graphs_result(told, model):
+    x = rows(8)
+    graph, y = graphed(lambda: model(x))
+    for _ in range(10):
+        model(rows(8))
+        graph.replay()
+        y[0, 0].item()
+    assert kinds(told) == []
+
+
+@pytest.mark.parametrize("is_ignored", [False, True])
+def test_a_short_batch_in_a_training_step(told, is_ignored):
+    model, x, labels = nn.Linear(16, 4).cuda(), zeros(8, 16), zeros(8).long()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+    def step():
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x), labels).backward()
+        optimizer.step()
+
+    graph, _ = graphed(step)
+    for size in (8, 8, 5):
+        x[:size], labels[:size] = rows(size), zeros(size).long()  # fault
+        if is_ignored:
+            labels[size:] = -100
+        graph.replay()
+    if is_ignored:
+        assert kinds(told) == []
+    else:
+        only(told, "input-not-updated", "partial")

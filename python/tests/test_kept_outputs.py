@@ -117,3 +117,57 @@ def test_three_results_that_are_read_in_turn(told):
         results.append(y)  # fault
     assert [it.cpu()[0] for it in results] == [4, 4, 4]
     only(told, "output-overwritten", "kept")
+
+
+def runner():
+    x = full(0)
+    graph, y = graphed(lambda: x * 2)
+
+    def run(value):
+        x.fill_(value)
+        graph.replay()
+        return y
+
+    return run
+
+
+def test_two_results_in_a_list(told):
+    run, results = runner(), []
+    for step in range(2):
+        results.append({"y": run(step)})  # fault
+    only(told, "output-overwritten", "kept")
+
+
+def test_two_results_in_a_dictionary(told):
+    run, results = runner(), {}
+    for step in range(2):
+        results[step] = run(step)  # fault
+    only(told, "output-overwritten", "kept")
+
+
+def test_two_results_under_two_names(told):
+    run = runner()
+    first = run(1)  # fault
+    second = run(2)
+    assert first[0] == second[0]
+    only(told, "output-overwritten", "kept")
+
+
+def test_a_result_that_is_compared_with_the_one_before(told):
+    run, previous = runner(), full(9)
+    for step in range(3):
+        y = run(step)  # fault
+        (y - previous).norm()
+        previous = y
+    only(told, "output-overwritten", "kept")
+
+
+def test_several_names_for_one_output(told):
+    run, latest, steps = runner(), {}, []
+    first = run(1)
+    second = run(2)
+    assert first is second
+    for step in range(6):
+        latest["y"] = run(step)
+        steps.append(step)
+    assert kinds(told) == []

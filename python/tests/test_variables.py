@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from evidence import replay
 from numerical_errors import frozen, inputs
 from torch import nn
 from torch_tools import capture, full
@@ -244,6 +245,115 @@ def a_position_that_only_the_step_advances():
     for _ in STEPS:
         graph.replay()
         outputs[decoder.position] = y[0]
+
+
+@fault("state", "cache.position")
+def a_position_that_the_step_uses_and_advances():
+    x, cache = full(1), SimpleNamespace(position=0)
+
+    def work():
+        x[cache.position].sin_()
+        cache.position += 1  # fault
+
+    replay(capture(work)[0], 3)
+
+
+@fault("state", "position")
+def a_position_that_the_block_advances():
+    x, position, graph = full(1), 0, torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        x[position].sin_()
+        position += 1  # fault
+    replay(graph, 3)
+
+
+@fault("state", "trainer.steps")
+def an_update_that_is_due_only_after_the_capture():
+    x, trainer = full(1), SimpleNamespace(steps=0)
+
+    def work():
+        x.add_(1)
+        trainer.steps += 1  # fault
+        if trainer.steps % 8 == 0:
+            x.zero_()
+
+    replay(capture(work)[0], 10)
+
+
+@fault("branch", "rectifies")
+def a_flag_that_is_turned_off_at_once():
+    x, rectifies = full(1), True
+    graph, _ = capture(lambda: x.relu() if rectifies else x.sin())  # fault
+    rectifies = False
+    graph.replay()
+
+
+@fault("variable", "step")
+def the_count_of_the_warm_up_begins_again():
+    x, graph = full(1), torch.cuda.CUDAGraph()
+    for step in range(3):
+        x * step
+    with torch.cuda.graph(graph):
+        x * step  # fault
+    for step in range(5):  # noqa: B007
+        graph.replay()
+
+
+@fault("variable", "scale")
+def a_capture_on_one_line():
+    x, scale, graph = full(1), 2.0, torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph): x * scale  # noqa: E701  # fmt: skip  # fault
+    scale = 3.0
+    graph.replay()
+
+
+@fault("rebound", "x")
+def an_input_whose_data_is_assigned():
+    x = full(0)
+    first = x.detach()
+    graph, _ = capture(lambda: x * 2)
+    for step in STEPS:
+        x.data = first + step  # fault
+        graph.replay()
+
+
+@fault("rebound", "PReLU.weight")
+def weights_that_are_loaded_by_assignment():
+    model, x = nn.PReLU().cuda(), full(1)
+    first = model.state_dict()
+    graph, _ = capture(lambda: model(x))  # fault
+    model.load_state_dict({name: it * 2 for name, it in first.items()}, assign=True)
+    graph.replay()
+
+
+@healthy.append
+def counters_of_layers_and_a_counter_that_no_longer_matters():
+    x, context = full(1), SimpleNamespace(layer=0, slot=0, steps=50)
+
+    def layer():
+        x[context.layer].sin_()
+        context.layer += 1
+
+    def push():
+        x[context.slot].mul_(min(1.0, context.steps / 10))
+        context.slot += 1
+        context.steps += 1
+
+    def work():
+        context.slot = 0
+        layer(), layer(), push()
+
+    replay(capture(work)[0])
+
+
+@healthy.append
+def a_name_that_goes_on_to_the_length_of_a_benchmark():
+    x, n, graph = full(1), 3, torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        x + n
+    for n in (5, 10, 20):
+        for _ in range(n):
+            graph.replay()
 
 
 @healthy.append

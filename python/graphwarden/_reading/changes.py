@@ -2,9 +2,10 @@
 
 import ast
 import functools
+from typing import NamedTuple
 
 from graphwarden._frames import Site, Stack
-from graphwarden._reading import source
+from graphwarden._reading import control, source
 from graphwarden._reading.objects import Step
 from graphwarden._reading.terms import Anchor, Moment, Place
 
@@ -28,6 +29,24 @@ def only_counts(loop: ast.For) -> bool:
         case ast.Call(func=ast.Name(id="range"), args=[_]):
             return True
     return False
+
+
+def has_counted_before(moment: Moment, place: Place, loop: ast.For) -> bool:
+    """Whether the name came to this loop from another that counted with it."""
+    if not (syntax := _position(moment, place)):
+        return False
+    earlier = (it for it in syntax.scope.targets.get(place.name, ()) if it.lineno < loop.lineno)
+    latest = max(earlier, key=source.start, default=None)
+    statement = latest and syntax.scope.parents[latest]
+    return isinstance(statement, ast.For) and only_counts(statement)
+
+
+def is_a_count_of_turns(moment: Moment, place: Place) -> bool:
+    """As `n` is, within `for _ in range(n)`."""
+    if place.steps or not (syntax := _position(moment, place)):
+        return False
+    loops = (it for it in syntax.scope.ancestors(syntax.node) if isinstance(it, ast.For))
+    return any(only_counts(it) and place.name in source.names_in(it.iter) for it in loops)
 
 
 def is_assigned_in_running_loop(moment: Moment, place: Place) -> bool:
@@ -77,20 +96,47 @@ def ending(place: Place) -> Step | str:
 
 
 @functools.lru_cache(1 << 12)
-def assigned(scope: source.Scope, after: int, until: int) -> frozenset[Step | str | None]:
+def assigned(scope: source.Scope, after: int, until: int) -> frozenset[ast.expr]:
     """The lasting places that these lines assign, or the file's functions that they call."""
     nodes = [it for it in scope.parents if after < source.start(it)[0] <= until]
     calls = (it.func for it in nodes if isinstance(it, ast.Call))
     names = {getattr(it, "attr", None) or getattr(it, "id", None) for it in calls} - {"__init__"}
     called = (it for it in source.scopes_in(scope.file) if it.name in names)
     return frozenset(
-        last_part(target)
+        target
         for each in (scope, *called)
         for text, targets in each.targets.items()
         for target in targets
         if each is not scope or after < target.lineno <= until
         if not isinstance(target, ast.Name) or text not in each.variables
     )
+
+
+class Increment(NamedTuple):
+    target: ast.expr
+    amount: int
+    line: Stack
+
+
+@functools.lru_cache(1 << 12)
+def increments(scope: source.Scope, after: int, until: int) -> dict[object, Increment]:
+    """The lasting places to which these lines always add a constant, by how their names end."""
+    found: dict[object, Increment] = {}
+    for text, targets in scope.targets.items():
+        match [scope.parents[it] for it in targets if after < it.lineno <= until]:
+            case [ast.AugAssign(target, ast.Add(), ast.Constant(value=int(amount)))]:
+                is_lasting = (
+                    after or not isinstance(target, ast.Name) or text not in scope.variables
+                )
+                if is_lasting and not any(control.enclosing_tests(scope, target)):
+                    found[last_part(target)] = Increment(target, amount, scope.stack_at(target))
+    return found
+
+
+def _sets(target: ast.expr, place: Place) -> bool:
+    if isinstance(target, ast.Attribute) and target.attr == "data" and _sets(target.value, place):
+        return True
+    return last_part(target) == ending(place)
 
 
 def assignment(place: Place, stack: Stack) -> Stack | None:
@@ -101,9 +147,7 @@ def assignment(place: Place, stack: Stack) -> Stack | None:
             place.steps or getattr(place.root, "scope", None) is scope.owner(place.name)
         ):
             continue
-        targets = [
-            it for each in scope.targets.values() for it in each if last_part(it) == ending(place)
-        ]
+        targets = [it for each in scope.targets.values() for it in each if _sets(it, place)]
         loops = [
             it for it in scope.parents if isinstance(it, source.Loop) and source.has_line(it, line)
         ]

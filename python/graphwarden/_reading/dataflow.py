@@ -3,6 +3,7 @@
 import ast
 import builtins
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -178,7 +179,8 @@ class _Names:
                 if (plain := objects.plain(chosen.value)) is MISSING:
                     return _NOTHING
                 found = _stepped(owner, Step(plain, True))
-                if chosen.term and found.value is not MISSING:
+                is_table = found.value is not MISSING or type(owner.value).__name__ == "ndarray"
+                if chosen.term and is_table:
                     self.flow.loose.append(chosen)
                 return found
             case ast.BinOp(left, kind, right) | ast.Compare(left, [kind], [right]):
@@ -317,7 +319,20 @@ class Running(_Names):
     @property
     def is_captured(self) -> bool:
         """Whether its line is part of the captured work, and does not just lead to the capture."""
-        return self.frame.f_lineno != self.began
+        return self.frame.f_lineno != self.began or self._block is not None
+
+    @functools.cached_property
+    def _block(self) -> ast.With | None:
+        """The `with` that began the capture, if its body is running."""
+        outer = self.scope.ancestors(self.scope.statement(self.node))
+        blocks = (it for it in itertools.islice(outer, 1, None) if isinstance(it, ast.With))
+        return next((it for it in blocks if it.lineno == self.began), None)
+
+    @property
+    def last_line(self) -> int:
+        """Of what is known to be captured."""
+        whole = self._block if self.began else self.scope.node
+        return source.end(whole)[0] if whole else self.frame.f_lineno
 
     def name(self, node: ast.Name) -> Found:
         name, code = node.id, self.frame.f_code

@@ -152,6 +152,8 @@ class Moment:
         self._locals: dict[int, dict[str, Any]] = {}
         # The places that evaluation went through, with each one's root and value.
         self.visited: list[tuple[Place, Any, Any]] = []
+        # Values to take in the place of the program's.
+        self.supposed: dict[Place, Any] = {}
 
     @functools.cached_property
     def frames(self) -> list[FrameType]:
@@ -195,6 +197,8 @@ class Moment:
 
     def evaluate(self, term: Term) -> Any:
         match term:
+            case Place() if self.supposed and term in self.supposed:
+                return self.supposed[term]
             case Place():
                 root = self._root(term.root)
                 if (value := objects.follow(root, term.steps)) is not MISSING:

@@ -14,8 +14,10 @@ from graphwarden._torch.checks.abandoned_inputs import AbandonedInputs
 from graphwarden._torch.checks.capture_differences import CaptureDifferences
 from graphwarden._torch.checks.changing_values import ChangingValues
 from graphwarden._torch.checks.cpu_tensors import CpuTensors
+from graphwarden._torch.checks.gradients import UnclearedGradients
 from graphwarden._torch.checks.hooks import SkippedHooks
 from graphwarden._torch.checks.kept_outputs import KeptOutputs
+from graphwarden._torch.checks.modes import TrainingModes
 from graphwarden._torch.checks.optimizers import OptimizerSettings
 from graphwarden._torch.checks.partial_inputs import PartialInputs
 from graphwarden._torch.checks.state import FrozenState
@@ -32,8 +34,8 @@ def _checks() -> list[Check]:
     # These come first, since they can give a value's name.
     checks += [OptimizerSettings(), CpuTensors(), Variables(), FrozenState(), SkippedHooks()]
     steps = Steps()
-    checks += steps, ChangingValues(steps), CaptureDifferences(steps)
-    checks += PartialInputs(steps.history), AbandonedInputs(steps), KeptOutputs()
+    checks += steps, ChangingValues(steps), CaptureDifferences(steps), UnclearedGradients(steps)
+    checks += PartialInputs(steps), AbandonedInputs(steps), KeptOutputs(), TrainingModes(steps)
     return checks
 
 

@@ -13,7 +13,7 @@ from graphwarden._torch.operations import Operand, Operation
 from graphwarden._torch.warm_ups.history import loose_key
 from graphwarden._torch.warm_ups.steps import OTHER_WORK, Steps, Work
 
-_LEAST_ROUNDS = 5
+_LEAST_ROUNDS = 3
 _MOST_REPLAYS = 16
 # Their kernels may carry a batch to the input, with no operation to show for it.
 _UNSEEN_KERNELS = ("triton", "cupy", "numba")
@@ -73,7 +73,7 @@ class AbandonedInputs(Check):
             return
         results = memory_of(capture).written
         is_used = any(on.storage in results for it in between for on in reads(it))
-        stray = self._stray_batch(graph, work, between) if is_used else None
+        stray = self._stray_batch(graph, work, between, results) if is_used else None
         graph.before = between
         graph.since, graph.rounds = history.end, graph.rounds + 1 if stray else 0
         if not stray or graph.rounds < _LEAST_ROUNDS:
@@ -89,21 +89,33 @@ class AbandonedInputs(Check):
             )
 
     def _stray_batch(
-        self, graph: _Graph, work: Work, between: list[Operation]
+        self, graph: _Graph, work: Work, between: list[Operation], results: set[int]
     ) -> tuple[Operation, Operation] | None:
         """What made a tensor like an input, and the captured operation that reads that input."""
         batches: dict[int, tuple[Operation, Operation]] = {}
         unread: dict[int, tuple[Operation, Operation]] = {}
+        # What the captured work has made of such a tensor, eagerly.
+        computed: dict[int, tuple[Operation, Operation]] = {}
         derived = work.weights.copy()
         for number, operation in enumerate((*graph.before, *between)):
             sources = [it.storage for it in reads(operation)]
+            origin = next((computed[it] for it in sources if it in computed), None)
+            # A benchmark's eager step has other data too, but nobody looks at its result.
+            is_for_the_host = not any(
+                it.is_on_gpu for it in (*operation.results(), *operation.written())
+            )
+            if origin and (is_for_the_host or not results.isdisjoint(sources)):
+                return origin
             for storage in sources:
                 unread.pop(storage, None)
                 if storage in batches and _stands_in(operation, batches[storage][1], work):
-                    return batches[storage]
+                    origin = batches[storage]
             is_derived = any(it in derived or it in work.inputs for it in sources)
             for it in (*made(operation), *operation.written()):
                 batches.pop(it.storage, None)
+                computed.pop(it.storage, None)
+                if origin:
+                    computed[it.storage] = origin
                 (derived.add if is_derived else derived.discard)(it.storage)
                 readers = graph.inputs.get(_kind(it))
                 is_free = it.storage not in self._read_by_graphs

@@ -4,6 +4,7 @@ Steps are compared by the instructions of the program that led to operations. Wh
 under one such instruction is its own affair.
 """
 
+import ast
 import itertools
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ import torch
 
 from graphwarden import _findings
 from graphwarden._frames import Stack, current_stack
+from graphwarden._reading import control, source
 from graphwarden._reading.bytecode import is_returned
 from graphwarden._torch.captures import Capture, Check
 from graphwarden._torch.dataflow import COPIES, aten, made, reads
@@ -110,7 +112,21 @@ class Difference(NamedTuple):
     is_captured: bool
 
 
-def _compare(captured: _Run, warm_ups: Sequence[_Run], work: Work) -> Iterator[Difference]:
+def _depends_only_on(question: Stack | None, operation: Operation) -> bool:
+    """No test but `is_current_stream_capturing()` stands round it, so it initializes nothing."""
+    own = operation.stack.own
+    if not question or not own or own[0].code is not question.own[0].code:
+        return False
+    syntax, line = source.syntax_at(own[0]), question.own[0].frame().line
+    return bool(syntax) and all(
+        source.has_line(test, line) and not isinstance(test, ast.BoolOp)
+        for test, _ in (control.enclosing_tests(*syntax) if syntax else ())
+    )
+
+
+def _compare(
+    captured: _Run, warm_ups: Sequence[_Run], work: Work, question: Stack | None
+) -> Iterator[Difference]:
     kinds = {it.paths: it for it in warm_ups}
     missing_by = {paths: it.beyond(captured, work) for paths, it in kinds.items()}
     extra_by = {paths: captured.beyond(it, work) for paths, it in kinds.items()}
@@ -125,7 +141,7 @@ def _compare(captured: _Run, warm_ups: Sequence[_Run], work: Work) -> Iterator[D
             differs = [path in it for it in found]
             if all(differs):
                 # A single warm-up may have done more, by lazy initialization.
-                if is_captured or len(differs) > 1:
+                if is_captured or len(differs) > 1 or _depends_only_on(question, operation):
                     yield Difference("extra" if is_captured else "missing", operation, is_captured)
             elif sum(a != b for a, b in itertools.pairwise((*differs, False))) > 1:
                 yield Difference("branches", operation, is_captured)
@@ -140,18 +156,18 @@ def _passed_over(step: Step, calls: Calls, history: History) -> dict[Hashable, O
     found = {}
     for position, operation in history.on_gpu(range(step.first, step.last + 1)):
         sources = [through[it.storage] for it in reads(operation) if it.storage in through]
-        source = next(filter(None, sources), None)
+        detour = next(filter(None, sources), None)
         if position in matched:
             found.update({exact_key(it): it for it in sources if it})
-            source = None
-        elif not source and operation.schema.name not in _MOVES | COPIES:
+            detour = None
+        elif not detour and operation.schema.name not in _MOVES | COPIES:
             line = place_of(operation.stack).own_key
-            source = (
+            detour = (
                 operation if line and line not in lines and not calls.sites(operation) else None
             )
         for it in (*made(operation), *operation.written()):
             if sources or position in matched:
-                through[it.storage] = source
+                through[it.storage] = detour
             else:
                 through.pop(it.storage, None)
     return found
@@ -211,7 +227,7 @@ class CaptureDifferences(Check):
         own = next((it for it in questions if it.own and it.own[0] == it.sites[0]), None)
         libraries = {place_of(it).own_key for it in questions if it.own[:1] != it.sites[:1]}
         calls = Calls(work, self._steps.warm_ups, inner, self._steps.history)
-        for it in self._differences(capture, calls, has_asked=bool(own)):
+        for it in self._differences(capture, calls, own):
             if place_of(it.operation.stack).own_key not in libraries:
                 functions = {id(site.code) for site in calls.sites(it.operation)}
                 is_near = own and any(id(site.code) in functions for site in own.own)
@@ -228,17 +244,21 @@ class CaptureDifferences(Check):
             if self._lines.setdefault(function, digest) != digest:
                 self._variants.add(function)
 
-    def _differences(self, capture: Capture, calls: Calls, has_asked: bool) -> Iterator[Difference]:
+    def _differences(
+        self, capture: Capture, calls: Calls, question: Stack | None
+    ) -> Iterator[Difference]:
         work, history = self._steps.works[capture], self._steps.history
         # Training and evaluation differ on purpose, and graphed callables capture each pass alone.
         trains = any(map(is_backward, work.operations))
         callers = (it.code.co_name for it in capture.stack.sites)
-        takes_all = has_asked or "make_graphed_callables" in callers
+        takes_all = question or "make_graphed_callables" in callers
         warm_ups = [_Run(it, calls) for it, trained in calls if takes_all or trained == trains]
-        for it in _compare(_Run(work.operations, calls), warm_ups, work) if warm_ups else ():
+        for it in (
+            _compare(_Run(work.operations, calls), warm_ups, work, question) if warm_ups else ()
+        ):
             # Code that asks may compute in a capture what it once cached.
             is_known = it.cause == "extra" and history.latest(exact_key(it.operation), 1)
-            if not is_known and not (it.cause == "branches" and has_asked):
+            if not is_known and not (it.cause == "branches" and question):
                 yield it
         yield from _left_out_of_a_script(work, self._steps.warm_ups, calls, history)
 

@@ -1,6 +1,8 @@
 """`frozen-value`: a scalar, size or index that changes from one eager step to the next."""
 
+import ast
 import bisect
+import contextlib
 import dataclasses
 import itertools
 import weakref
@@ -10,6 +12,8 @@ from typing import Any, NamedTuple
 
 from graphwarden import _findings
 from graphwarden._frames import Stack
+from graphwarden._reading import control, objects
+from graphwarden._reading.dataflow import Dataflow
 from graphwarden._torch.captures import Capture, Check
 from graphwarden._torch.dataflow import made
 from graphwarden._torch.operations import Operand, Operation, operands_in
@@ -155,6 +159,29 @@ def _goes_on_after_the_capture(change: Change) -> bool:
     return min(lead, *strides) >= 0 or max(lead, *strides) <= 0
 
 
+def _has_another_batch(change: Change, work: Work) -> bool:
+    pairs = zip(change.operation.inputs(), change.eager.inputs(), strict=False)
+    return any(
+        ours.storage in work.inputs
+        and ours.storage != theirs.storage
+        and ours.shape != theirs.shape
+        for ours, theirs in pairs
+    )
+
+
+def _compared_on_the_way() -> list[Any]:
+    """The values by which the program chose to replay, as in `if size <= 8`."""
+    with contextlib.closing(Dataflow({})) as flow:
+        return [
+            objects.plain(running.trace(side).value)
+            for running in flow.running
+            for test in control.deciders(running.scope, running.node, 0)[0]
+            for it in ast.walk(test)
+            if isinstance(it, ast.Compare) and not isinstance(it.left, ast.BinOp)
+            for side in (it.left, *it.comparators)
+        ]
+
+
 def _text(number: float) -> str:
     return f"{number:.6g}" if type(number) is float else str(number)
 
@@ -219,11 +246,14 @@ class ChangingValues(Check):
             return []
         changes = list(_changes(work, steps))
         # Inputs of other sizes are a server's other batches.
-        if changes and changes[0].is_shape:
+        if changes and (changes[0].is_shape or any(_has_another_batch(it, work) for it in changes)):
+            return []
+        changes = list(filter(_goes_on_after_the_capture, changes))
+        if changes and changes[0].captured in _compared_on_the_way():
             return []
         return [
             it
-            for it in filter(_goes_on_after_the_capture, changes)
+            for it in changes
             # One operation at another line is too little to call it the same work.
             if len(work.operations) > 1 or exact_key(it.operation) == exact_key(it.eager)
         ]

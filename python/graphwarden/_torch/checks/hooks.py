@@ -86,7 +86,7 @@ def _code_of(hook: Any) -> CodeType | None:
     return (wrapped if type(wrapped) is FunctionType else hook).__code__
 
 
-def _running_modules() -> Iterator[Any]:
+def running_modules() -> Iterator[Any]:
     for frame in objects.frames_from(sys._getframe()):
         if frame.f_code is _CALL and (module := objects.locals_of(frame).get("self")) is not None:
             yield module
@@ -152,7 +152,7 @@ class SkippedHooks(Check):
             modules = self._modules[capture] = _Modules()
         modules.stacks.add(call.operation.stack)
         modules.has_backward |= torch._C._current_graph_task_id() >= 0
-        for module in _running_modules():
+        for module in running_modules():
             known = modules.called.get(id(module))
             if known and known() is module:
                 break
@@ -163,7 +163,7 @@ class SkippedHooks(Check):
             return
         self._modules[capture] = modules
         # Those round the capture are not part of it.
-        for module in _running_modules():
+        for module in running_modules():
             modules.called.pop(id(module), None)
         working = {id(site.code) for stack in modules.stacks for site in stack.own}
         modules.stacks.clear()
@@ -191,7 +191,7 @@ class SkippedHooks(Check):
             skipped += (it for it in modules.hooks() if it.number >= modules.next_number)
         if skipped:
             # A module that replays the graph from its `forward` calls its own hooks.
-            running = set(map(id, _running_modules()))
+            running = set(map(id, running_modules()))
             for hook in skipped:
                 if id(hook.module()) not in running and not self._is_in_another(hook, capture):
                     self._report(hook, "", "", capture, stack)

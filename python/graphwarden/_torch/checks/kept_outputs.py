@@ -12,16 +12,19 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from graphwarden import _findings
 from graphwarden._frames import Site, Stack
 from graphwarden._reading.bytecode import instruction_of, loop_around
+from graphwarden._reading.keeping import keeping_line
 from graphwarden._torch.captures import Capture, Check
 from graphwarden._torch.dataflow import aten, made, memory_of, reads
-from graphwarden._torch.operations import Call, Operation
+from graphwarden._torch.operations import Call, Operation, operand
 
 # A program's variables account for a holder or two.
 _LEAST_KEPT = 3
 _EVERY_REPLAY_UNTIL = 32
 _COUNTS_IN_A_REPLAY = 8
 _PATIENCE = 256
+_MOST_LOOKS = 8
 _JOINS = aten("cat", "stack")
+_DIFFERENCES = aten("sub", "dist", "mse_loss")
 _SCATTERS = ("index", "scatter", "put")
 
 
@@ -42,7 +45,9 @@ class _Output:
     reader: tuple[Stack, Any] | None = None
     reads: int = 0
     view: Stack | None = None
+    # The replay that came after its latest new holder, and whether that is one of several.
     replay: Stack | None = None
+    is_piling_up: bool = False
 
     def count_holders(self) -> int:
         """0 once it is freed."""
@@ -53,12 +58,15 @@ class _Output:
                 count += sys.getrefcount(tensor)
         return count
 
-    def report(self) -> None:
+    def is_in(self, value: Any) -> bool:
+        return type(value) is torch.Tensor and operand(value).storage == self.address
+
+    def report(self, line: Stack | None = None) -> None:
         kept = self.view if self.view and self.view.own[:1] == self.view.sites[:1] else None
         _findings.report(
             "output-overwritten",
             "kept",
-            changed=(self.replay and _keeping_line(self.replay)) or kept,
+            changed=line or (self.replay and _only_store(self.replay)) or kept,
             replay=self.replay,
             operation=self.writer,
             capture=self.capture,
@@ -71,6 +79,8 @@ class _Graph:
     # Its results differ from replay to replay, whatever the program writes.
     is_changing: bool = False
     next_count: int = 0
+    looks: int = 0
+    lines: set[Stack] = dataclasses.field(default_factory=set)
 
 
 def _appends(instruction: dis.Instruction) -> bool:
@@ -79,7 +89,7 @@ def _appends(instruction: dis.Instruction) -> bool:
     return instruction.opname in ("LIST_APPEND", "MAP_ADD")
 
 
-def _keeping_line(replay: Stack) -> Stack | None:
+def _only_store(replay: Stack) -> Stack | None:
     """The line of the loop round the replay that adds to a container, if there is just one."""
     for number, site in enumerate(replay.own):
         if loop := list(loop_around(instruction_of(site))):
@@ -103,7 +113,7 @@ def _is_changing(operation: Operation) -> bool:
 class KeptOutputs(Check):
     def __init__(self) -> None:
         self._graphs: weakref.WeakKeyDictionary[Capture, _Graph] = weakref.WeakKeyDictionary()
-        # The outputs that have gained holders lately, whose reads matter.
+        # The outputs that are new or have gained holders lately, whose reads matter.
         self._watched: weakref.WeakValueDictionary[int, _Output] = weakref.WeakValueDictionary()
         self._watched_addresses: set[int] = set()
         # Whether each input of a graph has been written since a capture read it.
@@ -169,7 +179,11 @@ class KeptOutputs(Check):
         output.reads = output.reads + 1 if is_again else 1
         output.reader = operation.stack, operation.operator
         is_in_turn = output.kept + 1 >= _LEAST_KEPT or operation.schema.name in _JOINS
-        if output.replay and is_in_turn and output.reads == _LEAST_KEPT:
+        is_compared = operation.schema.name in _DIFFERENCES and output.reads == 2
+        # As in `y - previous`.
+        is_with_itself = is_compared and operation.positional[0] == operation.positional[1]
+        is_piled = output.is_piling_up and is_in_turn and output.reads == _LEAST_KEPT
+        if output.replay and (is_piled or is_with_itself):
             output.report()
 
     def _can_differ(self, capture: Capture, graph: _Graph) -> bool:
@@ -180,22 +194,40 @@ class KeptOutputs(Check):
         )
         return graph.is_changing
 
+    def _watch(self, output: _Output) -> None:
+        self._watched[output.address] = output
+        self._watched_addresses.add(output.address)
+
     def replaying(self, capture: Capture, stack: Stack) -> None:
         if not (graph := self._graphs.get(capture)) or capture.replays < graph.next_count:
             return
+        # Holders pile up in a loop. Each other line may have a variable of its own.
+        is_repeated = stack in graph.lines
+        graph.lines.add(stack)
         for output in list(graph.outputs.values()):
             before, holders = output.holders, output.count_holders()
             output.holders = holders
             if not holders:
                 del graph.outputs[output.address]
-            elif before is not None and holders > before:
-                output.kept, output.idle = 0 if output.reader else output.kept + 1, 0
-                self._watched[output.address] = output
-                self._watched_addresses.add(output.address)
-                if (output.kept > 1 or output.reader) and self._can_differ(capture, graph):
-                    output.replay = stack
-                    if output.kept >= _LEAST_KEPT:
-                        output.report()
+            elif before is None:
+                self._watch(output)
+            elif holders > before:
+                is_unread = self._watched.get(output.address) is output and not output.reader
+                output.kept, output.idle = 0 if output.reader else output.kept + is_repeated, 0
+                self._watch(output)
+                if self._can_differ(capture, graph):
+                    graph.looks += is_unread
+                    line = (
+                        keeping_line(output.is_in)
+                        if is_unread and graph.looks <= _MOST_LOOKS
+                        else None
+                    )
+                    output.replay, output.is_piling_up = (
+                        stack,
+                        output.kept > 1 or bool(output.reader),
+                    )
+                    if line or output.kept >= _LEAST_KEPT:
+                        output.report(line)
                         del self._graphs[capture]
                         return
             elif self._watched.get(output.address) is output:

@@ -14,7 +14,8 @@ from graphwarden._frames import Stack
 from graphwarden._torch.captures import Capture, Check
 from graphwarden._torch.dataflow import FILLS, aten, made, memory_of, overwrites, reads
 from graphwarden._torch.operations import Call, Operand, Operation
-from graphwarden._torch.warm_ups.history import History, writer_key
+from graphwarden._torch.warm_ups.history import writer_key
+from graphwarden._torch.warm_ups.steps import Steps
 
 _COMPARISONS = aten("lt", "le", "gt", "ge", "eq", "ne")
 # With another tensor these keep every row. Others, such as a product, may mask or pick rows.
@@ -114,8 +115,8 @@ def _may_mask(buffer: _Buffer, readers: list[tuple[Operand, Operation]]) -> bool
 
 
 class PartialInputs(Check):
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self, steps: Steps) -> None:
+        self._steps, self._history = steps, steps.history
         self._buffers: dict[int, _Buffer] = {}
         self._short: dict[int, _Batch] = {}
         self._replays = 0
@@ -198,6 +199,9 @@ class PartialInputs(Check):
             if reading.tensor.address == storage and _size(batch.tensor) < _size(reading.tensor):
                 self._suspicion = _Suspicion(capture.stack, stack, reading, batch)
                 self._derived, self._followed = {}, 0
+                # A gradient is a sum over all rows.
+                if not self._steps.works[capture].weights.isdisjoint(reading.results):
+                    self._suspicion.report()
 
     def _follow(self, operation: Operation, suspicion: _Suspicion) -> None:
         if operation.schema.is_view:

@@ -8,10 +8,11 @@ import ast
 import contextlib
 import enum
 import itertools
+import re
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -23,6 +24,7 @@ from graphwarden._reading.dataflow import Dataflow, Found, Running
 from graphwarden._reading.objects import MISSING, Step
 from graphwarden._reading.terms import Moment, Place, Term
 from graphwarden._torch.captures import Capture, Check
+from graphwarden._torch.checks.hooks import running_modules
 from graphwarden._torch.checks.rechecks import Variants, Writes, is_due, is_on_gpu, numbers_of
 from graphwarden._torch.operations import Call, Operand, Operation, operand
 
@@ -30,8 +32,10 @@ _MOST_ITEMS = 32
 # Of the operations at a stack that has shown no variable, one in this many is traced.
 _SAMPLING = 16
 _FIRST_LOOKS = 4
-# A flag for the capture may stay set for a few trial replays.
-_TRIAL_REPLAYS = 3
+# A flag that is set for the capture alone mostly says so.
+_FOR_THE_CAPTURE = re.compile("captur|graph|warm|record|trac|static", re.IGNORECASE)
+# By then the warm-ups have told what they can.
+_REPLAYS_BEFORE_COUNTERS = 2
 
 
 class _Use(enum.Enum):
@@ -70,6 +74,14 @@ class _Source:
     is_read_at_home: bool
 
 
+class _Counter(NamedTuple):
+    """A source that the step advances."""
+
+    place: Place
+    increment: changes.Increment
+    after_the_capture: int
+
+
 @dataclass
 class _Watch:
     use: _Use
@@ -82,6 +94,8 @@ class _Watch:
     # Its value at the last look, and how often it has changed to one that the graph does not have.
     latest: Any = MISSING
     changes: int = 0
+    is_varying: bool = False
+    counter: _Counter | None = None
 
 
 @dataclass
@@ -90,8 +104,10 @@ class _Reads:
     watches: dict[tuple[Term, _Use], _Watch] = field(default_factory=dict)
     made: set[int] = field(default_factory=set)
     busy_calls: set[ast.AST] = field(default_factory=set)
-    # What the step assigns, by the last part of its name.
-    assigned: set[frozenset[object]] = field(default_factory=set)
+    assigned: set[frozenset[ast.expr]] = field(default_factory=set)
+    increments: dict[object, changes.Increment] = field(default_factory=dict)
+    # Of libraries' modules only the first and the last weight are watched, to keep replays quick.
+    weights: list[tuple[Term, _Watch]] = field(default_factory=list)
     stacks: set[Stack] = field(default_factory=set)
     # The number of captures that had begun at the last look.
     captures: int = 0
@@ -126,6 +142,8 @@ class Variables(Check):
         # A backward pass has the stack of its caller, or none.
         if operation.stack.own and torch._C._current_graph_task_id() < 0:
             self._trace(reads, operation, inputs - reads.made - {0})
+            if operation.stack.own[:1] != operation.stack.sites[:1]:
+                _note_weight(reads, call)
         for result in operation.results():
             reads.last_shape = result.shape[:2]
             if result.storage not in inputs:
@@ -147,12 +165,18 @@ class Variables(Check):
         if not (reads := self._reads.pop(capture, None)):
             return
         kept = _Reads({}, last_shape=reads.last_shape, captures=self._captures)
-        moment, assigned = Moment(), frozenset().union(*reads.assigned)
+        moment, targets = Moment(), frozenset().union(*reads.assigned)
+        assigned = set(map(changes.last_part, targets))
+        for target in targets - {it.target for it in reads.increments.values()}:
+            reads.increments.pop(changes.last_part(target), None)
+        reads.watches |= (((term, _Use.TENSOR), watch) for term, watch in reads.weights)
         for (term, use), watch in reads.watches.items():
+            watch.counter = _counter(watch, reads, moment)
             # What the step assigns, or has changed in another way, is state of its own.
-            if not assigned.isdisjoint(map(changes.ending, watch.sources)):
-                continue
-            if objects.differ(_identity(_value(moment, term, use)), _identity(watch.captured)):
+            if not watch.counter and (
+                not assigned.isdisjoint(map(changes.ending, watch.sources))
+                or objects.differ(_identity(_value(moment, term, use)), _identity(watch.captured))
+            ):
                 continue
             kept.watches[term, use] = watch
             for place, found in watch.sources.items():
@@ -171,6 +195,10 @@ class Variables(Check):
         moment = Moment()
         follows_a_capture, reads.captures = reads.captures != self._captures, self._captures
         for (term, use), watch in list(reads.watches.items()):
+            if watch.counter:
+                if self._has_counted(term, watch, moment, capture, stack):
+                    del reads.watches[term, use]
+                continue
             moment.visited.clear()
             now = _value(moment, term, use)
             if follows_a_capture and _is_flag(now) and now == watch.captured:
@@ -178,6 +206,39 @@ class Variables(Check):
                 continue
             if now is not MISSING and self._is_settled(watch, now, moment, capture, stack):
                 del reads.watches[term, use]
+
+    def _has_counted(
+        self, term: Term, watch: _Watch, moment: Moment, capture: Capture, stack: Stack
+    ) -> bool:
+        """Whether the watch has ended. It asks what eager steps would have made of the counter."""
+        assert watch.counter
+        place, (_, amount, line), left_at = watch.counter
+        if capture.replays < _REPLAYS_BEFORE_COUNTERS:
+            return False
+        due = watch.sources[place].value + amount * capture.replays
+        moment.supposed = {
+            it: due for it in watch.sources if changes.ending(it) == changes.ending(place)
+        }
+        now, moment.supposed = _value(moment, term, watch.use), {}
+        if now is MISSING or not objects.differ(now, watch.captured):
+            return False
+        # A program that sets it back wants the same step again.
+        value = objects.plain(moment.evaluate(place))
+        is_healthy = type(value) is not int or value < left_at
+        is_told = any(
+            _findings.has_told(it, capture.stack) for it in ("frozen-value", "capture-differs")
+        )
+        if not (is_healthy or is_told or self._picks_a_graph(place, watch.sources[place], False)):
+            _findings.report(
+                "frozen-value",
+                "state",
+                subject=str(place),
+                captured=repr(left_at),
+                operation=Stack((*line.sites, *watch.stack.own)),
+                capture=capture.stack,
+                replay=stack,
+            )
+        return True
 
     def _is_settled(
         self, watch: _Watch, now: Any, moment: Moment, capture: Capture, stack: Stack
@@ -220,16 +281,13 @@ class Variables(Check):
         if is_renamed and _has_another_job(place, found, moment):
             return True
         watch.changes += 1
-        # A flag that is on may have been so for the capture alone.
-        was_on = _is_flag(found.value) and found.value
-        is_between_replays = latest is not MISSING and not (
-            was_on and capture.replays <= _TRIAL_REPLAYS
-        )
+        if _is_flag(found.value) and _FOR_THE_CAPTURE.search(str(changes.ending(place))):
+            return True
+        is_between_replays = latest is not MISSING
         if is_renamed:
             is_meant = is_between_replays and changes.is_assigned_in_running_loop(moment, place)
             is_evident = watch.changes > 1 or (is_meant and watch.use is not _Use.TENSOR)
-            if not is_evident and not _is_flag(watch.captured):
-                is_evident = changes.is_assigned_for(moment, place, watch.stack)
+            is_evident = is_evident or changes.is_assigned_for(moment, place, watch.stack)
         else:
             is_evident = is_between_replays or not _is_flag(watch.captured)
         if is_evident:
@@ -248,6 +306,16 @@ class Variables(Check):
 def _value(moment: Moment, term: Term, use: _Use) -> Any:
     value = moment.evaluate(term)
     return terms.apply(terms.truth, [value]) if use is _Use.BRANCH else _snapshot(value)
+
+
+def _counter(watch: _Watch, reads: _Reads, moment: Moment) -> _Counter | None:
+    """One that has several values in a step counts layers, and not steps."""
+    for place, found in () if watch.is_varying else watch.sources.items():
+        increment, value = reads.increments.get(changes.ending(place)), moment.evaluate(place)
+        is_whole = type(value) is type(found.value) is int
+        if increment and is_whole and value - found.value in (0, increment.amount):
+            return _Counter(place, increment, value)
+    return None
 
 
 def _is_flag(value: Any) -> bool:
@@ -273,7 +341,11 @@ def _has_another_job(place: Place, found: _Source, moment: Moment) -> bool:
     loop = changes.counting_loop(moment, place)
     if found.loop:
         return loop is not found.loop
-    return bool(loop and found.is_read_at_home and changes.only_counts(loop))
+    if not loop or not found.is_read_at_home:
+        return False
+    was_a_count = found.value == 0 or changes.has_counted_before(moment, place, loop)
+    is_new_count = changes.only_counts(loop) and not was_a_count
+    return is_new_count or changes.is_a_count_of_turns(moment, place)
 
 
 def _report(
@@ -299,8 +371,8 @@ def _note_functions(reads: _Reads) -> None:
     """Notes what the running part of the step assigns, and which of its calls run operations."""
     with contextlib.closing(Dataflow(reads.outer_lines)) as flow:
         for depth, it in enumerate(itertools.takewhile(lambda it: it.is_captured, flow.running)):
-            until = it.frame.f_lineno if it.began else source.end(it.scope.node)[0]
-            reads.assigned.add(changes.assigned(it.scope, it.began, until))
+            reads.assigned.add(changes.assigned(it.scope, it.began, it.last_line))
+            reads.increments |= changes.increments(it.scope, it.began, it.last_line)
             if depth or source.HAS_COLUMNS:
                 reads.busy_calls.add(it.node)
 
@@ -316,9 +388,14 @@ def _note(reads: _Reads, flow: Dataflow, operation: Operation, older: set[int]) 
         if not found.term:
             return
         watched.append(found.term)
-        if (found.term, use) in reads.watches:
+        known = reads.watches.get((found.term, use))
+        if known and use is _Use.TENSOR:
             return
         value = terms.apply(terms.truth, [found.value]) if test else _snapshot(found.value)
+        if known:
+            is_same_line = bool(test) or known.stack.own[:1] == operation.stack.own[:1]
+            known.is_varying |= is_same_line and objects.differ(value, known.captured)
+            return
         if value is MISSING or not (sources := _sources(flow, found.term, running)):
             return
         stack = _stack_of(test, running, operation.stack) if test else operation.stack
@@ -342,6 +419,22 @@ def _note(reads: _Reads, flow: Dataflow, operation: Operation, older: set[int]) 
         for bound in bounds:
             watch(running.trace(bound), _Use.VALUE, running)
     return bool(watched)
+
+
+def _note_weight(reads: _Reads, call: Call) -> None:
+    weight = next((it for it in call.args if type(it) is torch.nn.Parameter), None)
+    if weight is None or (module := next(running_modules(), None)) is None:
+        return
+    parameters = objects.attributes_of(module).get("_parameters", {})
+    name = next((name for name, it in parameters.items() if it is weight), None)
+    value = operand(weight)
+    if name and value.storage and (anchor := terms.Anchor.to(module)):
+        place = Place(anchor, (Step(name, False),), anchor.identity, type(module).__name__)
+        storage = StorageWeakRef(weight.untyped_storage())
+        sources = {place: _Source(value, None, False)}
+        reads.weights[1:] = [
+            (place, _Watch(_Use.TENSOR, call.operation.stack, value, sources, storage))
+        ]
 
 
 def _tensors_in(operands: list[Found]) -> Iterator[Found]:
