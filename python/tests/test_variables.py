@@ -357,6 +357,21 @@ def a_name_that_goes_on_to_the_length_of_a_benchmark():
 
 
 @healthy.append
+def a_step_that_counts_its_calls_and_then_replays_itself():
+    x, state = full(1), SimpleNamespace(calls=0)
+
+    def step():
+        state.calls += 1
+        if state.calls <= 1:
+            return x.sin()
+        return graph.replay()
+
+    graph, _ = capture(step)
+    for _ in STEPS:
+        step()
+
+
+@healthy.append
 def a_graph_for_each_size():
     x, graphs, runner = full(1), {}, SimpleNamespace(size=0)
     for size in (8, 4, 2):

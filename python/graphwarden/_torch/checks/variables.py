@@ -95,6 +95,7 @@ class _Watch:
     latest: Any = MISSING
     changes: int = 0
     is_varying: bool = False
+    test: ast.AST | None = None
     counter: _Counter | None = None
 
 
@@ -195,6 +196,9 @@ class Variables(Check):
         moment = Moment()
         follows_a_capture, reads.captures = reads.captures != self._captures, self._captures
         for (term, use), watch in list(reads.watches.items()):
+            if watch.test and not capture.replays and _leads_to(stack, watch.test):
+                del reads.watches[term, use]
+                continue
             if watch.counter:
                 if self._has_counted(term, watch, moment, capture, stack):
                     del reads.watches[term, use]
@@ -318,6 +322,12 @@ def _counter(watch: _Watch, reads: _Reads, moment: Moment) -> _Counter | None:
     return None
 
 
+def _leads_to(replay: Stack, test: ast.AST) -> bool:
+    """Then the test chooses between the eager step and the graph."""
+    running = filter(None, map(source.syntax_at, replay.own))
+    return any(test in control.deciders(*it, 0)[0] for it in running)
+
+
 def _is_flag(value: Any) -> bool:
     return type(value) in (bool, str, type(None))
 
@@ -399,7 +409,7 @@ def _note(reads: _Reads, flow: Dataflow, operation: Operation, older: set[int]) 
         if value is MISSING or not (sources := _sources(flow, found.term, running)):
             return
         stack = _stack_of(test, running, operation.stack) if test else operation.stack
-        new = reads.watches[found.term, use] = _Watch(use, stack, value, sources)
+        new = reads.watches[found.term, use] = _Watch(use, stack, value, sources, test=test)
         if use is _Use.TENSOR:
             with torch._C.DisableTorchFunctionSubclass():
                 new.storage = StorageWeakRef(found.value.untyped_storage())
