@@ -22,7 +22,7 @@ def rebound_input_freed(fixed: bool) -> Iterator[bool]:
 def rebound_input_kept(fixed: bool) -> Iterator[bool]:
     example = full(0)
     runner = SimpleNamespace(example=example, x=example)
-    graph, y = graphed(lambda: runner.x * 2)
+    graph, y = graphed(lambda: runner.x * 2)  # fault
     for step in ROUNDS:
         if fixed:
             runner.x.copy_(full(step))
