@@ -168,6 +168,8 @@ fn is_new_depth() -> bool {
 
 /// For each Python call site, by its hash, how many stacks it has had on credit.
 static CREDIT_OF_SITES: [AtomicU8; SITES] = [const { AtomicU8::new(0) }; SITES];
+/// A bit for each site that has used its credit up. Being smaller, these stay in the processor's caches.
+static SPENT: [AtomicU64; SITES / 64] = [const { AtomicU64::new(0) }; SITES / 64];
 const SITES: usize = 1 << 14;
 const ON_CREDIT: u8 = 8;
 
@@ -176,14 +178,14 @@ const ON_CREDIT: u8 = 8;
 #[inline(always)]
 pub fn of_site(out: &EventWriter) -> (Origin, u64) {
     let site = python::innermost_site();
-    let has_credit =
-        site.is_some_and(|site| CREDIT_OF_SITES[slot_of::<SITES>(site)].load(Relaxed) < ON_CREDIT);
+    let slot = site.map(slot_of::<SITES>);
+    let has_credit = slot.is_some_and(|it| SPENT[it / 64].load(Relaxed) & 1 << (it % 64) == 0);
     let origin = match SKIPPING.left.load(Relaxed).checked_sub(1) {
         Some(left) if !has_credit => {
             SKIPPING.left.store(left, Relaxed);
             Origin { time: SKIPPING.time.load(Relaxed), thread: out.id, stack: StackId::NONE }
         }
-        _ => with_stack(out, site.filter(|_| has_credit)),
+        _ => with_stack(out, slot.filter(|_| has_credit)),
     };
     (origin, site.unwrap_or(0))
 }
@@ -198,10 +200,12 @@ struct Skipping {
 static SKIPPING: Skipping = Skipping { left: AtomicU32::new(0), time: AtomicU64::new(0) };
 
 #[cold]
-fn with_stack(out: &EventWriter, site_with_credit: Option<u64>) -> Origin {
+fn with_stack(out: &EventWriter, slot_with_credit: Option<usize>) -> Origin {
     const SKIPPED: u32 = 31;
-    if let Some(site) = site_with_credit {
-        CREDIT_OF_SITES[slot_of::<SITES>(site)].fetch_add(1, Relaxed);
+    if let Some(slot) = slot_with_credit {
+        if CREDIT_OF_SITES[slot].fetch_add(1, Relaxed) >= ON_CREDIT - 1 {
+            SPENT[slot / 64].fetch_or(1 << (slot % 64), Relaxed);
+        }
         return BLOCKS.origin_on_credit(out);
     }
     if !python::is_present() {
@@ -220,6 +224,7 @@ pub fn renew_credit_of_sites() {
     if RENEWALS.load(Relaxed) < MOST_RENEWALS {
         RENEWALS.fetch_add(1, Relaxed);
         CREDIT_OF_SITES.iter().for_each(|credit| credit.store(0, Relaxed));
+        SPENT.iter().for_each(|bits| bits.store(0, Relaxed));
     }
 }
 

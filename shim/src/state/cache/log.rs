@@ -8,6 +8,8 @@ use crate::sys::lock;
 use crate::sys::spin_lock::SpinLock;
 
 const LENGTH: usize = 256;
+/// Most tensors are freed within this many changes, and then cancel out.
+const RECENT: usize = 12;
 
 #[derive(Clone, Copy)]
 pub enum Change {
@@ -31,6 +33,14 @@ pub fn add(change: Change) -> bool {
         Change::Freed(base) => (base, base.saturating_add(1)),
     };
     let Log { bounds, changes } = &mut *lock(&LOG);
+    if let Change::Freed(base) = change {
+        let mut recent = changes.iter().enumerate().rev().take(RECENT);
+        let is_its = |it: &Change| matches!(it, Change::Allocated(new) if new.base == base);
+        if let Some((index, _)) = recent.find(|(_, it)| is_its(it)) {
+            changes.remove(index);
+            return true;
+        }
+    }
     let fits = bounds.start <= start && end <= bounds.end && changes.len() < changes.capacity();
     if fits {
         changes.push(change);
