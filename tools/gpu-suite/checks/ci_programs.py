@@ -2,22 +2,28 @@
 
 from pathlib import Path
 
-from checks.safety import PTX, SOURCES
 from harness import gcc
-from harness.lab import Lab
+from harness.lab import HERE, Lab
 from harness.process import Command, Env, Json, Process
 from harness.report import live_report, wrapper
 from harness.verdict import SkippedError
 
+ROOT = HERE.parent.parent
+SOURCES = ROOT / "tools/cli/tests/programs"
+PTX = ROOT / "kernels/cuda/kernels.ptx"
 ENV = {"KERNELS": str(PTX)}
 
 
-def build(lab: Lab, name: str) -> Path:
+def link(lab: Lab, name: str, source: str, *options: str) -> Path:
+    """Compile, and link with the driver directly."""
     if not SOURCES.is_dir() or not PTX.is_file():
         raise SkippedError(f"needs {SOURCES} and {PTX}")
-    options = ["-O0", "-g", "-D_GNU_SOURCE", "-Wl,--no-as-needed"]
-    driver = ["-L/usr/local/cuda/lib64/stubs", "-lcuda"]
-    return gcc.build(lab, name, str(SOURCES / f"{name}.c"), *options, *driver)
+    driver = ["-Wl,--no-as-needed", "-L/usr/local/cuda/lib64/stubs", "-lcuda"]
+    return gcc.build(lab, name, source, "-D_GNU_SOURCE", *options, *driver)
+
+
+def build(lab: Lab, name: str) -> Path:
+    return link(lab, name, str(SOURCES / f"{name}.c"), "-O0", "-g")
 
 
 def run(

@@ -3,14 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import gcc
-from harness.lab import HERE, Check, Lab
+from checks.ci_programs import PTX, SOURCES, link
+from harness.lab import Check, Lab
 from harness.report import watch
-from harness.verdict import SkippedError, Verdict
+from harness.verdict import Verdict
 
-ROOT = HERE.parent.parent
-SOURCES = ROOT / "tools/cli/tests/programs"
-PTX = ROOT / "kernels/cuda/kernels.ptx"
 EMPTY_KERNELS = """
 .visible .entry takes_struct(.param .align 8 .b8 all[24]) { ret; }
 .visible .entry takes_range(.param .u64 a, .param .u64 b) { ret; }
@@ -26,12 +23,10 @@ class Unharmed:
     misleading: tuple[str, ...] = ()
 
     def build(self, lab: Lab) -> Path:
-        if not SOURCES.is_dir() or not PTX.is_file():
-            raise SkippedError(f"needs {SOURCES} and {PTX}")
-        options = ["-D_GNU_SOURCE", "-DcuModuleLoadData=load_real_kernels", "-Wl,--no-as-needed"]
-        driver = ["-L/usr/local/cuda/lib64/stubs", "-lcuda"]
-        source = str(SOURCES / self.source)
-        return gcc.build(lab, self.name, "real_kernels.c", *options, source, *driver)
+        option = "-DcuModuleLoadData=load_real_kernels"
+        return link(
+            lab, self.name, "real_kernels.c", option, str(SOURCES / self.source)
+        )
 
     def prepare(self, lab: Lab) -> None:
         self.build(lab)
