@@ -32,5 +32,5 @@ pub mod units;
 pub mod wording;
 
 pub use analysis::Analysis;
-pub use demangle::demangled;
+pub use demangle::{abridged, demangled};
 pub use report::Report;

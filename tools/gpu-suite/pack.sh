@@ -9,7 +9,7 @@ cd "$here/../.."
 mkdir -p .gpu
 
 cargo build --release --package graphwarden
-strip -o .gpu/graphwarden "${CARGO_TARGET_DIR:-target}/release/graphwarden"
+strip --strip-debug -o .gpu/graphwarden "${CARGO_TARGET_DIR:-target}/release/graphwarden"
 test_binary() {
   cargo test --package graphwarden --test "$@" --no-run --message-format=json-render-diagnostics |
     sed -n "s/.*\"executable\":\"\([^\"]*\/$1-[^\"]*\)\".*/\1/p"

@@ -34,11 +34,19 @@ pub struct Present<'a> {
     key: Option<&'a Key>,
     /// How long the process has been at work, in nanoseconds.
     active: u64,
+    /// What the probes of `--auto-graph` have found it to save, if it has made any.
+    probed_saving: Option<i64>,
 }
 
 impl<'a> Present<'a> {
     pub fn of_process(state: &'a ProcessState) -> Self {
-        Self { thresholds: state.thresholds(), key: None, active: state.work.shared.clock.active() }
+        let probed = state.auto_graph.as_ref().filter(|(totals, _)| totals.probes > 0);
+        Self {
+            thresholds: state.thresholds(),
+            key: None,
+            active: state.work.shared.clock.active(),
+            probed_saving: probed.map(|(totals, _)| totals.saved),
+        }
     }
 
     pub fn of_key(stream: StreamId, state: &'a ProcessState) -> Self {
@@ -48,6 +56,11 @@ impl<'a> Present<'a> {
     /// An episode whose last step is earlier than this one is over.
     fn horizon(self) -> u64 {
         self.key.map_or(0, |key| key.count.saturating_sub(self.thresholds.window))
+    }
+
+    fn has_auto_graph_saved_time(self) -> bool {
+        let by_medians = || self.key.is_some_and(|key| key.auto_graph_saving() > 0.0);
+        self.probed_saving.map_or_else(by_medians, |saved| saved > 0)
     }
 
     fn loss(self, loss_sum: &LossSum) -> Loss {
@@ -167,7 +180,7 @@ impl Episodes {
         let time = self.active().max(self.busy()).max(loss.took).max(1.0);
         let speedup = (loss.total() < MAX_LOST * time).then(|| time / (time - loss.total()));
         Found {
-            repaired: 2 * loss.auto > loss.unreplayed,
+            repaired: 2 * loss.auto > loss.unreplayed && present.has_auto_graph_saved_time(),
             count: loss.steps,
             episodes: self.report(id, present),
             loss: Some(loss),

@@ -218,6 +218,15 @@ impl Key {
         self.variants.get(&id).map(Box::as_ref)
     }
 
+    /// The nanoseconds that `--auto-graph` saved, by the medians of the variants that also ran eager.
+    pub fn auto_graph_saving(&self) -> f64 {
+        let saved = self.variants.values().filter_map(|variant| {
+            let (auto, eager) = (variant.auto.quantile(0.5)?, variant.eager.quantile(0.5)?);
+            Some(variant.auto.steps as f64 * (eager as f64 - auto as f64))
+        });
+        saved.sum()
+    }
+
     /// The key's last step with a graph, if since then a variant that it used to replay has run
     /// eager many times in a row: no warmup explains that.
     pub fn gave_up(&self) -> Option<u64> {

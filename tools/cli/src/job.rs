@@ -56,6 +56,15 @@ pub struct CannotRun {
 }
 
 impl Job {
+    /// What a user types to run it again with these options.
+    pub fn command_line(&self, options: &[&str]) -> String {
+        let own = [(self.sim, "--sim"), (!self.follows_allocators, "--allocators=off")];
+        let own = own.into_iter().filter_map(|(is_on, option)| is_on.then_some(option));
+        let options = Vec::from_iter(own.chain(options.iter().copied())).join(" ");
+        let command = Vec::from_iter(self.command.iter().map(|word| crate::view::shell_word(word)));
+        format!("graphwarden run {options} -- {}", command.join(" "))
+    }
+
     /// `redirect` can give the command other streams. `options` is asked once the command is running,
     /// from when on no error may cut it short.
     pub fn run(

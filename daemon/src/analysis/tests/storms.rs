@@ -190,17 +190,32 @@ fn a_storm_outlives_a_flood_of_variants_that_never_recur() {
 }
 
 #[test]
-fn a_storm_whose_eager_steps_are_replayed_from_outside_is_repaired() {
-    let storm = |is_auto| {
+fn a_storm_whose_eager_steps_are_replayed_from_outside_is_repaired_if_that_saved_time() {
+    let storm = |is_auto, saved| {
         let mut program = Program { is_auto, ..Program::default() };
-        let mut report = program.cached([1, 1, 1, 4].repeat(50)).report();
+        program.cached([1, 1, 1, 4].repeat(50));
+        program.emit(AutoGraphed { probes: 1, saved, ..AutoGraphed::default() });
+        let mut report = program.report();
         let variant = &report.processes[0].keys[0].variants[0];
         let steps = [variant.eager.steps, variant.auto_replayed.steps];
         let storm = report.findings.remove(0);
         (storm.id, storm.repaired, storm.estimated_time_lost_ms.is_some(), steps)
     };
-    assert_eq!(storm(false), (STORM.0, false, true, [50, 0]));
-    assert_eq!(storm(true), (STORM.0, true, false, [0, 50]));
+    assert_eq!(storm(false, 1_000_000), (STORM.0, false, true, [50, 0]));
+    assert_eq!(storm(true, 1_000_000), (STORM.0, true, false, [0, 50]));
+    assert_eq!(storm(true, -1_000_000), (STORM.0, false, false, [0, 50]));
+}
+
+#[test]
+fn without_probes_the_medians_tell_whether_replaying_from_outside_saved_time() {
+    let is_repaired = |microseconds| {
+        let mut program = Program::repeat(200, |program, step| {
+            program.is_auto = step >= 5;
+            program.eager(1, if step >= 5 { microseconds } else { 3000 }).wait(0);
+        });
+        program.report().findings[0].repaired
+    };
+    assert_eq!([1000, 3500].map(is_repaired), [true, false]);
 }
 
 #[test]

@@ -8,6 +8,7 @@ use graphwarden_daemon::report::Suppression;
 use graphwarden_daemon::{Report, wording};
 
 use crate::typed::{self, name};
+use crate::view::names;
 
 #[derive(Clone)]
 struct Rule {
@@ -48,14 +49,14 @@ impl Rule {
 
     fn matches(&self, finding: &Finding) -> bool {
         let is_there = |(kind, pattern): &(&str, String)| {
-            let texts =
-                finding.operations.iter().filter(|it| !it.bystander).flat_map(|operation| {
-                    match *kind {
-                        "kernel" => operation.kernel.as_slice(),
-                        _ => &operation.frames,
-                    }
-                });
-            texts.into_iter().any(|text| holds(&text.to_lowercase(), pattern))
+            let is_kernel = *kind == "kernel";
+            let short = if is_kernel { names::kernel } else { names::frame };
+            let has_it = |text: &str| holds(&text.to_lowercase(), pattern);
+            let involved = finding.operations.iter().filter(|it| !it.bystander);
+            let mut texts =
+                involved.flat_map(|it| if is_kernel { it.kernel.as_slice() } else { &it.frames });
+            // A pattern may have been copied from the JSON report or from the text.
+            texts.any(|text| has_it(text) || has_it(&short(text)))
         };
         (self.id == "*" || self.id == finding.id.to_string())
             && self.place.as_ref().is_none_or(is_there)
@@ -112,7 +113,20 @@ impl Rules {
 
 #[cfg(test)]
 mod tests {
+    use graphwarden_daemon::finding::{FindingId, Operation};
+
     use super::*;
+
+    #[test]
+    fn a_kernel_is_matched_by_its_full_name_and_by_the_one_that_the_text_shows() {
+        let kernel = "at::native::vectorized_elementwise_kernel<4, at::native::FillFunctor<int> >";
+        let operation = Operation { kernel: Some(kernel.into()), ..Operation::default() };
+        let blank = Finding::new(FindingId::StalePointer, Severity::Error);
+        let finding = Finding { operations: vec![operation], ..blank };
+        let matches = ["FillFunctor<int>", "elementwise fill", "elementwise add"]
+            .map(|it| Rule::parse(1, &format!("* kernel {it}")).unwrap().matches(&finding));
+        assert_eq!(matches, [true, true, false]);
+    }
 
     #[test]
     fn a_pattern_is_found_anywhere_but_a_line_number_only_whole() {

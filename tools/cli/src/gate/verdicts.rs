@@ -7,7 +7,7 @@ use graphwarden_daemon::finding::Finding;
 use graphwarden_daemon::service::api::{Judge, Verdict};
 
 use super::Gate;
-use crate::view;
+use crate::view::{self, report::Length};
 
 impl Gate {
     pub fn into_judge(self) -> Box<Judge> {
@@ -18,7 +18,7 @@ impl Gate {
                 count: finding.count,
                 severity: finding.severity,
                 headline: view::printable(&view::headline(finding)),
-                text: view::unstyled(&view::report::finding(finding, "")),
+                text: view::unstyled(&view::report::finding(finding, "", Length::Whole)),
                 fails: self.fails_at(&report, at),
             };
             report.findings.iter().enumerate().map(verdict).collect()

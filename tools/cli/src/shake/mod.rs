@@ -25,7 +25,7 @@ use tempfile::NamedTempFile;
 use crate::gate::suppressions::Rules;
 use crate::job::{CannotRun, Job};
 use crate::signals::Forwarder;
-use crate::{recordings, say, view};
+use crate::{recordings, say};
 use rate::Rate;
 use runs::{Failure, Run, Runner, Stop};
 use schedule::Schedule;
@@ -280,14 +280,7 @@ fn with_event(run: &Run, mut event: Event) -> Result<NamedTempFile> {
 }
 
 fn command_line(job: &Job, delays: &Delays) -> String {
-    let options = [
-        (job.sim, " --sim"),
-        (job.verifies, " --verify"),
-        (!job.follows_allocators, " --allocators=off"),
-    ];
-    let options = String::from_iter(
-        options.into_iter().filter_map(|(is_on, option)| is_on.then_some(option)),
-    );
-    let command = Vec::from_iter(job.command.iter().map(|word| view::shell_word(word)));
-    format!("graphwarden run{options} --observe --delay {delays} -- {}", command.join(" "))
+    let verify = job.verifies.then_some("--verify");
+    let delays = delays.to_string();
+    job.command_line(&Vec::from_iter(verify.into_iter().chain(["--observe", "--delay", &delays])))
 }

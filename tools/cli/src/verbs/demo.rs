@@ -6,13 +6,14 @@ use std::process::ExitCode;
 use anyhow::Result;
 use graphwarden_core::settings::Repairs;
 use graphwarden_daemon::Report;
-use graphwarden_daemon::finding::{FindingId, Severity};
+use graphwarden_daemon::finding::{Finding, FindingId, Severity};
 use graphwarden_daemon::units::duration;
 use graphwarden_kernels::Outcome;
 
 use crate::say;
 use crate::trial::{self, Driver, Form, device_line};
-use crate::view::{BOLD, report};
+use crate::view::report::{self, Length};
+use crate::view::{BOLD, names};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: graphwarden demo --sim")]
@@ -22,15 +23,28 @@ pub struct Args {
     sim: bool,
 }
 
+/// An offset in graphwarden's own binary tells a reader nothing, so its frames are shown by name.
+fn shown(finding: &Finding) -> String {
+    let by_name = |frame: &String| {
+        let frame = names::frame(frame);
+        let (function, place) = frame.rsplit_once(" (")?;
+        Some(if place.contains("+0x") { function.into() } else { frame.clone() })
+    };
+    let mut finding = finding.clone();
+    for operation in &mut finding.operations {
+        operation.frames = operation.frames.iter().filter_map(by_name).collect();
+        operation.frames.dedup();
+    }
+    report::finding(&finding, "", Length::of(&finding))
+}
+
 pub fn main(args: &Args) -> Result<ExitCode> {
     let driver = Driver::choose(args.sim);
     let mut out = anstream::stdout();
     let wrong = |outcome: &Outcome| {
         format!("Wrong data in {} of {} rounds.", outcome.wrong, outcome.rounds)
     };
-    let findings = |seen: &Report| {
-        String::from_iter(seen.at_least(Severity::Warning).map(|f| report::finding(f, "")))
-    };
+    let findings = |seen: &Report| String::from_iter(seen.at_least(Severity::Warning).map(shown));
     let has = |seen: &Report, id| seen.findings.iter().any(|finding| finding.id == id);
     let watched = |scenario, form| -> Result<(Outcome, Report)> {
         let (ended, seen) = driver.watched(scenario, form, Repairs::EDGES)?;

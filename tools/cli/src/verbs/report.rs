@@ -23,7 +23,7 @@ pub struct Args {
     file: Option<PathBuf>,
     #[arg(long, default_value = "text")]
     format: Format,
-    /// Show every key, variant, change and episode. In JSON, add timelines and histograms
+    /// Show every finding whole, and the tables of steps. In JSON, add timelines and histograms
     #[arg(long)]
     full: bool,
     #[command(flatten)]
@@ -78,7 +78,9 @@ pub fn main(args: &Args) -> Result<ExitCode> {
     gate.apply(&mut report);
     match args.format {
         Format::Text => {
-            anstream::stdout().write_all(view::report::text(&report, args.full).as_bytes())?
+            let mut text = view::report::text(&report, args.full);
+            text.extend(view::report::next_run_of_any_command(&report).map(|line| line + "\n"));
+            anstream::stdout().write_all(text.as_bytes())?
         }
         Format::Json => output::print_json(&report)?,
         Format::Markdown => {

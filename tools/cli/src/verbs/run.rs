@@ -66,6 +66,9 @@ pub struct Args {
     /// Let the report and the recording hold the values of kernel arguments
     #[arg(long)]
     argument_values: bool,
+    /// Show every finding whole, and the tables of steps
+    #[arg(long)]
+    full: bool,
     /// Also write the report as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -160,7 +163,7 @@ fn supervise(args: Args) -> Result<(Forwarder, ExitStatus, u8)> {
 
     gate.apply(&mut report);
     let mut errors = Vec::from_iter(json.and_then(|json| json.write_json(&report).err()));
-    let mut text = view::report::text(&report, false);
+    let mut text = view::report::text(&report, args.full);
     if let Some(path) = &args.record {
         match recorded.with_context(|| cannot_write(path)) {
             Ok(()) => {
@@ -171,6 +174,10 @@ fn supervise(args: Args) -> Result<(Forwarder, ExitStatus, u8)> {
             }
             Err(error) => errors.push(error),
         }
+    }
+    if args.shake.is_none() {
+        let next_run = view::report::next_run(&report, |option| job.command_line(&[option]));
+        text.extend(next_run.map(|line| line + "\n"));
     }
     // A closed stderr must not change the exit status.
     let _ = anstream::stderr().write_all(text.as_bytes());

@@ -4,6 +4,7 @@ use graphwarden_daemon::finding::FindingId;
 use graphwarden_daemon::finding::churn::{Change, ChangeEvent, Episode, EpisodeKind, Recovery};
 use graphwarden_daemon::units::{count, duration};
 
+use super::names::ShortNames;
 use super::shortened;
 
 /// The first digits of a hash, by which a report names a variant.
@@ -53,7 +54,7 @@ fn episode(episode: &Episode, timeline: bool) -> String {
     }
 }
 
-pub fn changes(changes: &[Change], field: &mut impl FnMut(&str, &str)) {
+pub fn changes(changes: &[Change], names: &ShortNames, field: &mut impl FnMut(&str, &str)) {
     let mut label = "changed";
     for change in changes {
         let event = match change.event {
@@ -66,8 +67,10 @@ pub fn changes(changes: &[Change], field: &mut impl FnMut(&str, &str)) {
         let example = if change.similar > 0 { ", for example" } else { "" };
         field(
             std::mem::take(&mut label),
-            &format!("at {times}{example}: {}", shortened(&change.what)),
+            &format!("at {times}{example}: {}", shortened(&names.sentence(&change.what))),
         );
-        change.kernel.iter().for_each(|kernel| field("", &format!("kernel {}", shortened(kernel))));
+        if let Some(kernel) = &change.kernel {
+            field("", &format!("kernel {}", shortened(&names.kernel(kernel))));
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use graphwarden_daemon::analysis::drawings::Picture;
 
-use super::printable;
+use super::{names, printable};
 
 const INSERTED: &str = r#"[label=" inserted", color=red, fontcolor=red, style=dashed, penwidth=2]"#;
 const LABEL_WIDTH: usize = 48;
@@ -35,7 +35,7 @@ fn draw(picture: &Picture, index: u32, lines: &mut Vec<String>) {
             open.push(node.end);
         }
         let (label, shape) = (
-            quoted(&format!("{number}: {}", node.label)),
+            quoted(&format!("{number}: {}", names::sentence(&node.label))),
             if node.is_work { "box" } else { "ellipse" },
         );
         lines.push(format!("    {} [label={label}, shape={shape}];", id(number)));

@@ -6,7 +6,7 @@ use graphwarden_daemon::report::Totals;
 use graphwarden_daemon::units::{count, duration};
 
 use super::churn::short;
-use super::{BOLD, field, shortened, table};
+use super::{BOLD, field, summary, table};
 
 const LATENCIES_SHOWN: usize = 6;
 
@@ -35,9 +35,8 @@ pub fn comparison(report: &Report) -> String {
     let rows = table(["", "baseline", "this run"], totals.into_iter().chain(latencies));
     let mut text = format!("{BOLD}Compared with the baseline{BOLD:#}\n");
     text.extend(rows.lines().map(|line| format!("  {line}\n")));
-    let line = |label, it: &Finding| {
-        field(label, &format!("{}[{}]: {}", it.severity, it.id, shortened(&it.summary)))
-    };
+    let line =
+        |label, it: &Finding| field(label, &format!("{}[{}]: {}", it.severity, it.id, summary(it)));
     text.extend(baseline.new.iter().filter_map(|&at| Some(line("new", report.findings.get(at)?))));
     text.extend(baseline.gone.iter().map(|finding| line("gone", finding)));
     if baseline.new.is_empty() && baseline.gone.is_empty() {

@@ -7,6 +7,7 @@ use graphwarden_daemon::report::{KeyReport, Mode, ModeReport, PatternStep, Varia
 use graphwarden_daemon::units::{count, duration};
 
 use super::churn::{self, short};
+use super::names::ShortNames;
 use super::{BOLD, printable, table};
 
 const KEYS_SHOWN: usize = 4;
@@ -79,7 +80,8 @@ fn body(key: &KeyReport, cut: &mut Cut) -> String {
     if !key.pattern.is_empty() {
         field("pattern", &pattern(&key.pattern));
     }
-    churn::changes(cut.first(&key.changes, CHANGES_SHOWN), &mut field);
+    let changes = cut.first(&key.changes, CHANGES_SHOWN);
+    churn::changes(changes, &ShortNames::of_changes(changes), &mut field);
     churn::episodes(cut.last(&key.episodes, EPISODES_SHOWN), true, &mut field);
     text
 }

@@ -4,7 +4,8 @@ use graphwarden_daemon::Report;
 use graphwarden_daemon::report::ProcessReport;
 use graphwarden_daemon::units::count;
 
-use super::{keys, printable, report as text_report, unstyled};
+use super::report::{self as text_report, Length};
+use super::{actions, keys, printable, unstyled};
 
 /// More backticks than any run of them in `text`.
 fn ticks(text: &str, fewest: usize) -> String {
@@ -38,13 +39,18 @@ fn row(ProcessReport { status, framework, .. }: &ProcessReport) -> String {
 
 pub fn text(report: &Report, full: bool) -> String {
     let mut text = format!("## graphwarden {}\n\n", env!("CARGO_PKG_VERSION"));
+    text += &format!("**{}.**\n\n", actions::verdict(report));
+    let list = text_report::action_list(report);
+    if !list.is_empty() {
+        text += &format!("What to change:\n\n{}", block(&list));
+    }
     text += &block(&text_report::ending(report));
     if !report.processes.is_empty() {
         text += "| Process | Framework | CUDA driver | Steps | Replayed | Resets |\n|---|---|---|---|---|---|\n";
         text.extend(report.processes.iter().map(row));
         text += "\n";
     }
-    for finding in &report.findings {
+    for finding in actions::ranked(report) {
         let repaired = if finding.repaired { ", repaired" } else { "" };
         text += &format!(
             "### `{}` ({}, {}{repaired})\n\n",
@@ -52,14 +58,14 @@ pub fn text(report: &Report, full: bool) -> String {
             finding.severity,
             count(finding.count, "time")
         );
-        text += &block(&text_report::finding(finding, &text_report::processes(report, finding)));
+        let processes = text_report::processes(report, finding);
+        text += &block(&text_report::finding(finding, &processes, Length::Whole));
     }
-    match keys::text(report, full) {
-        keys if keys.is_empty() => text,
-        keys => {
-            text + "<details><summary>Keys and variants</summary>\n\n"
-                + &block(&keys)
-                + "</details>\n"
-        }
+    let keys = keys::text(report, full);
+    if !keys.is_empty() {
+        let summary = "<summary>Keys and variants</summary>";
+        text += &format!("<details>{summary}\n\n{}</details>\n\n", block(&keys));
     }
+    text.extend(text_report::next_run_of_any_command(report).map(|line| block(&line)));
+    text
 }

@@ -1,11 +1,14 @@
 //! A file per view. Text is written for a terminal, and its styles are stripped where they are not wanted.
 
+mod actions;
 mod churn;
+mod cpp;
 pub mod dot;
 mod gate;
 pub mod html;
 mod keys;
 pub mod markdown;
+pub mod names;
 pub mod perfetto;
 pub mod report;
 pub mod status;
@@ -21,7 +24,7 @@ use textwrap::{Options, WordSplitter};
 pub const BOLD: Style = Style::new().bold();
 pub const WIDTH: usize = 100;
 const INDENT: &str = "           ";
-/// A template kernel's full name can fill a screen. The JSON report has all of it.
+/// A name or a value of the program's can fill a screen. The JSON report has all of it.
 const LONGEST_WORDS: usize = 240;
 
 /// Names come from other programs, and must not be able to move the cursor or forge a line.
@@ -49,18 +52,25 @@ pub fn shortened(text: &str) -> String {
 
 /// A labelled paragraph of a report.
 fn field(label: &str, value: &str) -> String {
-    let label = format!("  {label:9}");
+    paragraph(&format!("  {label:9}"), INDENT, value)
+}
+
+fn paragraph(lead: &str, indent: &str, text: &str) -> String {
     let options = Options::new(WIDTH)
-        .initial_indent(&label)
-        .subsequent_indent(INDENT)
+        .initial_indent(lead)
+        .subsequent_indent(indent)
         .word_splitter(WordSplitter::NoHyphenation)
         .break_words(false);
-    textwrap::fill(&printable(value), options) + "\n"
+    textwrap::fill(&printable(text), options) + "\n"
+}
+
+fn summary(finding: &Finding) -> String {
+    shortened(&names::ShortNames::of_finding(finding).sentence(&finding.summary))
 }
 
 /// A finding in one line.
 pub fn headline(finding: &Finding) -> String {
-    format!("{} {}: {}", finding.severity, finding.id, shortened(&finding.summary))
+    format!("{} {}: {}", finding.severity, finding.id, summary(finding))
 }
 
 pub fn unstyled(text: &str) -> String {

@@ -2,7 +2,7 @@
 
 use graphwarden_daemon::report::threads::{Activity, ThreadsReport};
 
-use super::{BOLD, printable};
+use super::{BOLD, names, printable};
 
 pub fn text(report: &ThreadsReport) -> String {
     if report.processes.is_empty() {
@@ -27,12 +27,18 @@ fn lines(activity: &Activity) -> Vec<String> {
             None => "outside the driver".into(),
         };
         lines.push(format!("thread {} ({}): {state}", thread.id, thread.name));
-        lines.extend(thread.last_calls.iter().rev().map(|call| format!("  {call}")));
+        lines.extend(
+            thread
+                .last_calls
+                .iter()
+                .rev()
+                .map(|call| format!("  {}", names::sentence(&call.to_string()))),
+        );
     }
     for operation in activity.loose_ends() {
         let place = [&operation.stream, &operation.thread].into_iter().flatten();
-        lines.push(place.fold(operation.what.clone(), |line, part| line + ", " + part));
-        lines.extend(operation.frames.iter().map(|frame| format!("  at {frame}")));
+        lines.push(place.fold(names::sentence(&operation.what), |line, part| line + ", " + part));
+        lines.extend(operation.frames.iter().map(|frame| format!("  at {}", names::frame(frame))));
     }
     lines.push(activity.failures());
     lines

@@ -1,4 +1,5 @@
-//! The live view: processes, and the picked one's keys and findings. Rates are over the latest refresh.
+//! The live view: the verdict and the actions, processes, and the picked one's keys and findings.
+//! Rates are over the latest refresh.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
@@ -15,7 +16,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState, Wrap};
 
-use super::{printable, shortened};
+use super::{actions, printable, summary};
 
 const MAX_POINTS: usize = 240;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -100,9 +101,18 @@ impl Top {
         let (all, third) = (self.processes(), frame.area().height / 3);
         let rows = |count: usize| Length((count.min(999) as u16 + 2).min(third.max(3)));
         let picked = all.get(self.place());
-        let heights =
-            [Length(1), rows(all.len()), rows(picked.map_or(0, |it| it.keys.len())), Fill(1)];
-        let [head, processes, keys, findings] = Layout::vertical(heights).areas(frame.area());
+        let opening = self.report.iter().filter(|_| picked.is_some());
+        let opening = Vec::from_iter(opening.flat_map(|(report, _)| opening_lines(report)));
+        let heights = [
+            Length(1),
+            Length((opening.len() as u16).min(third)),
+            rows(all.len()),
+            rows(picked.map_or(0, |it| it.keys.len())),
+            Fill(1),
+        ];
+        let [head, verdict, processes, keys, findings] =
+            Layout::vertical(heights).areas(frame.area());
+        frame.render_widget(Paragraph::new(opening), verdict);
         let running = all.iter().filter(|process| process.status.running).count();
         let state = match &self.error {
             Some(error) => printable(error).red(),
@@ -121,7 +131,8 @@ impl Top {
         if let Some(((report, _), picked)) = self.report.as_ref().zip(picked) {
             self.draw_processes(frame, processes);
             self.draw_keys(frame, keys, picked);
-            let own = report.findings.iter().filter(|it| it.processes.contains(&picked.status.id));
+            let own = actions::ranked(report).into_iter();
+            let own = own.filter(|it| it.processes.contains(&picked.status.id));
             let lines = Vec::from_iter(own.map(headline));
             let lines = if lines.is_empty() { vec!["none".dim().into()] } else { lines };
             frame.render_widget(
@@ -235,14 +246,30 @@ fn titled(title: &str) -> Block<'static> {
     Block::new().borders(Borders::TOP).title(format!("─ {} ", printable(title)))
 }
 
-fn headline(finding: &Finding) -> Line<'static> {
-    let colour = match finding.severity {
+fn colour(severity: Severity) -> Color {
+    match severity {
         Severity::Error => Color::Red,
         Severity::Warning => Color::Yellow,
         Severity::Note => Color::Cyan,
-    };
+    }
+}
+
+/// Each action has one line, so its place comes first.
+fn opening_lines(report: &Report) -> Vec<Line<'static>> {
+    let actions = actions::actions(report).into_iter().zip(1..).map(|(action, number)| {
+        let source = printable(&format!("{number}. {}: ", action.source()));
+        Line::from(vec![
+            source.fg(colour(action.finding.severity)),
+            printable(&action.change).into(),
+        ])
+    });
+    [actions::verdict(report).bold().into()].into_iter().chain(actions).collect()
+}
+
+fn headline(finding: &Finding) -> Line<'static> {
+    let colour = colour(finding.severity);
     let repaired = if finding.repaired { " (repaired)" } else { "" };
-    let rest = format!(": {}{repaired}", printable(&shortened(&finding.summary)));
+    let rest = format!(": {}{repaired}", printable(&summary(finding)));
     Line::from(vec![
         Span::from(format!("{}[{}]", finding.severity, finding.id)).fg(colour).bold(),
         rest.into(),

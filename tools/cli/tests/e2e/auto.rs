@@ -189,7 +189,7 @@ fn work_that_outgrows_the_cache_still_runs() {
 #[test]
 fn the_storm_is_marked_repaired_and_its_results_stay_right() {
     let line = [GRAPHWARDEN, "kernels", "run", "cache-storm", "--no-fallback"];
-    let watched = Sandbox::new().watch(ALWAYS, &line);
+    let watched = Sandbox::new().watch(&[ALWAYS, &["--full"]].concat(), &line);
     let storm = watched.report.only("warmup-reset-storm");
     assert!(storm.repaired && storm.action.starts_with("--auto-graph replayed"), "{storm:#?}");
     assert_mostly_replayed(&watched.report.totals);

@@ -34,7 +34,7 @@ fn assert_named(how: &str, event: ChangeEvent, cases: &[(&str, Level, &str, &str
     let sandbox = Sandbox::new();
     sandbox.compile("changes");
     let changes = cases.iter().map(|&(what, level, kernel, words)| {
-        let watched = sandbox.watch(&["--argument-values"], &["./changes", how, what]);
+        let watched = sandbox.watch(&["--argument-values", "--full"], &["./changes", how, what]);
         let all = watched.report.processes[0].keys.iter().flat_map(|key| &key.changes);
         let [change] = Vec::from_iter(all)[..] else { panic!("{what}: {:#?}", watched.report) };
         let found = (change.event, change.count, change.level, change.kernel.as_deref());

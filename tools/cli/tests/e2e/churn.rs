@@ -18,13 +18,13 @@ fn open(name: &str) -> GzDecoder<File> {
     GzDecoder::new(File::open(crate::support::recording(&format!("churn/{name}")) + ".gz").unwrap())
 }
 
-/// The report, and its text on one line.
+/// The report, and its full text on one line.
 fn load(name: &str) -> (Report, String) {
     let sandbox = Sandbox::new();
     std::io::copy(&mut open(name), &mut File::create(sandbox.path("run.gwr")).unwrap()).unwrap();
     let report = sandbox.report("run.gwr");
     assert!(!report.simulated && report.coverage.complete, "{name}: {:?}", report.coverage);
-    let text = sandbox.graphwarden(&["report", "run.gwr"]).ran().ok().stdout;
+    let text = sandbox.graphwarden(&["report", "run.gwr", "--full"]).ran().ok().stdout;
     (report, Vec::from_iter(text.split_whitespace()).join(" "))
 }
 
@@ -45,7 +45,7 @@ fn llamas_storm_is_two_batch_sizes_on_one_key() {
         Vec::from_iter(differences),
         [(ChangeEvent::Reset, Level::Geometry), (ChangeEvent::Recapture, Level::Nothing)]
     );
-    assert_says(&text, &["from 1×1×1 to 4×1×1; 649 launches instead of 462 kernel rms_norm_f32<"]);
+    assert_says(&text, &["from 1×1×1 to 4×1×1; 649 launches instead of 462 kernel rms_norm_f32 "]);
     assert_says(&text, &["2.67 ms eager, 2.13 ms captured, 983 µs replayed", "an estimated"]);
 
     let draft = report.processes[0].keys.iter().max_by_key(|key| key.resets).unwrap();

@@ -47,7 +47,7 @@ fn a_kernels_name_is_text_in_every_kind_of_finding() {
         })
         .unwrap();
         renamed.finish().unwrap();
-        let mut report = sandbox.graphwarden(&["report", "renamed.gwr"]);
+        let mut report = sandbox.graphwarden(&["report", "renamed.gwr", "--full"]);
         assert_only_text(&report.envs([AS_ON_A_TERMINAL]).ran().ok().stdout);
     }
 }

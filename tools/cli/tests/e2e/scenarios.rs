@@ -19,6 +19,7 @@ fn the_demo_shows_a_race_its_repair_and_a_storm_and_says_it_is_simulated() {
     {
         rest = rest.split_once(part).unwrap_or_else(|| panic!("{part:?} in order in {text}")).1;
     }
+    assert!(text.contains("busy_block") && !text.contains("+0x"), "{text}");
     assert!(!text.contains('\x1b'), "styles are for terminals only");
 }
 

@@ -205,6 +205,23 @@ fn perfettos_own_definitions_read_every_step_and_episode() {
 }
 
 #[test]
+fn a_slice_has_the_kernel_and_the_line_of_its_call() {
+    let sandbox = Sandbox::new();
+    if !sandbox.can("python3 -c 'import perfetto.protos.perfetto.trace.perfetto_trace_pb2'") {
+        return;
+    }
+    sandbox.compile("race");
+    sandbox.run(&["--record", "run.gwr"], &["./race"]).ran().ok();
+    let script =
+        r#""$0" export run.gwr --format perfetto > trace && python3 "$1/read_perfetto.py" trace"#;
+    let slices: Vec<Value> =
+        sandbox.command("sh", &["-c", script, GRAPHWARDEN, TESTS]).ran().ok().json();
+    let notes = &slices.iter().find(|it| it["name"] == "edge inserted").unwrap()["notes"];
+    let line = notes["line"].as_str().unwrap();
+    assert!(notes["kernel"] == "gw_copy" && line.starts_with("begin_race ("), "{notes}");
+}
+
+#[test]
 fn top_shows_live_rates_in_a_terminal_keeps_names_text_and_leaves_on_q() {
     let sandbox = with_client();
     let _daemon = sandbox.daemon(&[]);
@@ -230,6 +247,7 @@ fn top_shows_live_rates_in_a_terminal_keeps_names_text_and_leaves_on_q() {
         })
     };
     screen(&["1 process running", r"a\u{1b}[2J\nb", "100%", "█", "error[alloc-not-ordered]"]);
+    screen(&["1 error", "1. alloc-not-ordered"]);
     tmux(&["resize-window", "-x", "12", "-y", "3"]).ran().ok();
     tmux(&["send-keys", "Down", "Up"]).ran().ok();
     tmux(&["resize-window", "-x", "120", "-y", "24"]).ran().ok();

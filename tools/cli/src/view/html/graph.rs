@@ -7,6 +7,7 @@ use graphwarden_daemon::units::count;
 use maud::{Markup, html};
 
 use super::text;
+use crate::view::names;
 
 const MAX_NODES: usize = 32;
 const MAX_INSERTED: usize = 8;
@@ -50,7 +51,7 @@ impl Sketch {
         let is_kept = |at: &usize| nodes <= MAX_NODES || !(ENDS..nodes - ENDS).contains(at);
         let kept = (0..nodes).filter(is_kept).chain(inserted.flat_map(|edge| [edge.0, edge.1]));
         let label = |at: usize| match picture.nodes.get(at) {
-            Some(node) => Some((at, format!("{at}: {}", node.label))),
+            Some(node) => Some((at, format!("{at}: {}", names::sentence(&node.label)))),
             None => Some((at, picture.outside.get(at - nodes)?.label.clone())),
         };
         let labels = BTreeMap::from_iter(kept.filter_map(label));

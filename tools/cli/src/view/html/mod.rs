@@ -12,11 +12,13 @@ use graphwarden_daemon::report::{KeyReport, MODE_NAMES, ProcessReport};
 use graphwarden_daemon::units::{count, duration};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use super::actions::{self, Action};
 use super::churn::{self, short};
-use super::{gate, keys, printable, report as text_report, shortened, unstyled};
+use super::names::{self, ShortNames};
+use super::report::{self as text_report, Length};
+use super::{gate, keys, printable, shortened, summary, unstyled};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
-const HEADLINES_SHOWN: usize = 8;
 const KEYS_SHOWN: usize = 12;
 const VARIANTS_SHOWN: usize = 6;
 const PICTURES_SHOWN: usize = 8;
@@ -37,6 +39,7 @@ pub fn page(report: &Report, pictures: &[Picture]) -> String {
     let left_out = keys.drain(keys.len().min(KEYS_SHOWN)..).count();
     let mut pictures = Vec::from_iter(pictures);
     pictures.sort_by_key(|picture| !picture.is_repaired());
+    let findings = actions::ranked(report);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -44,11 +47,13 @@ pub fn page(report: &Report, pictures: &[Picture]) -> String {
                 meta charset="utf-8";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { "graphwarden: " (headline(report)) }
+                title { "graphwarden: " (actions::verdict(report)) }
                 style { (PreEscaped(include_str!("style.css"))) }
             }
             body {
                 (verdict(report))
+                @if !findings.is_empty() { h2 { "Findings" } }
+                @for found in findings { (finding(report, found)) }
                 @if !keys.is_empty() {
                     h2 { "Steps over time" }
                     (legend())
@@ -64,8 +69,6 @@ pub fn page(report: &Report, pictures: &[Picture]) -> String {
                 @if pictures.is_empty() && report.totals.instantiations > 0 {
                     p.soft { "Graphs are drawn only from a recording. A JSON report has charts only if made with --full." }
                 }
-                @if !report.findings.is_empty() { h2 { "Findings" } }
-                @for (found, number) in report.findings.iter().zip(1..) { (finding(report, found, number)) }
                 p.soft { "graphwarden " (env!("CARGO_PKG_VERSION")) }
             }
         }
@@ -73,22 +76,30 @@ pub fn page(report: &Report, pictures: &[Picture]) -> String {
     page.into_string() + "\n"
 }
 
-fn headline(report: &Report) -> String {
-    let grave = [(Severity::Error, "error"), (Severity::Warning, "warning")];
-    let counts = grave.map(|(severity, noun)| (report.count(severity), noun)).into_iter();
-    match Vec::from_iter(
-        counts.filter(|(number, _)| *number > 0).map(|(number, noun)| count(number, noun)),
-    ) {
-        _ if report.processes.is_empty() => "Nothing was checked".into(),
-        none if none.is_empty() && report.coverage.complete => "No errors and no warnings".into(),
-        none if none.is_empty() => "No errors and no warnings in what could be seen".into(),
-        counts => counts.join(" and "),
+fn anchor(report: &Report, finding: &Finding) -> String {
+    let index = report.findings.iter().position(|other| std::ptr::eq(other, finding));
+    format!("finding-{}", index.unwrap_or(0) + 1)
+}
+
+fn action(report: &Report, action: &Action) -> Markup {
+    html! {
+        li.(action.finding.severity) {
+            p {
+                b { (printable(&summary(action.finding))) }
+                @if let Some(stake) = action.stake() { " " span.stake { (stake) } }
+            }
+            p { (printable(&action.change)) }
+            p.soft {
+                a.id href={ "#" (anchor(report, action.finding)) } { (action.finding.severity) "[" (action.finding.id) "]" }
+                @if let Some(line) = &action.line { " at " code { (text(line)) } }
+            }
+        }
     }
 }
 
 fn title(finding: &Finding) -> Markup {
     html! {
-        span.id { (finding.severity) "[" (finding.id) "]" } " " (text(&finding.summary))
+        span.id { (finding.severity) "[" (finding.id) "]" } " " (printable(&summary(finding)))
         @if finding.repaired { " (repaired)" }
         @if finding.evidence == Evidence::Inferred { " (inferred)" }
     }
@@ -96,7 +107,9 @@ fn title(finding: &Finding) -> Markup {
 
 fn verdict(report: &Report) -> Markup {
     let gravest = report.at_least(Severity::Warning).next().map(|it| it.severity.to_string());
-    let tone = gravest.unwrap_or(if report.coverage.complete { "well" } else { "note" }.into());
+    let actions = actions::actions(report);
+    let is_well = report.coverage.complete && actions.is_empty();
+    let tone = gravest.unwrap_or(if is_well { "well" } else { "note" }.into());
     let totals = &report.totals;
     let figures = [
         (totals.steps().to_string(), "steps"),
@@ -114,15 +127,9 @@ fn verdict(report: &Report) -> Markup {
     ];
     html! {
         section.card.verdict.(tone) {
-            h1 { (headline(report)) }
-            ul {
-                @for (found, number) in report.findings.iter().zip(1..).take(HEADLINES_SHOWN) {
-                    li.(found.severity) {
-                        (title(found)) " " a.soft href={ "#finding-" (number) } { "details" }
-                        @if found.severity != Severity::Note { p.soft { (printable(&found.cost)) } }
-                    }
-                }
-            }
+            h1 { (actions::verdict(report)) }
+            @if !actions.is_empty() { ol { @for it in &actions { (action(report, it)) } } }
+            @if let Some(line) = text_report::next_run_of_any_command(report) { p { (line) } }
             div.figures { @for (figure, name) in figures { div { b { (figure) } span.soft { (name) } } } }
             @for line in report.processes.iter().filter_map(text_report::auto_graph) {
                 p.soft { (line.trim_start_matches("graphwarden: ")) }
@@ -154,8 +161,7 @@ fn over_time(process: &ProcessReport, key: &KeyReport) -> Markup {
                 (count(key.steps, "step")) ", " (key.replayed_steps) " replayed, " (count(key.resets, "reset")) "."
                 @if !key.pattern.is_empty() { " Pattern: " (printable(&keys::pattern(&key.pattern))) "." }
             }
-            (charts::over_time(process, key))
-            (charts::close_up(key))
+            div.wide { (charts::over_time(process, key)) (charts::close_up(key)) }
         }
     }
 }
@@ -163,7 +169,8 @@ fn over_time(process: &ProcessReport, key: &KeyReport) -> Markup {
 fn variants(process: &ProcessReport, key: &KeyReport) -> Markup {
     let shown = &key.variants[..key.variants.len().min(VARIANTS_SHOWN)];
     let mut changes = Vec::new();
-    churn::changes(&key.changes[..key.changes.len().min(3)], &mut |label, value| {
+    let first = &key.changes[..key.changes.len().min(3)];
+    churn::changes(first, &ShortNames::of_changes(first), &mut |label, value| {
         changes.push(field(label, value))
     });
     html! {
@@ -174,7 +181,7 @@ fn variants(process: &ProcessReport, key: &KeyReport) -> Markup {
                     figure {
                         b { (text(short(&variant.variant))) }
                         @if let Some(name) = &variant.name { " \"" (text(name)) "\"" }
-                        span.soft title=[variant.first_kernel.as_deref().map(text)] { ", " (count(variant.launches.into(), "launch")) }
+                        span.soft title=[variant.first_kernel.as_deref().map(|it| text(&names::kernel(it)))] { ", " (count(variant.launches.into(), "launch")) }
                         (charts::histogram(variant, shown))
                         @for (name, mode) in variant.modes() {
                             figcaption {
@@ -197,11 +204,12 @@ fn field(label: &str, value: &str) -> Markup {
     html! { dt { (label) } dd { (printable(value)) } }
 }
 
-fn finding(report: &Report, finding: &Finding, number: u32) -> Markup {
+fn finding(report: &Report, finding: &Finding) -> Markup {
     let (processes, mut fields) = (text_report::processes(report, finding), Vec::new());
-    text_report::fields(finding, &processes, &mut |label, value| fields.push(field(label, value)));
+    let mut add = |label: &str, value: &str| fields.push(field(label, value));
+    text_report::fields(finding, &processes, Length::Whole, &mut add);
     html! {
-        section.card.finding.(finding.severity) id={ "finding-" (number) } {
+        section.card.finding.(finding.severity) id=(anchor(report, finding)) {
             h3 { (title(finding)) }
             dl { @for field in fields { (field) } }
         }
