@@ -162,7 +162,7 @@ pub fn deeper_run(report: &Report) -> Option<&'static str> {
             |option: &_| sentences.iter().any(|it| it.contains(&format!("run {option}")));
         DEEPER_RUNS.into_iter().find(is_asked)
     };
-    actions(report).iter().find_map(|action| asked(action.finding))
+    ranked(report).into_iter().filter(|it| needs_action(it, report)).find_map(asked)
 }
 
 #[cfg(test)]

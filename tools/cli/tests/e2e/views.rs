@@ -54,12 +54,12 @@ fn with_repaired_graph() -> Sandbox {
 
 /// What a script finds in the report once Chromium has laid it out. The report allows no script, so
 /// it is looked at from a page round it.
-fn inspect(sandbox: &Sandbox, file: &str) -> Value {
+fn inspect(sandbox: &Sandbox, file: &str, width: u32) -> Value {
     sandbox.write(
         "report.html",
         sandbox.graphwarden(&["report", file, "--format", "html"]).ran().ok().stdout,
     );
-    sandbox.write("outer.html", r#"<iframe src="report.html" width="1200" onload="
+    sandbox.write("outer.html", r#"<iframe src="report.html" width="WIDTH" onload="
         const page = this.contentDocument, all = query => [...page.querySelectorAll(query)];
         const drawn = query => all(query).filter(it => it.getBoundingClientRect().width > 0).length;
         document.body.textContent = encodeURIComponent(JSON.stringify({
@@ -70,7 +70,7 @@ fn inspect(sandbox: &Sandbox, file: &str) -> Value {
             points: drawn('.over-time circle'), episodes: drawn('rect.shade'), bars: drawn('.histogram rect'),
             nodes: drawn('.graph .node'), inserted: all('.graph .inserted').length,
             overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
-        }))"></iframe>"#);
+        }))"></iframe>"#.replace("WIDTH", &width.to_string()));
     let options = [
         "--headless",
         "--no-sandbox",
@@ -96,13 +96,19 @@ fn inspect(sandbox: &Sandbox, file: &str) -> Value {
 }
 
 #[test]
-fn the_storms_page_has_its_verdict_first_and_every_step_drawn() {
+fn the_storms_page_has_its_verdict_first_and_every_step_drawn_on_a_laptop_and_a_phone() {
+    [1200, 390].into_iter().for_each(assert_storms_page);
+}
+
+fn assert_storms_page(width: u32) {
     let sandbox = Sandbox::new();
     if !sandbox.can("command -v chromium") {
         return;
     }
-    let (page, report) =
-        (inspect(&sandbox, &recording("llama-storm")), sandbox.report(&recording("llama-storm")));
+    let (page, report) = (
+        inspect(&sandbox, &recording("llama-storm"), width),
+        sandbox.report(&recording("llama-storm")),
+    );
     let first = page["first"].as_str().unwrap();
     assert!(first.starts_with("2 warnings") && first.contains("warmup-reset-storm"), "{first}");
     assert_eq!((&page["points"], &page["episodes"]), (&report.totals.steps().into(), &2.into()));
@@ -123,11 +129,11 @@ fn a_page_draws_the_inserted_edge_and_keeps_names_text() {
     if !sandbox.can("command -v chromium") {
         return;
     }
-    let plain = inspect(&sandbox, "nodes.gwr");
+    let plain = inspect(&sandbox, "nodes.gwr", 1200);
     assert!(plain["nodes"].as_u64() >= Some(2) && plain["inserted"].as_u64() >= Some(1), "{plain}");
     for file in ["nodes.gwr".into(), recording("llama-storm")] {
         rename(&sandbox, &file);
-        let page = inspect(&sandbox, "renamed.gwr");
+        let page = inspect(&sandbox, "renamed.gwr", 1200);
         assert!(page["text"].as_str().unwrap().matches(SHOWN).count() >= 3, "{}", page["text"]);
         assert!(page["tags"].as_array().unwrap().iter().all(|tag| tag != "img" && tag != "script"));
         assert!(!fs::read(sandbox.path("report.html")).unwrap().contains(&0x1b));

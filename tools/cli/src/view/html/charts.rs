@@ -8,10 +8,12 @@ use graphwarden_daemon::report::{
 use graphwarden_daemon::units::duration;
 use maud::{Markup, html};
 
-const WIDTH: f64 = 1040.0;
+/// A time axis is drawn for each kind of screen, since its labels cannot be scaled down.
+pub const SCREENS: [(&str, f64); 2] = [("laptop", 1040.0), ("phone", 344.0)];
 /// Room for the labels of the axes.
 const LEFT: f64 = 58.0;
-const RIGHT: f64 = WIDTH - 16.0;
+const RIGHT: f64 = 16.0;
+const TICK_PITCH: f64 = 90.0;
 const BAND: f64 = 20.0;
 const CLOSE_UP_STRETCHES: usize = 40;
 
@@ -86,8 +88,9 @@ fn band(bins: &[TimelineBin], time: Scale) -> Markup {
 }
 
 fn time_axis(time: Scale, y: f64) -> Markup {
+    let most = (time.pixels[1] / TICK_PITCH).ceil() as usize;
     html! {
-        @for tick in time.ticks(10) {
+        @for tick in time.ticks(most) {
             text x=(time.at(tick)) y=(y) text-anchor="middle" { ((tick * 1e6).round() / 1e6) " s" }
         }
     }
@@ -98,10 +101,10 @@ fn span(bins: &[TimelineBin]) -> impl Iterator<Item = f64> {
 }
 
 /// The steps by mode, and under them their latency. All keys of a process share the time axis.
-pub fn over_time(process: &ProcessReport, key: &KeyReport) -> Markup {
-    let (top, bottom) = (BAND + 8.0, 180.0);
+pub fn over_time(process: &ProcessReport, key: &KeyReport, width: f64) -> Markup {
+    let (top, bottom, right) = (BAND + 8.0, 180.0, width - RIGHT);
     let time =
-        Scale::new(process.keys.iter().flat_map(|key| span(&key.timeline)), [LEFT, RIGHT], false);
+        Scale::new(process.keys.iter().flat_map(|key| span(&key.timeline)), [LEFT, right], false);
     let means = key.timeline.iter().flat_map(ways).map(|(.., mean)| mean);
     let latency = Scale::new(means, [bottom, top + 14.0], true);
     let last = key.timeline.last().map_or(0.0, |last| last.end_s);
@@ -113,16 +116,16 @@ pub fn over_time(process: &ProcessReport, key: &KeyReport) -> Markup {
     ids.sort();
     ids.dedup();
     html! {
-        svg.over-time width=(WIDTH) viewBox={ "0 0 " (WIDTH) " 200" } role="img" aria-label="steps and their latency over time" {
+        svg.over-time width=(width) viewBox={ "0 0 " (width) " 200" } role="img" aria-label="steps and their latency over time" {
             (band(&key.timeline, time))
             @for (id, from, to) in &episodes {
                 rect.mark.shade x=(from) y=(top) width=(format!("{:.1}", (to - from).max(1.0))) height=(bottom - top) { title { (id) } }
             }
             @if let Some((_, from, _)) = episodes.first() {
-                text.episode x=(from.min(RIGHT - 260.0) + 5.0) y=(top + 13.0) { (ids.join(", ")) }
+                text.episode x=(from.min(right - 260.0) + 5.0) y=(top + 13.0) { (ids.join(", ")) }
             }
             @for tick in latency.ticks(6) {
-                line.grid x1=(LEFT) x2=(RIGHT) y1=(latency.at(tick)) y2=(latency.at(tick)) {}
+                line.grid x1=(LEFT) x2=(right) y1=(latency.at(tick)) y2=(latency.at(tick)) {}
                 text x=(LEFT - 8.0) y=(latency.at(tick)) dy="4" text-anchor="end" { (duration(1e3 * tick)) }
             }
             @for bin in &key.timeline {
@@ -136,18 +139,18 @@ pub fn over_time(process: &ProcessReport, key: &KeyReport) -> Markup {
 }
 
 /// The steps from the middle of the first episode, where they are too many to tell apart above.
-pub fn close_up(key: &KeyReport) -> Markup {
+pub fn close_up(key: &KeyReport, width: f64) -> Markup {
     let all = &key.timeline;
     let first = finding_episodes(key).next().filter(|_| all.len() > 3 * CLOSE_UP_STRETCHES);
     let Some((_, episode)) = first else { return html! {} };
     let place = |seconds: f64| all.partition_point(|bin| bin.start_s < seconds);
     let middle = (place(episode.start_s) + episode.end_s.map_or(all.len(), place)) / 2;
     let shown = &all[middle.min(all.len() - CLOSE_UP_STRETCHES)..][..CLOSE_UP_STRETCHES];
-    let time = Scale::new(span(shown), [LEFT, RIGHT], false);
+    let time = Scale::new(span(shown), [LEFT, width - RIGHT], false);
     html! {
         figure {
             figcaption { "Close up, inside the episode" }
-            svg width=(WIDTH) viewBox={ "0 0 " (WIDTH) " 38" } role="img" aria-label="a few of the steps" {
+            svg width=(width) viewBox={ "0 0 " (width) " 38" } role="img" aria-label="a few of the steps" {
                 (band(shown, time))
                 (time_axis(time, BAND + 14.0))
             }

@@ -39,7 +39,13 @@ pub fn page(report: &Report, pictures: &[Picture]) -> String {
     let left_out = keys.drain(keys.len().min(KEYS_SHOWN)..).count();
     let mut pictures = Vec::from_iter(pictures);
     pictures.sort_by_key(|picture| !picture.is_repaired());
-    let findings = actions::ranked(report);
+    let ranked = actions::ranked(report);
+    let findings = html! {
+        @if !ranked.is_empty() { h2 { "Findings" } }
+        @for found in &ranked { (finding(report, found)) }
+    };
+    // The charts are the evidence of a loss of time, and say little of a fault.
+    let has_fault = report.at_least(Severity::Warning).any(|it| !actions::is_about_speed(it));
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -52,8 +58,7 @@ pub fn page(report: &Report, pictures: &[Picture]) -> String {
             }
             body {
                 (verdict(report))
-                @if !findings.is_empty() { h2 { "Findings" } }
-                @for found in findings { (finding(report, found)) }
+                @if has_fault { (findings) }
                 @if !keys.is_empty() {
                     h2 { "Steps over time" }
                     (legend())
@@ -69,6 +74,7 @@ pub fn page(report: &Report, pictures: &[Picture]) -> String {
                 @if pictures.is_empty() && report.totals.instantiations > 0 {
                     p.soft { "Graphs are drawn only from a recording. A JSON report has charts only if made with --full." }
                 }
+                @if !has_fault { (findings) }
                 p.soft { "graphwarden " (env!("CARGO_PKG_VERSION")) }
             }
         }
@@ -82,15 +88,21 @@ fn anchor(report: &Report, finding: &Finding) -> String {
 }
 
 fn action(report: &Report, action: &Action) -> Markup {
+    let mut sentences = [summary(action.finding), action.change.clone()];
+    if actions::is_about_speed(action.finding) {
+        sentences.reverse();
+    }
+    let [first, second] = sentences.map(|it| printable(&it));
     html! {
         li.(action.finding.severity) {
             p {
-                b { (printable(&summary(action.finding))) }
+                b { (first) }
                 @if let Some(stake) = action.stake() { " " span.stake { (stake) } }
             }
-            p { (printable(&action.change)) }
+            p { (second) }
             p.soft {
                 a.id href={ "#" (anchor(report, action.finding)) } { (action.finding.severity) "[" (action.finding.id) "]" }
+                @if action.finding.evidence == Evidence::Inferred { " (inferred)" }
                 @if let Some(line) = &action.line { " at " code { (text(line)) } }
             }
         }
@@ -161,7 +173,9 @@ fn over_time(process: &ProcessReport, key: &KeyReport) -> Markup {
                 (count(key.steps, "step")) ", " (key.replayed_steps) " replayed, " (count(key.resets, "reset")) "."
                 @if !key.pattern.is_empty() { " Pattern: " (printable(&keys::pattern(&key.pattern))) "." }
             }
-            div.wide { (charts::over_time(process, key)) (charts::close_up(key)) }
+            @for (screen, width) in charts::SCREENS {
+                div.(screen) { (charts::over_time(process, key, width)) (charts::close_up(key, width)) }
+            }
         }
     }
 }
