@@ -1,6 +1,6 @@
 #!/bin/bash
 # Fills .gpu/ with what suite.py needs on a GPU machine that has no Rust toolchain and no network:
-# the stripped release binary, two Rust test binaries, llama.cpp and two versions of MLX. Bundles
+# the release binary, two Rust test binaries, llama.cpp and two versions of MLX. Bundles
 # already there are kept.
 set -euo pipefail
 
