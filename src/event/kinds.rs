@@ -519,6 +519,21 @@ events! {
     }
     /// The program has shown that it sees to that graph's numbers.
     72 FrozenWithdrawn { capture: u32, reserved: u32 }
+    /// A stream-ordered allocation of `bytes` was slow, and mapped memory that its pool had given back.
+    73 PoolRemapped {
+        pool: u64,
+        release_threshold: u64,
+        /// The most that the pool has had reserved.
+        peak: u64,
+        bytes: u64,
+        /// By how much the pool grew, and how much of that it had held before.
+        mapped: u64,
+        remapped: u64,
+        took: u64,
+        stack: StackId,
+        /// Whether the call named its pool.
+        is_given: u32,
+    }
 }
 
 impl PythonFinding {

@@ -173,12 +173,10 @@ impl Episodes {
 
     /// A finding with these episodes and what they cost. Its count is their steps.
     pub fn found(&self, id: FindingId, severity: Severity, present: Present) -> Found {
-        /// Where nearly all the time was lost, the ratio tells only how little is left.
-        const MAX_LOST: f64 = 0.95;
         let loss = self.loss(present);
         // Where steps overlap, so do their losses.
         let time = self.active().max(self.busy()).max(loss.took).max(1.0);
-        let speedup = (loss.total() < MAX_LOST * time).then(|| time / (time - loss.total()));
+        let speedup = loss.speedup(time);
         Found {
             repaired: 2 * loss.auto > loss.unreplayed && present.has_auto_graph_saved_time(),
             count: loss.steps,

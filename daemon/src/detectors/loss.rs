@@ -60,6 +60,18 @@ impl Loss {
         }
     }
 
+    /// Time that was measured inside eager calls.
+    pub fn in_host_calls(measured: f64) -> Self {
+        Self { took: measured, measured, launching: measured, ..Self::default() }
+    }
+
+    /// How many times as fast a stretch of `time` would have been without it.
+    pub fn speedup(&self, time: f64) -> Option<f64> {
+        /// Where nearly all the time was lost, the ratio tells only how little is left.
+        const MAX_LOST: f64 = 0.95;
+        (self.total() < MAX_LOST * time).then(|| time / (time - self.total()))
+    }
+
     pub fn total(&self) -> f64 {
         self.measured + self.estimated
     }

@@ -4,6 +4,7 @@ pub mod blocks;
 pub mod captures;
 pub mod failures;
 pub mod graph_faults;
+pub mod pools;
 pub mod refusals;
 pub mod shadows;
 pub mod sharing;

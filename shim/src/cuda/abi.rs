@@ -75,6 +75,7 @@ parameters! {
     [GraphHandle] => ("OneOf<CUgraph>");
     [NodeHandle] => ("OneOf<CUgraphNode>");
     [ExecHandle] => ("OneOf<CUgraphExec>");
+    [PoolHandle] => ("OneOf<CUmemoryPool>");
     [CaptureMode] => ("OneOf<CUstreamCaptureMode>");
     [PointerList] => ("OneOf<void **>");
     [Option<HostFunction>] => ("OneOf<CUhostFn>");

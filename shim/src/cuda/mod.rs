@@ -10,6 +10,7 @@ pub mod instruments;
 pub mod loader;
 pub mod nodes;
 pub mod pinned;
+pub mod pools;
 pub mod real;
 pub mod replay;
 mod types;

@@ -30,7 +30,8 @@ handles!(
     ModuleHandle,
     GraphHandle,
     NodeHandle,
-    ExecHandle
+    ExecHandle,
+    PoolHandle
 );
 
 impl StreamHandle {

@@ -7,6 +7,7 @@ use graphwarden_core::settings::Repairs;
 use super::calls::blocks::Submission;
 use super::calls::wait::Poll;
 use crate::checks::captures::Caller;
+use crate::checks::pools::PoolWatch;
 use crate::checks::refusals::Refusals;
 use crate::checks::sharing::first_stacks::FirstStacks;
 use crate::cuda::GraphHandle;
@@ -44,6 +45,7 @@ pub struct Thread {
     pub scratch: Scratch,
     pub gathered: Gathered,
     pub poll: Poll,
+    pub pools: PoolWatch,
     /// The graph of this thread's latest capture, and the time that the capture took.
     pub captured: Option<(GraphHandle, u64)>,
     /// Only under `--verify`.
@@ -92,6 +94,7 @@ impl Thread {
             scratch: Scratch::default(),
             gathered: Gathered::default(),
             poll: Poll::default(),
+            pools: PoolWatch::default(),
             captured: None,
             numbers: Numbers::for_thread(),
             flight,

@@ -197,7 +197,9 @@ impl Call {
     pub fn context_synchronize(&mut self, context: Context) -> Res {
         let context = self.context_or_current(context)?;
         self.refuse_if_context_captures(context)?;
-        self.drain_context(context)
+        self.drain_context(context)?;
+        self.release_pool_memory();
+        Ok(())
     }
 
     pub fn drain_context(&mut self, context: Context) -> Res {

@@ -10,6 +10,8 @@ pub const TIMED_EVENT_RECORD: u64 = 700;
 pub const CAPTURE_NODE: u64 = 310;
 pub const INSTANTIATE_NODE: u64 = 580;
 pub const UPDATE_NODE: u64 = 60;
+pub const MAP_MIB: u64 = 8000;
+pub const UNMAP_MIB: u64 = 2000;
 
 /// Device time of a kernel, copy or memset. A GPU takes 750, but hides it behind the next
 /// eager launch. Here the two add up, so this figure keeps a replay three times faster.

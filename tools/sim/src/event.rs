@@ -170,6 +170,7 @@ impl Call {
     pub fn event_synchronize(&mut self, event: Event) -> Res {
         let op = self.awaited_event(event)?;
         self.wait(op.as_slice());
+        self.release_pool_memory();
         Ok(())
     }
 }

@@ -108,6 +108,10 @@ impl<H: Handle, T> Table<H, T> {
         self.slots.iter().flatten()
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.slots.iter_mut().flatten()
+    }
+
     pub fn remove_where(&mut self, doomed: impl Fn(&T) -> bool) {
         for (index, slot) in self.slots.iter_mut().enumerate() {
             if slot.take_if(|value| doomed(value)).is_some() {

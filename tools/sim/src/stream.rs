@@ -288,6 +288,7 @@ impl Call {
     pub fn stream_synchronize(&mut self, stream: Stream) -> Res {
         let (_, ops) = self.awaited(stream)?;
         self.wait(&ops);
+        self.release_pool_memory();
         Ok(())
     }
 }

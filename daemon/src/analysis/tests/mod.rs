@@ -5,6 +5,7 @@ mod executables;
 mod hangs;
 mod limits;
 mod losses;
+mod pools;
 mod starvation;
 mod storms;
 mod suites;

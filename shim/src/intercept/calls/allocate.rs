@@ -9,8 +9,9 @@ use graphwarden_core::graph::Role;
 use graphwarden_core::graph::flags::Flags;
 
 use crate::checks::waits::may_block;
+use crate::cuda::pools::PoolSource;
 use crate::cuda::real::{Bypass, Outcome, Real};
-use crate::cuda::{Status, StreamHandle, driver};
+use crate::cuda::{PoolHandle, Status, StreamHandle, driver};
 use crate::intercept::entry::Call;
 use crate::intercept::thread::Thread;
 use crate::repair::frees;
@@ -75,8 +76,14 @@ pub fn close_import(call: Call, address: u64) -> Outcome {
     call.real.run()
 }
 
-pub fn on_stream(call: Call, address: cuda::Out<u64>, bytes: u64, stream: StreamHandle) -> Outcome {
-    let Thread { out, streams, captures, .. } = call.thread;
+pub fn on_stream(
+    call: Call,
+    address: cuda::Out<u64>,
+    bytes: u64,
+    pool: Option<PoolHandle>,
+    stream: StreamHandle,
+) -> Outcome {
+    let Thread { out, streams, captures, pools, .. } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
     if stream.prepare() == Err(Bypass::Captured) {
         call.real.run()?;
@@ -85,12 +92,20 @@ pub fn on_stream(call: Call, address: cuda::Out<u64>, bytes: u64, stream: Stream
         return Ok(());
     }
     frees::make_due();
+    let source = pool.map_or(PoolSource::Current(stream.context.handle), PoolSource::Given);
+    let began = pools.before(source);
     call.real.run_reclaiming(|| frees::reclaim(out))?;
+    if let Some(began) = began {
+        pools.after(out, source, bytes, began);
+    }
     let base = address.get().filter(|&base| base != 0 && bytes != 0).ok_or(Bypass::Refused)?;
     let position = stream.advance();
     stream.fence(position);
     let mut allocation =
         Allocation::new(base, bytes, MemoryKind::POOLED, origin::FREQUENT.origin(out));
+    if began.is_none() {
+        pools.passed(allocation.time);
+    }
     allocation.born = Some(Operation { timeline: Arc::clone(stream), position });
     allocations::allocated(allocation);
     Ok(())

@@ -10,10 +10,10 @@ use crate::state::kernel::modules::Part;
 
 hooks! { ALLOCATIONS, Forbidden, call, real;
     [cuMemAllocAsync, cuMemAllocAsync_ptsz](address: Out<u64>, bytes: u64, stream: StreamHandle) =>
-        allocate::on_stream(call, address, bytes, stream);
+        allocate::on_stream(call, address, bytes, None, stream);
     [cuMemAllocFromPoolAsync, cuMemAllocFromPoolAsync_ptsz](
         address: Out<u64>, bytes: u64, pool: Opaque, stream: StreamHandle
-    ) => allocate::on_stream(call, address, bytes, stream);
+    ) => allocate::on_stream(call, address, bytes, Some(PoolHandle(pool.addr() as u64)), stream);
     [cuMemAlloc_v2](address: Out<u64>, bytes: u64) =>
         allocate::at_once(call, MemoryKind::PLAIN, || Some((address.get()?, bytes)));
     [cuMemAllocPitch_v2](address: Out<u64>, pitch: Out<u64>, width: u64, height: u64, element_bytes: u32) =>

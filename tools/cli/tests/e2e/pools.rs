@@ -54,3 +54,25 @@ fn a_later_end_pointer_does_not_hide_a_use() {
     assert_eq!([bare, watched.ran.stdout], ["wrong\n", "right\n"]);
     assert_eq!(watched.report.alarms(), ["free-not-ordered"]);
 }
+
+#[test]
+fn a_pool_that_is_emptied_at_each_wait_is_told_its_release_threshold() {
+    for (case, function) in [("default_pool", "allocate"), ("own_pool", "own_pool")] {
+        let report = Twins::new("pool_thrash", case).fault();
+        let finding = report.only("pool-thrash");
+        assert_eq!(report.alarms(), ["pool-thrash"]);
+        assert!((140..150).contains(&finding.count), "{finding:#?}");
+        // The simulated driver takes 2 ms or more to map a block.
+        assert!(finding.time_lost_ms.unwrap() >= 2.0 * finding.count as f64, "{finding:#?}");
+        assert!(finding.operations[0].frames[0].starts_with(function), "{finding:#?}");
+        assert!(finding.fix.contains("cudaMemPoolAttrReleaseThreshold"), "{finding:#?}");
+        assert_eq!(finding.fix.contains("cudaDeviceGetMemPool"), case == "default_pool");
+    }
+}
+
+#[test]
+fn a_pool_that_grows_or_is_seldom_refilled_does_not_thrash() {
+    for case in ["growing", "seldom"] {
+        Twins::new("pool_thrash", case).assert_correct_twin_is_left_alone();
+    }
+}

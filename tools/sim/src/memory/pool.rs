@@ -6,6 +6,7 @@ use super::heap::{ALIGNMENT, Block, Heap};
 use super::{Address, Arena, Kind, Memory};
 use crate::boundary::Ptr;
 use crate::boundary::layout::PoolCreateProps;
+use crate::cost;
 use crate::device::Device;
 use crate::engine::{OpId, Work};
 use crate::graph::NodeKind;
@@ -22,6 +23,10 @@ const RESERVED_HIGH: u32 = 6;
 const USED_CURRENT: u32 = 7;
 const USED_HIGH: u32 = 8;
 
+const MIB: u64 = 1 << 20;
+/// A pool gives back only whole multiples of this.
+const RELEASE_UNIT: u64 = 32 * MIB;
+
 #[derive(Default)]
 pub struct PoolState {
     device: Device,
@@ -33,6 +38,8 @@ pub struct PoolState {
     policies: [i32; 3],
     release_threshold: u64,
     reserved: u64,
+    /// The part of that which waits have given back. Its addresses stay usable.
+    released: u64,
     used: u64,
     used_high: u64,
     /// A destroyed pool lingers until its last allocation is freed.
@@ -79,7 +86,8 @@ impl Memory {
                 out.cast().write(state.policies[attribute as usize - 1])
             }
             RELEASE_THRESHOLD => out.write(state.release_threshold),
-            RESERVED_CURRENT | RESERVED_HIGH => out.write(state.reserved),
+            RESERVED_CURRENT => out.write(state.reserved - state.released),
+            RESERVED_HIGH => out.write(state.reserved),
             USED_CURRENT => out.write(state.used),
             USED_HIGH => out.write(state.used_high),
             _ => Err(Error::InvalidValue),
@@ -106,6 +114,17 @@ impl Sim {
         let device = props.common.device()?;
         self.device(device)?;
         Ok(self.memory.add_pool(device, Some(props.max_size).filter(|size| *size > 0)))
+    }
+
+    /// Follows a synchronization.
+    pub fn release_pool_memory(&mut self) {
+        for state in self.memory.pools.values_mut() {
+            let kept = state.used.max(state.release_threshold);
+            let spare = (state.reserved - state.released).saturating_sub(kept);
+            let released = spare - spare % RELEASE_UNIT;
+            state.released += released;
+            self.cost += released / MIB * cost::UNMAP_MIB;
+        }
     }
 
     pub fn pool_destroy(&mut self, pool: Pool) -> Res {
@@ -187,7 +206,7 @@ impl Sim {
     fn take_from_pool(&mut self, pool: Pool, size: usize, stream: Stream) -> Res<Address> {
         let (id, predecessors) = (self.streams.get(stream)?.id, self.predecessors(stream)?);
         let (state, schedule) = (self.memory.pools.get_mut(pool)?, &self.engine.schedule);
-        let mut dead_ends = HashSet::new();
+        let (mut dead_ends, mapped) = (HashSet::new(), state.reserved - state.released);
         let own = |block: &Block| block.freed_by.is_some_and(|(stream, _)| stream == id);
         let ordered = |block: &Block| {
             block
@@ -204,6 +223,8 @@ impl Sim {
         state.being_freed.retain(|(freed, ..)| *freed != address);
         state.used += size as u64;
         state.used_high = state.used_high.max(state.used);
+        state.released = state.released.min(state.reserved.saturating_sub(state.used));
+        self.cost += (state.reserved - state.released - mapped) / MIB * cost::MAP_MIB;
         Ok(address)
     }
 

@@ -88,3 +88,18 @@ fn a_blocking_free_of_a_pool_s_block_needs_a_context_and_waits_for_nothing() {
         assert_eq!(make!(cuMemAllocAsync(MIB, gpu.b)), block);
     });
 }
+
+#[test]
+fn a_wait_gives_back_the_unused_memory_beyond_the_release_threshold() {
+    with_gpu(|gpu| {
+        let pool = limited_pool(0);
+        let reserved = || [5, 6].map(|attribute| ask!(cuMemPoolGetAttribute(pool, attribute)));
+        for threshold in [0, 64 * MIB, 128 * MIB] {
+            ok!(cuMemPoolSetAttribute(pool, 4, [threshold].as_ptr()));
+            ok!(cuMemFreeAsync(make!(cuMemAllocFromPoolAsync(128 * MIB, pool, gpu.a)), gpu.a));
+            assert_eq!(reserved(), [128 * MIB; 2]);
+            ok!(cuStreamSynchronize(gpu.a));
+            assert_eq!(reserved(), [threshold, 128 * MIB]);
+        }
+    });
+}
