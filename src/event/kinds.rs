@@ -534,6 +534,22 @@ events! {
         /// Whether the call named its pool.
         is_given: u32,
     }
+    /// Follows the instantiation of a graph that has memory of its own. The data lists the earlier
+    /// graphs whose segments of a private pool it uses, each as the four bytes of its `ExecId`.
+    74 GraphAllocated {
+        exec: ExecId,
+        /// The segments of a private pool that no earlier graph has used, and their size.
+        segments: u32,
+        pool_bytes: u64,
+        /// The memory of the blocks that its capture allocated, and of those that outlived the capture.
+        block_bytes: u64,
+        output_bytes: u64,
+        /// The memory of its allocation nodes.
+        node_bytes: u64,
+        /// Whether its blocks are from a private pool, and whether a library manages that pool.
+        is_private: u32,
+        is_managed: u32,
+    }
 }
 
 impl PythonFinding {

@@ -280,6 +280,7 @@ impl Process {
             status: self.status(running),
             framework: self.state.framework_hints.framework().map(|known| known.name().into()),
             keys: self.keys.reports(&self.state, detail),
+            graphs: self.state.inventory.report(&self.state.names),
             auto_graph: self.state.auto_graph.as_ref().map(|(totals, reason)| AutoGraphReport {
                 executables_built: totals.built,
                 spilled_launches: totals.spilled,

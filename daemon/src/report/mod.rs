@@ -1,5 +1,6 @@
 //! The report, whose JSON form is a public interface: fields are added, never changed.
 
+pub mod graphs;
 pub mod threads;
 
 use serde::{Deserialize, Serialize};
@@ -224,6 +225,8 @@ pub struct ProcessReport {
     #[serde(default)]
     pub framework: Option<String>,
     pub keys: Vec<KeyReport>,
+    #[serde(default)]
+    pub graphs: Vec<graphs::GraphSite>,
     /// Present if it was asked for.
     #[serde(default)]
     pub auto_graph: Option<AutoGraphReport>,

@@ -11,6 +11,7 @@ pub mod difference;
 pub mod executables;
 pub mod history;
 mod identity;
+mod inventory;
 pub mod key;
 pub mod names;
 pub mod python_findings;
@@ -31,6 +32,7 @@ use crate::report::Totals;
 use crate::thresholds::Thresholds;
 use counters::Counters;
 use identity::Identity;
+use inventory::Inventory;
 use key::NewStep;
 use names::Names;
 use python_findings::PythonFindings;
@@ -44,6 +46,7 @@ pub struct ProcessState {
     pub names: Names,
     pub framework_hints: FrameworkHints,
     pub work: GpuWork,
+    pub inventory: Inventory,
     pub surveys: Surveys,
     pub waits: Waits,
     pub python_findings: PythonFindings,
@@ -72,13 +75,17 @@ impl ProcessState {
     pub fn restart(&mut self) {
         self.work.restart();
         self.waits.restart();
-        (self.names, self.surveys, self.python_findings) = Default::default();
+        (self.names, self.inventory, self.surveys, self.python_findings) = Default::default();
     }
 
     /// `on_step` gets the step that the event ends, if any.
     #[inline]
     pub fn feed(&mut self, event: &Event, on_step: impl FnOnce(&NewStep)) {
-        self.work.feed(event, on_step);
+        self.work.feed(event, |new| {
+            self.inventory.time(new);
+            on_step(new)
+        });
+        self.inventory.feed(event);
         self.surveys.feed(event);
         self.waits.feed(event, &self.work.shared.thresholds);
         match &event.body {

@@ -130,6 +130,11 @@ pub fn call_site(Stack { native, python }: &Stack) -> u64 {
     hasher.finish()
 }
 
+/// The text of a `StackSeen` event with only the Python frames, if there are any.
+pub fn python_frames(stack: &Stack) -> Option<Vec<u8>> {
+    (!stack.python.is_empty()).then(|| stack.python.clone())
+}
+
 /// The text of a `StackSeen` event, without the shim's own frames.
 pub fn locate(Stack { native, python }: &Stack) -> Vec<u8> {
     let mut text = python.clone();

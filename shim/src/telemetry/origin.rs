@@ -286,6 +286,16 @@ pub fn send<const N: usize>(out: &mut EventWriter, stacks: [StackId; N]) {
     }
 }
 
+/// Sends only a stack's Python frames, if it has any. A later [`send`] gives the daemon all.
+pub fn send_briefly(out: &mut EventWriter, id: StackId) {
+    let unsent =
+        |(stack, is_sent): &(Stack, bool)| stack::python_frames(stack).filter(|_| !is_sent);
+    match id.0.checked_sub(1).and_then(|index| unsent(&lock(&STACKS).all[index as usize])) {
+        Some(frames) => out.emit_named(&StackSeen { stack: id, reserved: 0 }, &frames),
+        None => send(out, [id]),
+    }
+}
+
 /// The daemon is a new one.
 pub fn forget_sent() {
     lock(&STACKS).all.iter_mut().for_each(|(_, is_sent)| *is_sent = false);

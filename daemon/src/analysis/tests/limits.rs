@@ -57,7 +57,9 @@ fn an_error_is_the_last_to_be_forgotten_and_forgetting_a_warning_is_a_gap() {
 /// Of any kind, with fields that are small or extreme.
 fn any_events() -> impl Strategy<Value = Vec<Event>> {
     let field = prop::sample::select(vec![0, 1, 2, 1 << 32 | 1, u64::MAX]);
-    let kind = prop::sample::select(Vec::from_iter((1..48u64).chain([PoolRemapped::KIND.into()])));
+    let kind = prop::sample::select(Vec::from_iter(
+        (1..48u64).chain([PoolRemapped::KIND, GraphAllocated::KIND].map(u64::from)),
+    ));
     prop::collection::vec((kind, prop::collection::vec(field, 17)), 0..300).prop_map(|events| {
         let words =
             events.into_iter().flat_map(|(kind, rest)| std::iter::once(kind | 16 << 8).chain(rest));

@@ -3,6 +3,7 @@
 mod blocks;
 mod executables;
 mod hangs;
+mod inventory;
 mod limits;
 mod losses;
 mod pools;

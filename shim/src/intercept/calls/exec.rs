@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use graphwarden_core::event::{BuildKind, GraphBuilt};
+use graphwarden_core::event::{BuildKind, GraphAllocated, GraphBuilt};
 use graphwarden_core::graph::plan::Plan;
 use graphwarden_core::graph::{Edge, Graph, Node, Role};
 use graphwarden_core::hash::Work;
@@ -26,10 +26,11 @@ use crate::state::kernel;
 use crate::state::memory::allocations;
 use crate::state::stream::Stream;
 use crate::sys::{lock, os, settings};
-use crate::telemetry::{drawings, origin, privacy};
+use crate::telemetry::{EventWriter, drawings, origin, privacy};
 
-/// Naming a stack makes the daemon read the program's symbols, and a few graphs are never churn.
-const GRAPHS_WITHOUT_STACKS: u32 = 7;
+/// Naming native frames makes the daemon read a framework's symbols, which can take seconds. A few
+/// graphs are never churn, and their Python lines are enough for the inventory.
+const GRAPHS_WITH_BRIEF_STACKS: u32 = 7;
 
 pub fn instantiate(
     call: Call,
@@ -57,16 +58,18 @@ pub fn instantiate(
         }
     };
 
-    if exec.id.0 > GRAPHS_WITHOUT_STACKS {
-        origin::send(&mut thread.out, [version.built.stack]);
+    match exec.id.0 > GRAPHS_WITH_BRIEF_STACKS {
+        true => origin::send(&mut thread.out, [version.built.stack]),
+        false => origin::send_briefly(&mut thread.out, version.built.stack),
     }
     let (work, oldest_memory) = version.with_analysis(|analysis| {
         drawings::send(&mut thread.out, exec.id, &analysis.graph, &version.inserted, false);
         (analysis.graph.work, oldest_memory(&analysis.graph))
     });
     let built = GraphBuilt { kind: BuildKind::INSTANTIATED, oldest_memory, ..Default::default() };
-    load(thread, &exec, (version, work), built, began);
+    load(thread, &exec, (Arc::clone(&version), work), built, began);
     let Thread { out, streams, .. } = thread;
+    send_memory(out, &version);
     if let Some(stream) = upload.and_then(|it| streams.get(it, call.default_stream, out).ok())
         && stream.prepare().is_ok()
     {
@@ -78,6 +81,15 @@ pub fn instantiate(
     handle.set(replaced::handle_for(handle.read()?));
     EXECS.insert(handle.read()?, exec).inspect(|old| old.close(out));
     Ok(())
+}
+
+fn send_memory(out: &mut EventWriter, version: &Version) {
+    let blocks = version.with_blocks(|blocks| cache::pools::measure(version.exec, &blocks.own));
+    let (memory, partners) = blocks.unwrap_or_default();
+    let node_bytes = version.own.as_ref().map_or(0, |own| own.bytes());
+    if memory.block_bytes > 0 || node_bytes > 0 {
+        out.emit_named(&GraphAllocated { exec: version.exec, node_bytes, ..memory }, &partners);
+    }
 }
 
 /// What the analysis finds is only reported, so for a large graph another thread does it during the

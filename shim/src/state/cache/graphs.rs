@@ -39,11 +39,11 @@ struct Address {
 
 /// The blocks of its capture that its nodes name.
 #[derive(Default)]
-struct OwnBlocks {
+pub struct OwnBlocks {
     /// Named or not.
-    memory: RangeSet<u64>,
-    outputs: Vec<Arc<Block>>,
-    scratch: Vec<Arc<Block>>,
+    pub(super) memory: RangeSet<u64>,
+    pub(super) outputs: Vec<Arc<Block>>,
+    pub(super) scratch: Vec<Arc<Block>>,
 }
 
 #[derive(Default)]
@@ -57,7 +57,7 @@ pub struct GraphBlocks {
     pub sources: Arc<[sources::Source]>,
     /// Inductor compares its inputs' addresses before each replay, and keeps order in its pool.
     is_inductors: bool,
-    own: OwnBlocks,
+    pub own: OwnBlocks,
     /// The block that each address outside its own means.
     older: WordMap<u64, Arc<Block>>,
     /// Those that can still go stale: from their free on, and while they have another owner.

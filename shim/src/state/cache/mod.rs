@@ -2,6 +2,7 @@
 
 pub mod graphs;
 mod log;
+pub mod pools;
 pub mod replays;
 pub mod sources;
 pub mod table;

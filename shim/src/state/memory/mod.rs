@@ -49,6 +49,8 @@ pub struct Allocation {
     pub time: u64,
     /// For a graph's memory, the executable and which of its launches allocated it.
     pub owner: (ExecId, u64),
+    /// For a segment of a private pool, the first graph with a block in it.
+    pub first_graph: OnceLock<ExecId>,
     /// For each stream, the latest use that no executable's own record stands for.
     uses: SpinLock<Vec<Use>>,
 }
@@ -104,6 +106,7 @@ impl Allocation {
             is_never_sampled: AtomicBool::new(false),
             born: None,
             owner,
+            first_graph: OnceLock::new(),
             freed: OnceLock::new(),
             uses: SpinLock::default(),
         }

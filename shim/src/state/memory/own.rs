@@ -57,6 +57,10 @@ impl OwnMemory {
         self.ranges.is_empty() && self.foreign.is_empty()
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.ranges.iter().map(|range| range.end - range.start).sum()
+    }
+
     pub fn base_of(&self, address: u64) -> Option<u64> {
         let range = self.ranges.get(self.ranges.partition_point(|range| range.end <= address))?;
         range.contains(&address).then_some(range.start)

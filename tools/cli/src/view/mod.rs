@@ -5,6 +5,7 @@ mod churn;
 mod cpp;
 pub mod dot;
 mod gate;
+mod graphs;
 pub mod html;
 mod keys;
 pub mod markdown;

@@ -9,7 +9,7 @@ use graphwarden_daemon::units::{count, duration};
 
 use super::actions::{self, Action};
 use super::names::{self, ShortNames};
-use super::{BOLD, churn, gate, keys, paragraph, printable, shortened, summary};
+use super::{BOLD, churn, gate, graphs, keys, paragraph, printable, shortened, summary};
 
 const NOTES_SHOWN: usize = 4;
 
@@ -36,7 +36,9 @@ pub fn text(report: &Report, full: bool) -> String {
 
 fn everything(report: &Report) -> String {
     let whole = |found| finding(found, &processes(report, found), Length::Whole);
-    String::from_iter(actions::ranked(report).into_iter().map(whole)) + &keys::text(report, true)
+    String::from_iter(actions::ranked(report).into_iter().map(whole))
+        + &keys::text(report, true)
+        + &graphs::text(report)
 }
 
 /// Every error and warning, and the first action's finding. Other notes get a line each.

@@ -25,6 +25,7 @@ mod graphs;
 mod hangs;
 mod harm;
 mod interception;
+mod inventory;
 mod lifetime;
 mod loader;
 mod messages;

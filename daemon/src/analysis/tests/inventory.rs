@@ -1,0 +1,64 @@
+//! The inventory of graphs.
+
+use super::*;
+use crate::report::graphs::GraphSite;
+
+impl Program {
+    /// Captures a graph in 2 ms at this line, or with 0 at none that the shim has walked.
+    pub(super) fn capture_at(&mut self, line: u32) -> ExecId {
+        self.execs += 1;
+        let (exec, stack) = (ExecId(self.execs), StackId(line));
+        if line != 0 {
+            let named = StackNamed { stack, reserved: 0 };
+            let event = Event::new(0, named, format!("f (a.c:{line})\n").as_bytes());
+            self.analysis.feed(ProcessKey(0), &event);
+        }
+        let (kind, took) = (BuildKind::INSTANTIATED, 2000 * US);
+        self.emit(GraphBuilt { exec, kind, work: work(1), took, stack, ..GraphBuilt::default() });
+        exec
+    }
+
+    fn inventory(&mut self) -> Vec<GraphSite> {
+        self.report().processes.remove(0).graphs
+    }
+}
+
+#[test]
+fn a_replay_is_timed_only_where_the_host_waits_for_it_alone() {
+    let mut program = Program::default();
+    let [alone, among_others, seen_late, _] = [1, 1, 1, 1].map(|line| program.capture_at(line));
+    for _ in 0..5 {
+        program.launch(alone, 1, 0).wait(400);
+        program.launch(among_others, 1, 0).eager(2, 100).wait(900);
+        program.launch(seen_late, 1, 0).pause(5000).wait(1);
+    }
+    let [site] = &program.inventory()[..] else { panic!("not one site") };
+    assert_eq!((&site.frames[0][..], site.count, site.never_replayed), ("f (a.c:1)", 4, 1));
+    assert_eq!((site.figures.build_ms, site.figures.replays), (8.0, 15));
+    let figures = site.graphs.iter().map(|it| (it.figures.replays, it.figures.replay_ms()));
+    assert_eq!(Vec::from_iter(figures), [(5, Some(0.4)), (5, None), (5, None), (0, None)]);
+}
+
+#[test]
+fn a_site_has_the_most_memory_that_its_graphs_held_at_once() {
+    let program = &mut Program::repeat(10, |program, number| {
+        let exec = program.capture_at(1);
+        program.emit(GraphAllocated { exec, segments: 1, pool_bytes: 100, ..Default::default() });
+        program.emit(GraphGone { exec: ExecId(number), reserved: 0 });
+    });
+    let figures = program.inventory()[0].figures;
+    assert_eq!((figures.pool_segments, figures.pool_bytes), (2, 200));
+}
+
+#[test]
+fn a_graph_without_a_stack_joins_the_latest_of_its_outline() {
+    let sites = Program::repeat(5000, |it, n| _ = it.capture_at(u32::from(n < 9))).inventory();
+    assert_eq!(Vec::from_iter(sites.iter().map(|it| (it.count, it.graphs.len()))), [(5000, 64)]);
+}
+
+#[test]
+fn thousands_of_sites_give_a_short_list_that_counts_every_graph() {
+    let sites = Program::repeat(5000, |it, number| _ = it.capture_at(number + 1)).inventory();
+    assert_eq!((sites.len(), sites.iter().map(|site| site.count).sum()), (33, 5000));
+    assert!(sites[32].frames.is_empty() && serde_json::to_string(&sites).unwrap().len() < 50_000);
+}

@@ -1,0 +1,81 @@
+//! The inventory of graphs, and the memory that they hold.
+
+use graphwarden_daemon::Report;
+use graphwarden_daemon::report::graphs::GraphSite;
+
+use crate::support::{Launch, ReportExt, Sandbox, recording};
+
+const MIB: u64 = 1 << 20;
+
+fn with_private_pools() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.cc("libc10_cuda.so", &["mock_c10"], &["-shared", "-fPIC"]);
+    sandbox.cc("pools", &["private_pools"], &["-g", "./libc10_cuda.so", "-lcuda"]);
+    sandbox
+}
+
+fn watch(sandbox: &Sandbox, case: &str, twin: &str) -> Report {
+    sandbox.watch(&["--record", "pools.gwr"], &["./pools", case, twin]).report
+}
+
+#[track_caller]
+fn only_site(report: &Report) -> &GraphSite {
+    let [site] = &report.processes[0].graphs[..] else { panic!("{:#?}", report.processes) };
+    site
+}
+
+#[test]
+fn a_segment_counts_for_the_first_graph_that_uses_it() {
+    let sandbox = with_private_pools();
+    for (twin, segments) in [("faulty", [1, 1, 1, 1]), ("correct", [1, 0, 0, 0])] {
+        let report = watch(&sandbox, "pool_per_shape", twin);
+        let site = only_site(&report);
+        assert!(site.frames[2].starts_with("pool_per_shape (private_pools.c:"), "{site:#?}");
+        assert_eq!((site.count, site.never_replayed, site.figures.replays), (4, 0, 40));
+        assert_eq!(site.figures.pool_bytes, segments.iter().sum::<u64>() * 256 * MIB);
+        for (graph, segments) in site.graphs.iter().zip(segments) {
+            let figures = graph.figures;
+            assert_eq!(
+                (graph.operations, figures.replays, figures.pool_segments),
+                (2, 10, segments)
+            );
+            assert_eq!(figures.block_bytes, 200 * MIB + 512);
+            assert!(figures.build_ms > 0.0, "{graph:#?}");
+        }
+    }
+}
+
+#[test]
+fn allocation_nodes_are_a_graphs_memory_too() {
+    let report = watch(&with_private_pools(), "allocation_nodes", "correct");
+    report.assert_healthy();
+    let figures = only_site(&report).figures;
+    assert_eq!((figures.node_bytes, figures.pool_bytes), (3 * MIB, 0));
+}
+
+#[test]
+fn the_full_text_has_each_graphs_line_and_memory() {
+    let sandbox = with_private_pools();
+    watch(&sandbox, "never_replayed", "faulty");
+    let text = sandbox.graphwarden(&["report", "--full", "pools.gwr"]).ran().stdout;
+    for part in ["from never_replayed (", "1 graph, 1 never replayed", "256 MiB in 1 segment"] {
+        assert!(text.contains(part), "{part:?} in\n{text}");
+    }
+}
+
+#[test]
+fn the_inventory_of_a_real_program_agrees_with_its_totals_and_is_small() {
+    for name in ["mlx", "mlx-no-cache", "llama-storm", "pytorch", "jax"] {
+        let file = std::io::BufReader::new(std::fs::File::open(recording(name)).unwrap());
+        let mut analysis = graphwarden_daemon::Analysis::default();
+        graphwarden_core::recording::read(file, |key, event| analysis.feed(key, &event)).unwrap();
+        for process in analysis.finish().processes {
+            let sum = |of: fn(&GraphSite) -> u64| process.graphs.iter().map(of).sum::<u64>();
+            let (totals, json) = (process.status.totals, serde_json::to_string(&process.graphs));
+            assert_eq!(sum(|site| site.count), totals.instantiations, "{name}");
+            assert_eq!(sum(|site| site.figures.replays), totals.graph_launches, "{name}");
+            assert_eq!(sum(|site| site.figures.updates), totals.updates, "{name}");
+            assert!(json.unwrap().len() < 50_000, "{name}");
+        }
+    }
+}
