@@ -10,6 +10,7 @@ mod pools;
 mod starvation;
 mod storms;
 mod suites;
+mod waste;
 
 use graphwarden_core::event::*;
 use graphwarden_core::hash::{Geometry, KernelId, Op, Work};

@@ -45,7 +45,7 @@ impl SocketArg {
 #[derive(clap::Args)]
 pub struct ThresholdArg {
     /// Set a threshold of the speed findings: repeats, window, starved, slow, drift, loss,
-    /// least-loss, live-graphs or startup. Adds to $GRAPHWARDEN_THRESHOLDS
+    /// least-loss, least-waste, live-graphs or startup. Adds to $GRAPHWARDEN_THRESHOLDS
     #[arg(long, value_name = "NAME=VALUE")]
     threshold: Vec<String>,
 }

@@ -79,3 +79,21 @@ fn the_inventory_of_a_real_program_agrees_with_its_totals_and_is_small() {
         }
     }
 }
+
+#[test]
+fn wasted_memory_is_told_with_its_line_and_the_mebibytes_to_be_had() {
+    let sandbox = with_private_pools();
+    for (case, saving) in [("pool_per_shape", "600 MiB"), ("never_replayed", "256 MiB")] {
+        assert_eq!(watch(&sandbox, case, "correct").findings, []);
+        let report = watch(&sandbox, case, "faulty");
+        assert_eq!(report.alarms(), ["graph-memory-waste"]);
+        let finding = report.only("graph-memory-waste");
+        assert!(finding.summary.contains(saving), "{finding:#?}");
+        assert!(finding.operations[0].frames[2].starts_with(case), "{finding:#?}");
+    }
+}
+
+#[test]
+fn pools_that_hold_outputs_are_no_waste() {
+    assert_eq!(watch(&with_private_pools(), "outputs_fill_the_pools", "correct").findings, []);
+}
