@@ -21,7 +21,7 @@ pub fn text(report: &Report) -> String {
 }
 
 fn site(site: &GraphSite, of_process: &str) -> String {
-    let place = site.frames.first().map_or("other places".into(), |frame| shortened(frame));
+    let place = site.frames.first().map_or("other or unknown places".into(), |frame| shortened(frame));
     let mut text = format!("{BOLD}{}{BOLD:#}", printable(&format!("graphs{of_process}: {place}")));
     text += &format!(", {}", count(site.count, "graph"));
     if site.never_replayed > 0 {

@@ -48,7 +48,7 @@ fn a_segment_counts_for_the_first_graph_that_uses_it() {
 #[test]
 fn allocation_nodes_are_a_graphs_memory_too() {
     let report = watch(&with_private_pools(), "allocation_nodes", "correct");
-    report.assert_healthy();
+    assert_eq!(report.findings, []);
     let figures = only_site(&report).figures;
     assert_eq!((figures.node_bytes, figures.pool_bytes), (3 * MIB, 0));
 }

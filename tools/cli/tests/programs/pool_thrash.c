@@ -1,4 +1,5 @@
 // Loops that allocate from a pool and wait at every step. See twins.h.
+#include "nodes.h"
 #include "twins.h"
 
 CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *, int device);
