@@ -73,12 +73,13 @@ fn needs_action(finding: &Finding, report: &Report) -> bool {
     (finding.severity != Severity::Note || (is_costly && !is_over)) && !is_symptom(finding, report)
 }
 
-/// Faults by severity, then speed findings by the time lost, and then those that need no action.
+/// Faults by severity, speed findings by the time lost, wasted memory, and those that need no action.
 pub fn ranked(report: &Report) -> Vec<&Finding> {
     let class = |it: &Finding| match (needs_action(it, report), is_about_speed(it)) {
+        (true, _) if it.id == FindingId::GraphMemoryWaste => (2, None),
         (true, false) => (0, Some((it.severity, it.repaired))),
         (true, true) => (1, None),
-        (false, _) => (2, Some((it.severity, it.repaired))),
+        (false, _) => (3, Some((it.severity, it.repaired))),
     };
     let mut findings = Vec::from_iter(&report.findings);
     findings.sort_by_cached_key(|it| (class(it), Reverse((1e6 * lost_ms(it)) as u64)));
@@ -182,7 +183,9 @@ mod tests {
 
     #[test]
     fn faults_come_by_severity_and_then_losses_by_time_and_five_at_most() {
+        let waste = found("waste", Severity::Warning, None);
         let findings = vec![
+            Finding { id: FindingId::GraphMemoryWaste, ..waste },
             found("small loss", Severity::Warning, Some(20.0)),
             found("smallest loss", Severity::Warning, Some(10.0)),
             found("large loss", Severity::Note, Some(900.0)),

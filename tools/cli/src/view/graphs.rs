@@ -4,7 +4,7 @@ use graphwarden_daemon::Report;
 use graphwarden_daemon::report::graphs::{GraphFigures, GraphSite};
 use graphwarden_daemon::units::{count, duration, size};
 
-use super::{BOLD, printable, shortened, table};
+use super::{BOLD, names, printable, shortened, table};
 
 const GRAPHS_SHOWN: usize = 16;
 
@@ -21,7 +21,10 @@ pub fn text(report: &Report) -> String {
 }
 
 fn site(site: &GraphSite, of_process: &str) -> String {
-    let place = site.frames.first().map_or("other or unknown places".into(), |frame| shortened(frame));
+    let place = site
+        .frames
+        .first()
+        .map_or("other or unknown places".into(), |frame| shortened(&names::frame(frame)));
     let mut text = format!("{BOLD}{}{BOLD:#}", printable(&format!("graphs{of_process}: {place}")));
     text += &format!(", {}", count(site.count, "graph"));
     if site.never_replayed > 0 {
@@ -29,7 +32,7 @@ fn site(site: &GraphSite, of_process: &str) -> String {
     }
     text += "\n";
     for frame in site.frames.iter().skip(1) {
-        text += &format!("  from {}\n", printable(&shortened(frame)));
+        text += &format!("  from {}\n", printable(&shortened(&names::frame(frame))));
     }
     let graphs = site.graphs.iter().take(GRAPHS_SHOWN);
     let rows = graphs.map(|it| row(it.id.to_string(), it.operations.to_string(), &it.figures));

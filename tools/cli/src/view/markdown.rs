@@ -5,7 +5,7 @@ use graphwarden_daemon::report::ProcessReport;
 use graphwarden_daemon::units::count;
 
 use super::report::{self as text_report, Length};
-use super::{actions, keys, printable, unstyled};
+use super::{actions, graphs, keys, printable, unstyled};
 
 /// More backticks than any run of them in `text`.
 fn ticks(text: &str, fewest: usize) -> String {
@@ -61,10 +61,13 @@ pub fn text(report: &Report, full: bool) -> String {
         let processes = text_report::processes(report, finding);
         text += &block(&text_report::finding(finding, &processes, Length::Whole));
     }
-    let keys = keys::text(report, full);
-    if !keys.is_empty() {
-        let summary = "<summary>Keys and variants</summary>";
-        text += &format!("<details>{summary}\n\n{}</details>\n\n", block(&keys));
+    let inventory = if full { graphs::text(report) } else { String::new() };
+    for (title, tables) in [("Keys and variants", keys::text(report, full)), ("Graphs", inventory)]
+    {
+        if !tables.is_empty() {
+            text +=
+                &format!("<details><summary>{title}</summary>\n\n{}</details>\n\n", block(&tables));
+        }
     }
     text.extend(text_report::next_run_of_any_command(report).map(|line| block(&line)));
     text

@@ -131,6 +131,7 @@ fn a_page_draws_the_inserted_edge_and_keeps_names_text() {
     }
     let plain = inspect(&sandbox, "nodes.gwr", 1200);
     assert!(plain["nodes"].as_u64() >= Some(2) && plain["inserted"].as_u64() >= Some(1), "{plain}");
+    assert!(plain["text"].as_str().unwrap().contains("to build"), "the inventory in {plain}");
     for file in ["nodes.gwr".into(), recording("llama-storm")] {
         rename(&sandbox, &file);
         let page = inspect(&sandbox, "renamed.gwr", 1200);

@@ -16,7 +16,7 @@ use super::actions::{self, Action};
 use super::churn::{self, short};
 use super::names::{self, ShortNames};
 use super::report::{self as text_report, Length};
-use super::{gate, keys, printable, shortened, summary, unstyled};
+use super::{gate, graphs, keys, printable, shortened, summary, unstyled};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 const KEYS_SHOWN: usize = 12;
@@ -39,6 +39,7 @@ pub fn page(report: &Report, pictures: &[Picture]) -> String {
     let left_out = keys.drain(keys.len().min(KEYS_SHOWN)..).count();
     let mut pictures = Vec::from_iter(pictures);
     pictures.sort_by_key(|picture| !picture.is_repaired());
+    let inventory = unstyled(&graphs::text(report));
     let ranked = actions::ranked(report);
     let findings = html! {
         @if !ranked.is_empty() { h2 { "Findings" } }
@@ -67,10 +68,9 @@ pub fn page(report: &Report, pictures: &[Picture]) -> String {
                     h2 { "Latency of each variant" }
                     @for (process, key) in &keys { (variants(process, key)) }
                 }
-                @if !pictures.is_empty() {
-                    h2 { "Graphs" }
-                    @for (picture, index) in pictures.iter().take(PICTURES_SHOWN).zip(0..) { (graph::section(picture, index == 0)) }
-                }
+                @if !pictures.is_empty() || !inventory.is_empty() { h2 { "Graphs" } }
+                @if !inventory.is_empty() { section.card { pre.inventory { (inventory.trim_end()) } } }
+                @for (picture, index) in pictures.iter().take(PICTURES_SHOWN).zip(0..) { (graph::section(picture, index == 0)) }
                 @if pictures.is_empty() && report.totals.instantiations > 0 {
                     p.soft { "Graphs are drawn only from a recording. A JSON report has charts only if made with --full." }
                 }
