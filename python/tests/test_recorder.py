@@ -1,6 +1,10 @@
 """Recording leaves a program as it is bare."""
 
+import os
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -88,3 +92,10 @@ def test_dynamo_compiles_the_same_graphs(told):
         assert recorded == compiled_graphs() != []
     finally:
         _torch.watcher.recorder.start()
+
+
+def test_results_are_those_of_a_bare_run():
+    """In a process of its own, since the stand-in for CUDA is a dispatch mode too."""
+    program = Path(__file__).with_name("bare_and_recorded.py")
+    package = {"PYTHONPATH": str(Path(_torch.__file__).parents[2])}
+    subprocess.run([sys.executable, program], env=os.environ | package, check=True)

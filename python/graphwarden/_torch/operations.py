@@ -53,9 +53,9 @@ def describe(value: Any) -> Any:
     kind = type(value)
     if kind in _VALUE_TYPES:
         return value
-    if isinstance(value, torch.Tensor):
+    if issubclass(kind, torch.Tensor):
         return operand(value)
-    return tuple(map(describe, value)) if isinstance(value, list | tuple) else kind
+    return tuple(map(describe, value)) if issubclass(kind, (list, tuple)) else kind
 
 
 def operands_in(described: Any) -> Iterator[Operand]:

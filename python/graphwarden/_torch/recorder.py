@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from graphwarden import _findings
 from graphwarden._frames import stack_of
 from graphwarden._torch.operations import Call, Operation, describe
+from graphwarden._torch.redispatch import redispatch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _OVERLOAD = torch._ops.OpOverload
@@ -46,16 +47,18 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        # `_op` is what the operator's own `__call__` calls, less a frame in each finding.
-        result = (func._op if type(func) is _OVERLOAD else func)(*args, **kwargs)
+        is_plain = type(func) is _OVERLOAD
+        result = redispatch(func, args, kwargs) if is_plain else func(*args, **kwargs)
         receive = self.receive
         if receive and isinstance(func, _OVERLOAD) and not _is_tracing():
             try:
-                stack = stack_of(sys._getframe().f_back)
-                positional = tuple(map(describe, args))
-                keywords = tuple(zip(kwargs, map(describe, kwargs.values()), strict=True))
-                operation = Operation(func, stack, positional, keywords, describe(result))
-                receive(Call(operation, args, kwargs, result))
+                # Or the program's function modes and subclasses would see each look at a tensor.
+                with torch._C.DisableTorchFunction():
+                    stack = stack_of(sys._getframe().f_back)
+                    positional = tuple(map(describe, args))
+                    keywords = describe(tuple(kwargs.items())) if kwargs else ()
+                    operation = Operation(func, stack, positional, keywords, describe(result))
+                    receive(Call(operation, args, kwargs, result))
             except Exception as error:
                 # The program has to go on as it does bare.
                 self.receive = None
