@@ -15,6 +15,8 @@ _KEY = _C.DispatchKey
 _LAZY_VALUES = _KEY.Conjugate, _KEY.Negative, _KEY.ZeroTensor
 _AUTOCAST = _KEY.AutocastCPU, _KEY.AutocastCUDA
 _AUTOGRAD = _KEY.AutogradFunctionality, _KEY.AutogradOther, _KEY.AutogradNestedTensor
+# These multiply matrices inside, and no operator that calls them turns this autocast off.
+_AUTOCAST_INSIDE = {"aten::linalg_pinv": _KEY.AutocastCUDA, "aten::_trilinear": _KEY.AutocastCPU}
 _set_excluded = _C._dispatch_tls_set_dispatch_key_excluded
 
 
@@ -30,6 +32,8 @@ def _keys_of_parts(operator: Any) -> tuple[Any, ...]:
     # It comes whole only where autograd is off, as in inference mode.
     if has_kernel("CompositeImplicitAutograd"):
         return *_AUTOCAST, *versions
+    if key := _AUTOCAST_INSIDE.get(operator._schema.name):
+        return (key,)
     if operator.namespace == "aten":
         return versions if name.startswith("aten::_foreach_") and operator._schema.is_mutable else ()
     if any(map(has_kernel, ("Autograd", "AutogradCPU", "AutogradCUDA"))):
