@@ -15,6 +15,7 @@ pub const AUTO_GRAPH: &str = "GRAPHWARDEN_AUTO_GRAPH";
 pub const ALLOCATORS: &str = "GRAPHWARDEN_ALLOCATORS";
 pub const ARGUMENT_VALUES: &str = "GRAPHWARDEN_ARGUMENT_VALUES";
 pub const VERIFY: &str = "GRAPHWARDEN_VERIFY";
+pub const PROFILE: &str = "GRAPHWARDEN_PROFILE";
 pub const DELAY: &str = "GRAPHWARDEN_DELAY";
 
 /// The option that lets a program built with AddressSanitizer start behind a preloaded library.
@@ -68,11 +69,9 @@ impl Repairs {
     pub fn from_environment(
         read: impl Fn(&'static str) -> Option<OsString>,
     ) -> Result<Self, BadSetting> {
-        let text = |name| plain(&read(name).unwrap_or_default().to_string_lossy());
-        match switch(&text(OBSERVE)) {
-            Some(true) => Ok(Self::NONE),
-            Some(false) => text(REPAIR).parse(),
-            None => Err(BadSetting::Switch(text(OBSERVE))),
+        match is_on(OBSERVE, &read)? {
+            true => Ok(Self::NONE),
+            false => plain(&read(REPAIR).unwrap_or_default().to_string_lossy()).parse(),
         }
     }
 }
@@ -85,10 +84,13 @@ pub fn follows_allocators(
     if word.is_empty() { Ok(true) } else { switch(&word).ok_or(BadSetting::Allocators(word)) }
 }
 
-/// Whether [`VERIFY`] is on, given a way to read variables.
-pub fn verifies(read: impl Fn(&'static str) -> Option<OsString>) -> Result<bool, BadSetting> {
-    let word = plain(&read(VERIFY).unwrap_or_default().to_string_lossy());
-    switch(&word).ok_or(BadSetting::Verify(word))
+/// Whether a variable such as [`VERIFY`] is on, given a way to read variables.
+pub fn is_on(
+    name: &'static str,
+    read: impl Fn(&'static str) -> Option<OsString>,
+) -> Result<bool, BadSetting> {
+    let word = plain(&read(name).unwrap_or_default().to_string_lossy());
+    switch(&word).ok_or(BadSetting::Switch(name, word))
 }
 
 /// What [`DELAY`] asks for, given a way to read variables.
@@ -151,14 +153,12 @@ impl FromStr for AutoGraph {
 pub enum BadSetting {
     #[error("there is no repair named {0:?}; the repairs are: {known}", known = Repairs(u32::MAX).names().join(", "))]
     Repair(String),
-    #[error("{OBSERVE} is {0:?}; set it to 1 or 0")]
-    Switch(String),
+    #[error("{0} is {1:?}; set it to 1 or 0")]
+    Switch(&'static str, String),
     #[error("{0:?} is no setting of --auto-graph or {AUTO_GRAPH}; use on, off or always")]
     AutoGraph(String),
     #[error("{0:?} is no setting of --allocators or {ALLOCATORS}; use on or off")]
     Allocators(String),
-    #[error("{VERIFY} is {0:?}; set it to 1 or 0")]
-    Verify(String),
     #[error(
         "{0:?} is no delay of --delay or {DELAY}; copy one from --shake, such as call:1a2b3c4d:100ms, of at most 10 s"
     )]
@@ -204,7 +204,7 @@ mod tests {
         assert_eq!(repairs("0", " Edges, "), Ok(Repairs::EDGES));
         assert_eq!(repairs("", "serialize").map(Repairs::names), Ok(vec!["edges", "serialize"]));
         assert_eq!(repairs("TRUE\r", "edges"), Ok(Repairs::NONE));
-        assert_eq!(repairs("maybe", ""), Err(BadSetting::Switch("maybe".into())));
+        assert_eq!(repairs("maybe", ""), Err(BadSetting::Switch(OBSERVE, "maybe".into())));
         assert_eq!(repairs("", "edges,egdes"), Err(BadSetting::Repair("egdes".into())));
     }
 }

@@ -203,6 +203,14 @@ codes! {
         INFERRED = 1,
         DIRECT = 2,
     }
+    /// What `--profile` has timed.
+    TimedKind {
+        /// Eager kernels, memsets and copies on the device.
+        LAUNCHES = 0,
+        GRAPH = 1,
+        /// Any other copy.
+        COPY = 2,
+    }
     /// How a thread waits.
     WaitKind {
         BLOCKED = 0, POLLING = 1,

@@ -494,6 +494,15 @@ events! {
         allocated: Origin,
         freed: Origin,
     }
+    /// Under `--profile`, the GPU `took` this long for a stream's `operations` that end at `position`.
+    58 WorkTimed {
+        stream: StreamId,
+        kind: TimedKind,
+        exec: ExecId,
+        operations: u32,
+        position: u64,
+        took: u64,
+    }
     /// The event's thread, in a process with a rank, has begun or ceased to wait for a socket or a pipe.
     64 InputAwaited { is_waiting: u64 }
     /// The data is a piece of a finding of the Python package's, which is JSON of `total` bytes.

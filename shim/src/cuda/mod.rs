@@ -13,6 +13,7 @@ pub mod pinned;
 pub mod pools;
 pub mod real;
 pub mod replay;
+pub mod timing;
 mod types;
 
 pub use types::*;

@@ -1,9 +1,10 @@
-//! What `--shake` and `--verify` add to a program: delays, and markers that show what is running.
-//! Nothing here runs by default.
+//! What `--shake`, `--verify` and `--profile` add to a program: delays, markers that show what is
+//! running, and events that time it. Nothing here runs by default.
 
 mod added_nodes;
 pub mod execs;
 pub mod lines;
+pub mod profile;
 pub mod shake;
 pub mod verify;
 

@@ -8,8 +8,8 @@ use std::sync::OnceLock;
 
 use graphwarden_core::event::Remedy;
 
-use super::calls::instrumented;
 use super::calls::steady::{Launch, Submit};
+use super::calls::{instrumented, profiled};
 use super::local;
 use super::thread::Thread;
 use crate::autograph;
@@ -19,6 +19,7 @@ use crate::checks::{failures, refusals, sharing};
 use crate::cuda::call_info::CallInfo;
 use crate::cuda::real::{Outcome, Real};
 use crate::cuda::{Status, StreamHandle};
+use crate::instrument::profile;
 use crate::instrument::verify::running;
 use crate::sys::panics::catching_panics;
 use crate::sys::{os, phase, sabotage, settings};
@@ -54,6 +55,9 @@ pub fn follow(
             if thread.is_instrumented {
                 instrumented::before_call(thread, &info());
             }
+            if thread.is_profiled {
+                profiled::before_call(thread, &info());
+            }
             // Allocations, frees and host waits are regular, and slow enough to hide the cost.
             if info().class.is_forbidden() {
                 process_info::update_label(&mut thread.out);
@@ -78,6 +82,9 @@ pub fn follow(
                 handle(thread, forward, &result, default_stream, &handler)
             };
             sabotage::point("after-call");
+            if thread.is_profiled {
+                profiled::after_call(thread, &info());
+            }
             if status == Status::SUCCESS
                 && let Some(error) = autograph::refusals::take(info().call())
             {
@@ -116,6 +123,9 @@ pub fn fast_path<const PLAIN: bool, L: Launch>(
             let (Some(flight), false) = (&mut thread.flight, thread.is_instrumented) else {
                 return;
             };
+            if thread.is_profiled && !profile::leaves_launch_alone(PLAIN) {
+                return;
+            }
             flight.enter(info().call().0, info().object, info().stream_handle());
             sabotage::point("before-launch");
             if let Some(launch) = launch() {

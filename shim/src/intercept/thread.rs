@@ -33,6 +33,7 @@ pub struct Thread {
     pub flight: Option<Recorder<'static>>,
     /// Copies of settings, which are cheaper to read here.
     pub is_instrumented: bool,
+    pub is_profiled: bool,
     pub repairs: Repairs,
     pub captures: captures::OwnCaptures,
     pub out: EventWriter,
@@ -101,6 +102,7 @@ impl Thread {
             captures: captures::OwnCaptures::default(),
             first_stacks: FirstStacks::default(),
             is_instrumented: instrument::is_on(),
+            is_profiled: settings::profiles(),
             repairs: settings::repairs(),
             errno: os::Errno::own(),
         }

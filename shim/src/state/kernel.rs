@@ -2,8 +2,8 @@
 
 pub mod modules;
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use graphwarden_core::event::{Event, KernelNamed, NumberType, Reference};
@@ -27,6 +27,12 @@ pub static KERNELS: Registry<FunctionHandle, Kernel> = Registry::new();
 static INTEGER_FILLS: Mutex<Vec<KernelId>> = Mutex::new(Vec::new());
 
 static HAS_CLUSTERS: AtomicBool = AtomicBool::new(false);
+static COUNT: AtomicU32 = AtomicU32::new(0);
+
+/// How many kernels have been met.
+pub fn count() -> u32 {
+    COUNT.load(Relaxed)
+}
 
 /// Whether any node has been given a cluster. Until then the driver is not asked for a node's.
 pub fn has_clusters() -> bool {
@@ -257,6 +263,7 @@ fn learn(launch: &KernelNodeV1, out: &mut EventWriter) -> Option<Arc<Kernel>> {
     let name = name.unwrap_or_else(|| format!("{:#x}", handle.0).into_bytes());
     let id = KernelId::of(&name);
     out.emit_named(&KernelNamed { kernel: id }, &name);
+    COUNT.fetch_add(1, Relaxed);
     if is_collective(&name) && !is_nccls(id) {
         lock(&COLLECTIVES).push(id);
     }

@@ -14,6 +14,7 @@ struct Settings {
     auto_graph: Result<AutoGraph, BadSetting>,
     allocators: Result<bool, BadSetting>,
     verify: Result<bool, BadSetting>,
+    profile: Result<bool, BadSetting>,
     delays: Result<Option<Delays>, BadSetting>,
 }
 
@@ -22,7 +23,8 @@ static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     repairs: Repairs::from_environment(std::env::var_os),
     auto_graph: AutoGraph::from_environment(std::env::var_os),
     allocators: settings::follows_allocators(std::env::var_os),
-    verify: settings::verifies(std::env::var_os),
+    verify: settings::is_on(settings::VERIFY, std::env::var_os),
+    profile: settings::is_on(settings::PROFILE, std::env::var_os),
     delays: settings::delays(std::env::var_os),
 });
 
@@ -34,10 +36,9 @@ pub fn report_errors() {
     if let Err(cause) = &SETTINGS.repairs {
         os::say(&format!("{cause}. Going on with the default repair."));
     }
-    let Settings { auto_graph, verify, delays, .. } = &*SETTINGS;
-    for cause in
-        [auto_graph.as_ref().err(), verify.as_ref().err(), delays.as_ref().err()].iter().flatten()
-    {
+    let Settings { auto_graph, verify, profile, delays, .. } = &*SETTINGS;
+    let switches = [verify, profile].map(|it| it.as_ref().err());
+    for cause in [auto_graph.as_ref().err(), delays.as_ref().err()].iter().chain(&switches).flatten() {
         os::say(&format!("{cause}. Going on without it."));
     }
     if let Err(cause) = &SETTINGS.allocators {
@@ -53,14 +54,20 @@ pub fn repairs() -> Repairs {
     *SETTINGS.repairs.as_ref().unwrap_or(&Repairs::EDGES)
 }
 
-/// Markers and delays belong between the launches that it would join.
+/// Markers, delays and timing events belong between the launches that it would join.
 pub fn auto_graph() -> AutoGraph {
-    let wanted = SETTINGS.auto_graph.as_ref().ok().filter(|_| !verifies() && delays().is_none());
+    let is_instrumented = verifies() || profiles() || delays().is_some();
+    let wanted = SETTINGS.auto_graph.as_ref().ok().filter(|_| !is_instrumented);
     *wanted.unwrap_or(&AutoGraph::Off)
 }
 
 pub fn verifies() -> bool {
     SETTINGS.verify == Ok(true)
+}
+
+/// Markers and delays would be timed with the program's own work.
+pub fn profiles() -> bool {
+    SETTINGS.profile == Ok(true) && !verifies() && delays().is_none()
 }
 
 pub fn delays() -> Option<&'static Delays> {

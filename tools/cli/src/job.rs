@@ -34,6 +34,7 @@ pub struct Job {
     /// `None` leaves it to the variable.
     pub argument_values: Option<bool>,
     pub verifies: bool,
+    pub profiles: bool,
     pub delays: Option<Delays>,
     /// How long its processes may outlive the command.
     pub grace: Duration,
@@ -113,10 +114,12 @@ impl Job {
         if let Some(wanted) = self.argument_values {
             command.env(settings::ARGUMENT_VALUES, if wanted { "1" } else { "0" });
         }
-        match self.verifies {
-            true => command.env(settings::VERIFY, "1"),
-            false => command.env_remove(settings::VERIFY),
-        };
+        for (name, is_on) in [(settings::VERIFY, self.verifies), (settings::PROFILE, self.profiles)] {
+            match is_on {
+                true => command.env(name, "1"),
+                false => command.env_remove(name),
+            };
+        }
         command.envs(self.delays.as_ref().map(|delays| (settings::DELAY, delays.to_string())));
         command
     }

@@ -12,6 +12,7 @@ pub mod graph;
 pub mod instrumented;
 pub mod launch;
 pub mod lifetime;
+pub mod profiled;
 pub mod steady;
 pub mod wait;
 

@@ -94,7 +94,7 @@ impl Stream {
             queue_index: AtomicU8::new(0),
             member: Member::default(),
             progress: Default::default(),
-            activity: Default::default(),
+            activity: steps::Activity::new(),
             retired: Retired::default(),
             maybe_capturing: AtomicBool::new(false),
             state: SpinLock::default(),

@@ -10,7 +10,7 @@ use graphwarden_core::trace::Trace;
 
 use super::{Clock, State, Stream};
 use crate::state::memory::allocations;
-use crate::sys::{lock, os};
+use crate::sys::{lock, os, settings};
 use crate::telemetry::traces::TraceRecorder;
 use crate::telemetry::{EventWriter, autograph_totals, privacy};
 
@@ -33,6 +33,14 @@ pub struct Activity {
     /// A copy of [`TraceRecorder::wants_arguments`].
     wants_arguments: AtomicBool,
     only_counts: AtomicBool,
+    /// `--profile` needs to know when a run's last launch was.
+    times_every_launch: bool,
+}
+
+impl Activity {
+    pub fn new() -> Self {
+        Self { times_every_launch: settings::profiles(), ..Self::default() }
+    }
 }
 
 #[derive(Default)]
@@ -55,11 +63,16 @@ impl Stream {
     /// The time to give to [`Stream::eager`] for a launch about to be made; mostly zero.
     #[inline]
     pub fn launch_time(&self) -> u64 {
-        if self.activity.run_length.load(Relaxed).is_multiple_of(LAUNCHES_PER_CLOCK_READ) {
+        let Activity { run_length, times_every_launch, .. } = &self.activity;
+        if run_length.load(Relaxed).is_multiple_of(LAUNCHES_PER_CLOCK_READ) | times_every_launch {
             os::now()
         } else {
             0
         }
+    }
+
+    pub fn has_open_run(&self) -> bool {
+        self.activity.run_length.load(Relaxed) > 0
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ use graphwarden_daemon::thresholds::{self, Thresholds};
 use super::{FailOn, Limits, share};
 use crate::typed::{self, name};
 
-const NAMES: [&str; 12] = [
+const NAMES: [&str; 13] = [
     "fail-on",
     "max-resets",
     "min-replay-share",
@@ -23,6 +23,7 @@ const NAMES: [&str; 12] = [
     "allocators",
     "argument-values",
     "verify",
+    "profile",
 ];
 
 #[derive(Default)]
@@ -39,6 +40,7 @@ pub struct Settings {
     pub allocators: Option<bool>,
     pub argument_values: Option<bool>,
     pub verify: Option<bool>,
+    pub profile: Option<bool>,
 }
 
 impl Settings {
@@ -85,6 +87,7 @@ impl Settings {
             "allocators" => self.allocators = on_or_off()?,
             "argument-values" => self.argument_values = on_or_off()?,
             "verify" => self.verify = on_or_off()?,
+            "profile" => self.profile = on_or_off()?,
             "auto-graph" => {
                 let nearest = || name("mode of auto-graph", value, ["on", "off", "always"]);
                 self.auto_graph = Some(value.parse().or_else(|_| anyhow::Ok(nearest()?.parse()?))?);

@@ -35,6 +35,7 @@ const GRACE_UNDER_A_GATE: Duration = Duration::from_secs(5);
   graphwarden run --record run.gwr -- llama-server -m model.gguf
   graphwarden run -- python3 train.py
   graphwarden run --verify -- python3 serve.py
+  graphwarden run --profile -- python3 train.py
   graphwarden run --shake -- cargo test
   graphwarden run --fail-on warning --max-resets 10 -- pytest")]
 pub struct Args {
@@ -44,6 +45,9 @@ pub struct Args {
     /// Name the node or the launch that faults or hangs. Replays are several times slower
     #[arg(long, conflicts_with = "auto_graph")]
     verify: bool,
+    /// Measure GPU time on samples, to predict what a graph would gain. It costs up to 10%
+    #[arg(long, conflicts_with_all = ["auto_graph", "verify", "shake", "delay"])]
+    profile: bool,
     /// Run the command many times with delays, to find the timing that makes it fail [default: 40]
     #[arg(long, value_name = "RUNS", num_args = 0..=1, require_equals = true, default_missing_value = "40",
           value_parser = clap::value_parser!(u32).range(1..), conflicts_with_all = ["auto_graph", "repair", "delay"])]
@@ -102,8 +106,10 @@ impl Args {
             (_, Some(repairs), ..) | (.., Some(repairs)) => repairs,
             _ => Repairs::from_environment(std::env::var_os)?,
         };
-        let (auto_graph, verifies) =
-            (self.auto_graph.or(file.auto_graph), self.verify.then_some(true).or(file.verify));
+        let auto_graph = self.auto_graph.or(file.auto_graph);
+        let is_on = |flag: bool, in_file: Option<bool>, variable| {
+            flag.then_some(true).or(in_file).map_or_else(|| settings::is_on(variable, std::env::var_os), Ok)
+        };
         Ok(Job {
             command: self.command.clone(),
             sim: self.sim,
@@ -112,7 +118,9 @@ impl Args {
                 .map_or_else(|| AutoGraph::from_environment(std::env::var_os), Ok)?,
             follows_allocators: self.allocators.get(file.allocators)?,
             argument_values: self.argument_values.then_some(true).or(file.argument_values),
-            verifies: verifies.map_or_else(|| settings::verifies(std::env::var_os), Ok)?,
+            // A flag counts for more than the other way's setting or variable.
+            verifies: is_on(self.verify, file.verify, settings::VERIFY)? && !self.profile,
+            profiles: is_on(self.profile, file.profile, settings::PROFILE)?,
             delays: self
                 .delay
                 .clone()
