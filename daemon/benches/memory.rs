@@ -71,7 +71,7 @@ fn step(analysis: &mut Analysis, number: u64) -> u64 {
         _ => emit(1, launch.into(), Vec::new()),
     }
     let waited = STEP_NANOSECONDS / 2;
-    emit(waited, Finished { stream, reserved: 0, position, waited }.into(), Vec::new());
+    emit(waited, Finished { stream, position, waited, ..Finished::default() }.into(), Vec::new());
     if number % 6 == 2 {
         emit(waited, GraphGone { exec, reserved: 0 }.into(), Vec::new());
     }

@@ -217,6 +217,9 @@ codes! {
         /// In a call that closes an NCCL communicator.
         CLOSING = 2,
     }
+    /// How the host saw work finish: by synchronising with one of the first three, in a blocking copy,
+    /// or by a query.
+    WaitCall { UNKNOWN = 0, STREAM = 1, EVENT = 2, CONTEXT = 3, COPY = 4, QUERY = 5 }
     /// What a handle or an address stands for.
     ObjectKind {
         NONE = 0, GRAPH = 1, EXEC = 2, NODE = 3, EVENT = 4, FUNCTION = 5, CONTEXT = 6, MODULE = 7,

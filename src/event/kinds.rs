@@ -20,6 +20,26 @@ pub struct Origin {
     pub stack: StackId,
 }
 
+/// Where the program made a call that it may make at every step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct CallSite {
+    /// Of the two innermost Python lines, or else of the stack's depth. Several stacks can share one.
+    pub hash: u32,
+    /// Only some of the calls with one hash have it.
+    pub stack: StackId,
+}
+
+/// An eager operation in the data of a `RunListed`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct ListedOp {
+    /// Those of its [`Op`](crate::hash::Op). The last two are shortened.
+    pub structure: u64,
+    pub geometry: u32,
+    pub arguments: u32,
+}
+
 /// A node, as a report names it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -112,9 +132,27 @@ events! {
         oldest_memory: u64,
     }
     /// A copy to or from the host followed the stream's work.
-    12 HostCopy { stream: StreamId, reserved: u32, waited: u64 }
+    12 HostCopy {
+        stream: StreamId,
+        reserved: u32,
+        waited: u64,
+        site: CallSite,
+        bytes: u64,
+        is_to_host: u64,
+    }
     /// The host saw the stream reach `position`, after waiting or polling for `waited`.
-    13 Finished { stream: StreamId, reserved: u32, position: u64, waited: u64 }
+    13 Finished {
+        stream: StreamId,
+        reserved: u32,
+        position: u64,
+        waited: u64,
+        site: CallSite,
+        call: WaitCall,
+        /// How often the thread had been told that the work was not ready.
+        polls: u32,
+        /// When the call began. A copy's `waited` is in its `HostCopy`.
+        began: u64,
+    }
     /// An operation, on the event's thread, has no visible order after one on another stream.
     14 Unordered {
         missing: MissingEdge,
@@ -559,6 +597,14 @@ events! {
         is_private: u32,
         is_managed: u32,
     }
+    /// Where the event's thread has just launched `exec`, or else an eager operation that was picked at
+    /// random and stands for `launches` of them. A thread of a Python process may have no stack.
+    80 LaunchSampled { stream: StreamId, exec: ExecId, stack: StackId, launches: u32, kernel: KernelId }
+    /// The data has a [`ListedOp`] for operations of the stream's open run, from the one with index `first`.
+    81 RunListed { stream: StreamId, first: u32 }
+    /// A kernel's first launch has returned, long after `since`, when the shim last knew its thread or
+    /// stream to be launching. The call itself `took` this long.
+    82 Stalled { since: u64, took: u64, kernel: KernelId, stack: StackId, reserved: u32 }
 }
 
 impl PythonFinding {

@@ -1,5 +1,6 @@
 //! What each thread keeps for itself, so that the launch path shares nothing.
 
+use graphwarden_core::event::HostCopy;
 use graphwarden_core::flight::Recorder;
 use graphwarden_core::graph::Access;
 use graphwarden_core::settings::Repairs;
@@ -23,6 +24,7 @@ use crate::state::memory::{Need, index};
 use crate::state::stream::Clock;
 use crate::state::streams::Streams;
 use crate::sys::{os, settings};
+use crate::telemetry::sampling::StallWatch;
 use crate::telemetry::{EventWriter, shared_memory};
 use crate::{autograph, instrument};
 
@@ -47,6 +49,7 @@ pub struct Thread {
     pub gathered: Gathered,
     pub poll: Poll,
     pub pools: PoolWatch,
+    pub stalls: StallWatch,
     /// The graph of this thread's latest capture, and the time that the capture took.
     pub captured: Option<(GraphHandle, u64)>,
     /// Only under `--verify`.
@@ -63,6 +66,8 @@ pub struct Scratch {
     pub submission: Submission,
     /// The position of the kernel that has just been launched, and the pinned memory that it may poll.
     pub poll: Option<(u64, u64)>,
+    /// What is known beforehand of the copy to or from the host that is being made.
+    pub host_copy: HostCopy,
 }
 
 impl Scratch {
@@ -96,6 +101,7 @@ impl Thread {
             gathered: Gathered::default(),
             poll: Poll::default(),
             pools: PoolWatch::default(),
+            stalls: StallWatch::default(),
             captured: None,
             numbers: Numbers::for_thread(),
             flight,

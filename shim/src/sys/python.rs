@@ -78,6 +78,10 @@ pub fn is_present() -> bool {
     INTERPRETER.get().is_some()
 }
 
+pub fn has_frames() -> bool {
+    matches!(INTERPRETER.get(), Some(Some(_)))
+}
+
 /// Whether this is a Python whose version or build has no entry in `LAYOUTS`.
 pub fn lacks_frames() -> bool {
     matches!(INTERPRETER.get(), Some(None))

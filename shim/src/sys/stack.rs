@@ -50,6 +50,11 @@ pub fn walk(most_frames: usize) -> Stack {
     stack
 }
 
+/// Without its native frames.
+pub fn of_python() -> Stack {
+    Stack { native: Vec::new(), python: python::frames::text(python::frames()) }
+}
+
 pub fn walk_from(live: &LiveStack, most_frames: usize) -> (Stack, Option<Fingerprint>) {
     struct Walk {
         frames: Vec<Frame>,

@@ -9,14 +9,14 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 
-use graphwarden_core::event::{Origin, StackId, StackSeen};
+use graphwarden_core::event::{CallSite, Origin, StackId, StackSeen};
 use graphwarden_core::hash::{WordMap, mix, slot_of};
 
 use super::token_bucket::TokenBucket;
 use super::{EventWriter, shared_memory};
 use crate::sys::stack::fingerprint::{StackMap, with_live_stack};
 use crate::sys::stack::{self, Stack};
-use crate::sys::{lock, os, python};
+use crate::sys::{lock, os, python, settings};
 
 /// Each budget may take this many nanoseconds in each second, and save up this many.
 const PER_SECOND: u64 = 1_000_000;
@@ -28,10 +28,21 @@ const RESERVE: u64 = 5_000_000;
 pub struct Budget {
     nanoseconds: TokenBucket,
     most_frames: usize,
-    /// It adds no stack once the process has this many, which leaves room for those of findings.
+    /// It adds no stack once its `pool` has this many, which leaves room for those of findings.
     most_stacks: usize,
+    pool: Pool,
     /// How many times its cost is charged for a stack that was known.
     repeat_price: u64,
+}
+
+/// Stacks that are counted together.
+#[derive(Clone, Copy)]
+enum Pool {
+    Findings,
+    EveryCall,
+    /// A Python process gives these two only its Python frames.
+    Waits,
+    Launches,
 }
 
 /// Frames enough to get past the shim, cudart and a framework's allocator.
@@ -56,8 +67,12 @@ pub static THREADS: Budget = Budget::new(DEEP, 12_288).frequent();
 static FORKS: Budget = Budget::new(DEEP, 6144).frequent();
 pub static FINDINGS: Budget = Budget::new(DEEP, 14_336);
 /// For `--shake` and `--verify`, whose stacks take no room from the others.
-static EVERY_CALL: Budget = Budget::new(SHALLOW + 16, EVERY_CALLS_STACKS);
-const EVERY_CALLS_STACKS: usize = 1 << 18;
+static EVERY_CALL: Budget = Budget::new(SHALLOW + 16, 1 << 18).of(Pool::EveryCall);
+/// For the host's waits and copies, and for samples of launches: by default, and under `--profile`.
+/// The daemon names all of these, and has a queue of 1,024 stacks.
+static WAITS: [Budget; 2] = Budget::for_loops(Pool::Waits, 256);
+static LAUNCHES: [Budget; 2] = Budget::for_loops(Pool::Launches, 512);
+const MOST_PYTHON_SITES: usize = 1 << 14;
 
 enum Found {
     New,
@@ -68,22 +83,36 @@ enum Found {
 struct Stacks {
     by_fingerprint: StackMap<StackId>,
     by_hash: WordMap<u64, StackId>,
+    /// Those with only Python frames.
+    by_python_site: WordMap<u64, StackId>,
     /// By id, from 1, and whether the daemon has it.
     all: Vec<(Stack, bool)>,
-    of_every_call: usize,
+    /// For each `Pool`.
+    counts: [usize; 4],
 }
 
 static STACKS: Mutex<Stacks> = Mutex::new(Stacks {
     by_fingerprint: StackMap::new(),
     by_hash: WordMap::with_hasher(BuildHasherDefault::new()),
+    by_python_site: WordMap::with_hasher(BuildHasherDefault::new()),
     all: Vec::new(),
-    of_every_call: 0,
+    counts: [0; 4],
 });
 
 impl Budget {
     const fn new(most_frames: usize, most_stacks: usize) -> Self {
         let nanoseconds = TokenBucket::new(PER_SECOND, BURST + RESERVE);
-        Self { nanoseconds, most_frames, most_stacks, repeat_price: 1 }
+        Self { nanoseconds, most_frames, most_stacks, pool: Pool::Findings, repeat_price: 1 }
+    }
+
+    const fn of(self, pool: Pool) -> Self {
+        Self { pool, ..self }
+    }
+
+    const fn for_loops(pool: Pool, most_stacks: usize) -> [Self; 2] {
+        let nanoseconds = TokenBucket::new(10 * PER_SECOND, 5 * BURST);
+        let profiling = Self { nanoseconds, ..Self::new(SHALLOW, most_stacks) };
+        [Self::new(SHALLOW, most_stacks).frequent().of(pool), profiling.of(pool)]
     }
 
     /// For calls that a program may make from one place at every step.
@@ -103,20 +132,32 @@ impl Budget {
 
     #[inline]
     fn stack_at(&self, time: u64) -> StackId {
-        let mut stack = StackId::NONE;
-        if self.nanoseconds.has_more_than(time, RESERVE)
-            || (self.nanoseconds.has_tokens(time) && is_new_depth())
-        {
-            let (began, found) = (os::now(), self.identify());
-            stack = found.0;
-            // The limits keep the time for which the thread was preempted from emptying the budget.
-            let (price, limit) = match found.1 {
-                Found::New => (1, BURST / 10),
-                Found::ByUnwinding => (self.repeat_price, BURST / 10),
-                Found::ByFingerprint => (self.repeat_price, 40_000),
-            };
-            self.nanoseconds.spend(time, ((os::now() - began) * price).min(limit));
-        }
+        if self.allows(time, is_new_depth) { self.buy(time) } else { StackId::NONE }
+    }
+
+    #[inline(always)]
+    fn allows(&self, time: u64, is_new: impl FnOnce() -> bool) -> bool {
+        self.nanoseconds.has_more_than(time, RESERVE)
+            || (self.nanoseconds.has_tokens(time) && is_new())
+    }
+
+    #[inline]
+    fn buy(&self, time: u64) -> StackId {
+        let (began, (stack, found)) = (os::now(), self.identify());
+        // The limits keep the time for which the thread was preempted from emptying the budget.
+        let (price, limit) = match found {
+            Found::New => (1, BURST / 10),
+            Found::ByUnwinding => (self.repeat_price, BURST / 10),
+            Found::ByFingerprint => (self.repeat_price, 40_000),
+        };
+        self.nanoseconds.spend(time, ((os::now() - began) * price).min(limit));
+        stack
+    }
+
+    #[cold]
+    fn buy_and_send(&self, out: &mut EventWriter, time: u64) -> StackId {
+        let stack = self.buy(time);
+        send(out, [stack]);
         stack
     }
 
@@ -132,6 +173,9 @@ impl Budget {
         if shared_memory::region().is_none() {
             return result;
         }
+        if matches!(self.pool, Pool::Waits | Pool::Launches) && python::has_frames() {
+            return python::call_site().map_or(result, |site| self.identify_in_python(site));
+        }
         let context = mix(
             python::call_site().unwrap_or(0),
             (self.most_stacks << 8 | self.most_frames) as u64,
@@ -144,7 +188,7 @@ impl Budget {
                     let (stack, fingerprint) =
                         os::keeping_errno(|| stack::walk_from(live, self.most_frames));
                     let stacks = &mut *lock(&STACKS);
-                    result = stacks.intern(stack, self.most_stacks);
+                    result = stacks.intern(stack, self);
                     if let Some(fingerprint) = fingerprint {
                         stacks.by_fingerprint.insert(vacancy, fingerprint, result.0);
                     }
@@ -153,15 +197,41 @@ impl Budget {
         });
         result
     }
+
+    /// A framework's native frames say little about a loop, and naming them takes the daemon seconds.
+    fn identify_in_python(&self, site: u64) -> (StackId, Found) {
+        let known = lock(&STACKS).by_python_site.get(&site).copied();
+        if let Some(id) = known {
+            return (id, Found::ByFingerprint);
+        }
+        let stack = os::keeping_errno(stack::of_python);
+        let stacks = &mut *lock(&STACKS);
+        let (id, _) = stacks.intern(stack, self);
+        if stacks.by_python_site.len() >= MOST_PYTHON_SITES || id == StackId::NONE {
+            return (id, Found::ByUnwinding);
+        }
+        stacks.by_python_site.insert(site, id);
+        (id, Found::New)
+    }
 }
 
 /// True the first time for each value of the stack pointer, unless two hash alike.
 #[inline(always)]
 fn is_new_depth() -> bool {
+    is_new(depth())
+}
+
+#[inline(always)]
+fn depth() -> u64 {
+    let local = 0u8;
+    (&raw const local).addr() as u64
+}
+
+#[inline(always)]
+fn is_new(word: u64) -> bool {
     const BITS: usize = 1 << 15;
     static SEEN: [AtomicU64; BITS / 64] = [const { AtomicU64::new(0) }; BITS / 64];
-    let local = 0u8;
-    let index = slot_of::<BITS>((&raw const local).addr() as u64);
+    let index = slot_of::<BITS>(word);
     let (word, bit) = (&SEEN[index / 64], 1 << (index % 64));
     word.load(Relaxed) & bit == 0 && word.fetch_or(bit, Relaxed) & bit == 0
 }
@@ -241,6 +311,23 @@ pub fn of_forked_work() -> StackId {
     FORKS.stack_at(os::now())
 }
 
+/// For a wait, or a copy to or from the host. Without a `time`, only a new site gets a stack. Comes
+/// before the call, where the GPU is still busy.
+#[inline]
+pub fn of_wait(out: &mut EventWriter, time: Option<u64>) -> CallSite {
+    let hash = mix(python::innermost_site().unwrap_or_else(depth), 0);
+    let (budget, is_new) = (&WAITS[usize::from(settings::profiles())], is_new(hash));
+    let time = time.or_else(|| is_new.then(os::now)).filter(|&it| budget.allows(it, || is_new));
+    let stack = time.map_or(StackId::NONE, |time| budget.buy_and_send(out, time));
+    CallSite { hash: hash as u32 | 1, stack }
+}
+
+/// For a launch that stands for many. `None` if the budget is empty. One that `is_rare` may use the reserve.
+pub fn of_launch(out: &mut EventWriter, time: u64, is_rare: bool) -> Option<StackId> {
+    let budget = &LAUNCHES[usize::from(settings::profiles())];
+    budget.allows(time, || is_rare).then(|| budget.buy_and_send(out, time))
+}
+
 pub fn of_every_call(out: &EventWriter) -> Origin {
     EVERY_CALL.origin_on_credit(out)
 }
@@ -256,14 +343,12 @@ pub fn note_faulty_graph() {
 }
 
 impl Stacks {
-    fn intern(&mut self, stack: Stack, most_stacks: usize) -> (StackId, Found) {
+    fn intern(&mut self, stack: Stack, budget: &Budget) -> (StackId, Found) {
         let (hash, known) = (self.by_hash.hasher().hash_one(&stack), self.all.len());
-        let is_of_every_call = most_stacks == EVERY_CALLS_STACKS;
-        let counted =
-            if is_of_every_call { self.of_every_call } else { known - self.of_every_call };
-        if counted < most_stacks {
+        let count = &mut self.counts[budget.pool as usize];
+        if *count < budget.most_stacks {
             self.by_hash.entry(hash).or_insert_with(|| {
-                self.of_every_call += usize::from(is_of_every_call);
+                *count += 1;
                 self.all.push((stack, false));
                 StackId(self.all.len() as u32)
             });

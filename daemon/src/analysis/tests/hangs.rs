@@ -22,7 +22,7 @@ impl Program {
             self.emit(Waiting { began, waited: so_far, ..Waiting::default() });
         }
         self.now = began + waited;
-        self.emit(Finished { stream, reserved: 0, position, waited });
+        self.emit(Finished { stream, position, waited, ..Finished::default() });
         self.emit(WaitEnded {});
     }
 

@@ -104,9 +104,9 @@ impl Program {
         let position = self.pause(microseconds).position;
         self.emit(Finished {
             stream: self.stream(),
-            reserved: 0,
             position,
             waited: microseconds * US,
+            ..Finished::default()
         });
         self
     }

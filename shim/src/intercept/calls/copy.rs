@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use graphwarden_core::event::UseKind;
+use graphwarden_core::event::{Finished, HostCopy, UseKind, WaitCall};
 use graphwarden_core::graph::operands::Operand;
 use graphwarden_core::graph::{Access, Role};
 
@@ -19,7 +19,7 @@ use crate::state::memory::index;
 use crate::state::stream::Clock;
 use crate::state::streams::legacy_of;
 use crate::sys::{os, settings};
-use crate::telemetry::traces;
+use crate::telemetry::{origin, traces};
 
 /// Whether the call is one of those without `Async` in their names.
 #[derive(PartialEq)]
@@ -64,12 +64,15 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
     if waits {
         stream.copy_clock(&mut scratch.clock);
     }
-    let mut _blocked = None;
+    let (mut _blocked, mut began) = (None, None);
     if role.op().is_none() {
         stream.expect_copy(transfer.bytes);
-        if waits || transfer.to.place == MemoryType::Host {
-            _blocked = may_block(flight, os::now());
-        }
+        let is_to_host = transfer.to.place == MemoryType::Host;
+        began = (waits || is_to_host).then(os::now);
+        let site = (completes || stream.has_open_step()).then(|| origin::of_wait(out, began));
+        let (site, bytes, is_to_host) = (site.unwrap_or_default(), transfer.bytes, is_to_host.into());
+        scratch.host_copy = HostCopy { site, bytes, is_to_host, ..HostCopy::default() };
+        _blocked = began.and_then(|began| may_block(flight, began));
     }
     launch::eager(
         out,
@@ -90,7 +93,9 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
         // The copy is next on the stream, unless another thread came between.
         let copy = scratch.clock.first().map_or(0, |last| last.position + 1);
         scratch.clock.raise(stream, copy);
-        wait::seen(out, &scratch.clock, os::now(), 0);
+        let site = began.map(|_| scratch.host_copy.site).unwrap_or_default();
+        let wait = Finished { site, call: WaitCall::COPY, began: began.unwrap_or(0), ..Finished::default() };
+        wait::seen(out, &scratch.clock, os::now(), &wait);
     } else if waits {
         // CUDA documents that wait, but the call's length says nothing of it.
         wait::note_finished(&scratch.clock);
@@ -133,6 +138,7 @@ pub fn batch(call: Call, stream: StreamHandle, ends: [&[u64]; 2]) -> Outcome {
     if settings::verifies() {
         ends[0].iter().for_each(|&to| pointer_tables::overwritten(to, None));
     }
+    scratch.host_copy = HostCopy::default();
     launch::eager(out, scratch, || call.real.run(), stream, Role::Copy(None), |_| {})
 }
 

@@ -27,7 +27,7 @@ use crate::state::memory::index::Recent;
 use crate::state::memory::{Need, Usage, User, index};
 use crate::state::stream::{Operation, Stream};
 use crate::sys::{lock, os, settings};
-use crate::telemetry::EventWriter;
+use crate::telemetry::{EventWriter, sampling};
 use crate::{autograph, repair};
 
 #[derive(Clone, Copy)]
@@ -86,6 +86,7 @@ pub fn kernel(
         refusals,
         is_instrumented,
         numbers,
+        stalls,
         ..
     } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
@@ -104,7 +105,8 @@ pub fn kernel(
             .try_for_each(|event| events.get(event).map(|event| event.record_in_capture(stream)))
             .ok_or(Bypass::Refused);
     }
-    let _first = kernels.known(launch.function).is_none().then(FirstLaunch::begin);
+    let is_first = kernels.known(launch.function).is_none();
+    let first = is_first.then(|| (FirstLaunch::begin(), stream.last_active(), os::now()));
     let kernel = kernels.of(launch, out).ok_or(Bypass::Refused)?;
     flight.as_ref().inspect(|flight| flight.identify(kernel.id.0));
     let (is_indexed, is_cached) = (index::filter(true), table::filter(cache::is_watched(stream)));
@@ -132,6 +134,9 @@ pub fn kernel(
         autograph::flush_for(Some(stream.handle));
     }
     eager(out, scratch, run, stream, Role::Kernel(op), list)?;
+    if let Some((_, last_active, began)) = first {
+        stalls.first_launch(out, kernel.id, last_active, began);
+    }
     if let Some((position, address)) = scratch.poll.take() {
         stream.note_poll(position, address);
         kernel.may_poll.store(true, Relaxed);
@@ -190,6 +195,7 @@ fn in_stream_order(
     role: Role,
     list: impl FnOnce(&mut Trace),
 ) -> Outcome<u64> {
+    let Scratch { accesses, needs, recent, poll, host_copy, .. } = scratch;
     let submit = |out: &mut EventWriter| {
         Ok(match role.op() {
             Some(op) => {
@@ -203,14 +209,13 @@ fn in_stream_order(
             None => {
                 let began = stream.has_open_step().then(os::now);
                 run()?;
-                stream.host_copy(out, began)
+                stream.host_copy(out, began, host_copy)
             }
         })
     };
-    if scratch.accesses.is_empty() {
+    if accesses.is_empty() {
         return submit(out);
     }
-    let Scratch { accesses, needs, recent, poll, .. } = scratch;
     find_needs(role, accesses, recent, needs);
     let is_ordered = |need: &Need| need.allocation.born.is_some();
     let has_ordered = needs.iter().any(is_ordered);
@@ -369,9 +374,15 @@ pub fn launched(
 ) -> (u64, GraphLaunched) {
     let now = os::now();
     let began = began.unwrap_or(now);
-    let launch = &mut *lock(&exec.launch);
+    let mut guard = lock(&exec.launch);
+    let launch = &mut *guard;
     launch.count += 1;
     let position = stream.launched(out, now, &launch.work, &mut launch.last);
     let (preparation, work) = (std::mem::take(&mut launch.preparation), launch.work);
+    let is_sampled = sampling::picks_graph_launch(launch.count);
+    drop(guard);
+    if is_sampled {
+        sampling::send_graph(out, stream.id, exec.id, now);
+    }
     (now, GraphLaunched { stream: stream.id, exec: exec.id, position, began, preparation, work })
 }

@@ -1,6 +1,6 @@
 //! The calls that make order: events, waits by streams, and waits by the host.
 
-use graphwarden_core::event::StreamKind;
+use graphwarden_core::event::{Finished, StreamKind, WaitCall};
 use graphwarden_core::flight::Recorder;
 use graphwarden_core::graph::Role;
 use graphwarden_core::graph::flags::Flag;
@@ -17,7 +17,7 @@ use crate::state::cache::{self, sources};
 use crate::state::context;
 use crate::state::stream::{Clock, Operation};
 use crate::sys::{os, settings};
-use crate::telemetry::EventWriter;
+use crate::telemetry::{EventWriter, origin};
 
 pub fn record(call: Call, event: EventHandle, stream: StreamHandle, flags: u32) -> Outcome {
     let Thread { out, streams, events, scratch, .. } = call.thread;
@@ -145,7 +145,7 @@ pub fn host_function(
     Ok(())
 }
 
-pub fn host_for_stream(call: Call, stream: StreamHandle) -> Outcome {
+pub fn host_for_stream(call: Call, stream: StreamHandle, kind: WaitCall) -> Outcome {
     let Thread { out, streams, scratch, poll, flight, .. } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
     if stream.is_capturing() {
@@ -157,13 +157,13 @@ pub fn host_for_stream(call: Call, stream: StreamHandle) -> Outcome {
         _ => stream.context.join_context_waits(stream),
     }
     stream.copy_clock(&mut scratch.clock);
-    host_for(out, (poll, flight), (call.real, b"cuStreamQuery"), &scratch.clock, &[])
+    host_for(out, (poll, flight), (call.real, kind, b"cuStreamQuery"), &scratch.clock, &[])
 }
 
-pub fn host_for_event(call: Call, event: EventHandle) -> Outcome {
+pub fn host_for_event(call: Call, event: EventHandle, kind: WaitCall) -> Outcome {
     let Thread { out, events, scratch, poll, flight, .. } = call.thread;
     events.get(event).ok_or(Bypass::Refused)?.copy_clock(&mut scratch.clock);
-    host_for(out, (poll, flight), (call.real, b"cuEventQuery"), &scratch.clock, &[])
+    host_for(out, (poll, flight), (call.real, kind, b"cuEventQuery"), &scratch.clock, &[])
 }
 
 /// A null handle means the current context.
@@ -172,7 +172,7 @@ pub fn host_for_context(call: Call, context: ContextHandle) -> Outcome {
     let context =
         if context.0 == 0 { driver::current_context().ok_or(Bypass::Refused)? } else { context };
     let ends = context::copy_clock(context, &mut scratch.clock);
-    host_for(out, (poll, flight), (call.real, b""), &scratch.clock, &ends)
+    host_for(out, (poll, flight), (call.real, WaitCall::CONTEXT, b""), &scratch.clock, &ends)
 }
 
 /// The stretch over which a thread has been told that one piece of work is not ready.
@@ -181,6 +181,7 @@ pub struct Poll {
     target: Option<(u32, u64)>,
     first: u64,
     last: u64,
+    count: u32,
     polling: Polling,
 }
 
@@ -189,7 +190,7 @@ pub struct Poll {
 fn host_for(
     out: &mut EventWriter,
     (poll, flight): (&mut Poll, &Option<Recorder>),
-    (real, query): (Real, &'static [u8]),
+    (real, call, query): (Real, WaitCall, &'static [u8]),
     clock: &Clock,
     ends: &[Operation],
 ) -> Outcome {
@@ -205,27 +206,34 @@ fn host_for(
     }
     let target = clock.first().map(|operation| (operation.timeline.id.0, operation.position));
     let began = os::now();
+    let site = (call != WaitCall::QUERY).then(|| origin::of_wait(out, Some(began)));
     let _blocked = waits::may_block(flight, began);
     let status = real.status();
     if status == Status::NOT_READY {
-        let first = if poll.target == target { poll.first } else { began };
+        let (first, count) = if poll.target == target { (poll.first, poll.count) } else { (began, 0) };
         (poll.target, poll.first, poll.last) = (target, first, began);
+        poll.count = count.saturating_add(1);
         poll.polling.not_ready(out, query, clock, began);
     }
     status.ok().ok_or(Bypass::Refused)?;
     let now = os::now();
-    let polled = if target.is_some() && poll.target == target { poll.last - poll.first } else { 0 };
-    let waited = now - began + polled;
-    ends.iter().for_each(|end| end.timeline.seen_at(out, end.position, now, waited));
-    seen(out, clock, now, waited);
+    let (polled, polls) = match target.is_some() && poll.target == target {
+        true => (poll.last - poll.first, poll.count),
+        false => (0, 0),
+    };
+    // Allocators query events all the time. Only a query that is repeated can be a wait.
+    let site = site.or_else(|| (polls > 0).then(|| origin::of_wait(out, None))).unwrap_or_default();
+    let wait = Finished { waited: now - began + polled, site, call, polls, began, ..Finished::default() };
+    ends.iter().for_each(|end| end.timeline.seen_at(out, end.position, now, &wait));
+    seen(out, clock, now, &wait);
     poll.polling.end_if_finished(out);
     Ok(())
 }
 
 /// The host has waited for everything before `clock`, which ends those streams' steps.
-pub fn seen(out: &mut EventWriter, clock: &Clock, now: u64, waited: u64) {
+pub fn seen(out: &mut EventWriter, clock: &Clock, now: u64, wait: &Finished) {
     clock.finish();
-    clock.report(|operation| operation.timeline.seen_at(out, operation.position, now, waited));
+    clock.report(|operation| operation.timeline.seen_at(out, operation.position, now, wait));
     frees::make_due();
 }
 

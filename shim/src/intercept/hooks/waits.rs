@@ -1,5 +1,7 @@
 //! Events, waits and the other operations that make order.
 
+use graphwarden_core::event::WaitCall;
+
 use crate::cuda::real::Bypass;
 use crate::cuda::{driver, *};
 use crate::intercept::calls::{exec, pass, wait};
@@ -49,9 +51,11 @@ hooks! { ORDER, Other, call, real;
 }
 
 hooks! { HOST_WAITS, Forbidden, call, real;
-    [cuStreamSynchronize, cuStreamSynchronize_ptsz, cuStreamQuery, cuStreamQuery_ptsz](stream: StreamHandle) =>
-        wait::host_for_stream(call, stream);
-    [cuEventSynchronize, cuEventQuery](event: EventHandle) => wait::host_for_event(call, event);
+    [cuStreamSynchronize, cuStreamSynchronize_ptsz](stream: StreamHandle) =>
+        wait::host_for_stream(call, stream, WaitCall::STREAM);
+    [cuStreamQuery, cuStreamQuery_ptsz](stream: StreamHandle) => wait::host_for_stream(call, stream, WaitCall::QUERY);
+    [cuEventSynchronize](event: EventHandle) => wait::host_for_event(call, event, WaitCall::EVENT);
+    [cuEventQuery](event: EventHandle) => wait::host_for_event(call, event, WaitCall::QUERY);
 }
 
 hooks! { TIMINGS, Doubtful, call, real;

@@ -1,5 +1,6 @@
 //! A stream's eager launches, graph launches and host waits, from which the daemon makes steps.
 
+use std::ops::DerefMut;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -11,6 +12,7 @@ use graphwarden_core::trace::Trace;
 use super::{Clock, State, Stream};
 use crate::state::memory::allocations;
 use crate::sys::{lock, os, settings};
+use crate::telemetry::sampling::{self, Sampler};
 use crate::telemetry::traces::TraceRecorder;
 use crate::telemetry::{EventWriter, autograph_totals, privacy};
 
@@ -30,7 +32,7 @@ pub struct Activity {
     has_open_step: AtomicBool,
     /// A copy of the open run's length.
     run_length: AtomicU32,
-    /// A copy of [`TraceRecorder::wants_arguments`].
+    /// A copy of [`Steps::wants_arguments`].
     wants_arguments: AtomicBool,
     only_counts: AtomicBool,
     /// `--profile` needs to know when a run's last launch was.
@@ -49,9 +51,18 @@ pub(super) struct Steps {
     run: EagerRun,
     /// The position of the latest kernel, graph, device copy or memset.
     pub last_work: u64,
+    /// The run's length at which it next needs [`Stream::checkpoint`].
+    next_checkpoint: u32,
     recorder: TraceRecorder,
     /// The position that the daemon was last told had finished.
     reported: u64,
+    sampler: Sampler,
+}
+
+impl Steps {
+    fn wants_arguments(&self) -> bool {
+        self.recorder.wants_arguments() || self.sampler.is_listing()
+    }
 }
 
 impl Stream {
@@ -81,7 +92,7 @@ impl Stream {
     }
 
     fn update_wants_arguments(&self, steps: &Steps) {
-        self.activity.wants_arguments.store(steps.recorder.wants_arguments(), Relaxed);
+        self.activity.wants_arguments.store(steps.wants_arguments(), Relaxed);
     }
 
     /// Whether a run is open whose launches are neither traced nor have their arguments hashed.
@@ -99,7 +110,7 @@ impl Stream {
         time: u64,
         list: impl FnOnce(&mut Trace),
     ) -> u64 {
-        let state = &mut *lock(&self.state);
+        let mut state = lock(&self.state);
         if state.steps.run.work.ops == 0 {
             self.begin_run(&mut state.steps, time);
         }
@@ -110,7 +121,7 @@ impl Stream {
     /// The same after [`Stream::only_counts_launches`].
     #[inline(always)]
     pub fn count_launch(&self, out: &mut EventWriter, op: Op, time: u64) {
-        let state = &mut *lock(&self.state);
+        let mut state = lock(&self.state);
         if !self.only_counts_launches() {
             self.join_new_run(&mut state.steps, time);
         }
@@ -130,22 +141,54 @@ impl Stream {
     fn begin_run(&self, steps: &mut Steps, time: u64) {
         steps.run.began = if time == 0 { os::now() } else { time };
         steps.recorder.begin_run(steps.run.began);
-        let only_counts = !steps.recorder.is_tracing() && !steps.recorder.wants_arguments();
+        steps.next_checkpoint = steps.sampler.next_checkpoint(0).min(LONGEST_RUN);
+        self.update_only_counts(steps);
+    }
+
+    fn update_only_counts(&self, steps: &Steps) {
+        let only_counts = !steps.recorder.is_tracing() && !steps.wants_arguments();
         self.activity.only_counts.store(only_counts, Relaxed);
     }
 
     #[inline(always)]
-    fn add_to_run(&self, state: &mut State, out: &mut EventWriter, op: Op, time: u64) -> u64 {
-        let position = self.count(state);
-        let Steps { run, last_work, .. } = &mut state.steps;
+    fn add_to_run(&self, mut state: impl DerefMut<Target = State>, out: &mut EventWriter, op: Op, time: u64) -> u64 {
+        let position = self.count(&mut state);
+        let Steps { run, last_work, next_checkpoint, .. } = &mut state.steps;
         (*last_work, run.position, run.submitted) = (position, position, run.submitted.max(time));
         run.work.push(op);
         self.activity.has_open_step.store(true, Relaxed);
         self.activity.run_length.store(run.work.ops, Relaxed);
-        if run.work.ops >= LONGEST_RUN {
-            self.end_run(state, out, os::now());
+        if run.work.ops >= *next_checkpoint {
+            self.checkpoint(state, out, op);
         }
         position
+    }
+
+    /// All that only a few launches need, behind one comparison.
+    #[cold]
+    #[inline(never)]
+    fn checkpoint(&self, mut state: impl DerefMut<Target = State>, out: &mut EventWriter, op: Op) {
+        let steps = &mut state.steps;
+        let sample = steps.sampler.checkpoint(out, self.id, &steps.run.work, op);
+        if steps.run.work.ops >= LONGEST_RUN {
+            self.end_run(&mut state, out, os::now());
+        } else {
+            steps.next_checkpoint = steps.sampler.next_checkpoint(steps.run.work.ops).min(LONGEST_RUN);
+            self.update_wants_arguments(steps);
+            self.update_only_counts(steps);
+        }
+        // Walking a stack takes too long for a spin lock.
+        drop(state);
+        if let Some(launches) = sample
+            && !sampling::send_eager(out, self.id, op.kernel, launches)
+        {
+            lock(&self.state).steps.sampler.put_back(launches);
+        }
+    }
+
+    /// The latest time at which it is known to have been given eager work, or to have run out of work.
+    pub fn last_active(&self) -> u64 {
+        lock(&self.state).steps.run.submitted.max(self.activity.drained_at.load(Relaxed))
     }
 
     /// Counts a graph launch that returned at `now`, and sets `clock` to its end.
@@ -173,27 +216,21 @@ impl Stream {
     }
 
     /// Counts a copy to or from the host, which ends a step. The call began at `began`.
-    pub fn host_copy(&self, out: &mut EventWriter, began: Option<u64>) -> u64 {
+    pub fn host_copy(&self, out: &mut EventWriter, began: Option<u64>, copy: &HostCopy) -> u64 {
         let mut state = lock(&self.state);
         if state.steps.last_work > state.steps.reported {
             let now = os::now();
             self.send_run(&mut state, out, now);
             state.steps.recorder.step_ended();
             self.update_wants_arguments(&state.steps);
-            out.emit_at(
-                now,
-                &HostCopy {
-                    stream: self.id,
-                    reserved: 0,
-                    waited: now.saturating_sub(began.unwrap_or(now)),
-                },
-            );
+            let waited = now.saturating_sub(began.unwrap_or(now));
+            out.emit_at(now, &HostCopy { stream: self.id, waited, ..*copy });
         }
         self.count(&mut state)
     }
 
-    /// The host has seen the stream reach `position`.
-    pub fn seen_at(&self, out: &mut EventWriter, position: u64, now: u64, waited: u64) {
+    /// The host has seen the stream reach `position`. `wait` has what is the same for all streams.
+    pub fn seen_at(&self, out: &mut EventWriter, position: u64, now: u64, wait: &Finished) {
         self.finish(position);
         let mut state = lock(&self.state);
         if position > state.steps.reported && state.steps.last_work > state.steps.reported {
@@ -205,7 +242,7 @@ impl Stream {
             self.send_run(&mut state, out, now);
             state.steps.recorder.step_ended();
             self.update_wants_arguments(&state.steps);
-            out.emit_at(now, &Finished { stream: self.id, reserved: 0, position, waited });
+            out.emit_at(now, &Finished { stream: self.id, position, ..*wait });
         }
     }
 
@@ -233,7 +270,8 @@ impl Stream {
 
     #[cold]
     fn end_run(&self, state: &mut State, out: &mut EventWriter, now: u64) {
-        let Steps { run, recorder, .. } = &mut state.steps;
+        let Steps { run, recorder, sampler, .. } = &mut state.steps;
+        sampler.end_run(out, self.id, (run.work.ops, run.work.ops < LONGEST_RUN), now);
         recorder.end_run(
             out,
             (&run.work, run.work.ops < LONGEST_RUN),
