@@ -30,16 +30,6 @@ pub struct CallSite {
     pub stack: StackId,
 }
 
-/// An eager operation in the data of a `RunListed`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
-pub struct ListedOp {
-    /// Those of its [`Op`](crate::hash::Op). The last two are shortened.
-    pub structure: u64,
-    pub geometry: u32,
-    pub arguments: u32,
-}
-
 /// A node, as a report names it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -532,13 +522,13 @@ events! {
         allocated: Origin,
         freed: Origin,
     }
-    /// Under `--profile`, the GPU `took` this long for a stream's `operations` that end at `position`.
+    /// Under `--profile`, the GPU `took` this long for `operations` whose submission `began` then.
     58 WorkTimed {
         stream: StreamId,
         kind: TimedKind,
         exec: ExecId,
         operations: u32,
-        position: u64,
+        began: u64,
         took: u64,
     }
     /// The event's thread, in a process with a rank, has begun or ceased to wait for a socket or a pipe.
@@ -600,11 +590,17 @@ events! {
     /// Where the event's thread has just launched `exec`, or else an eager operation that was picked at
     /// random and stands for `launches` of them. A thread of a Python process may have no stack.
     80 LaunchSampled { stream: StreamId, exec: ExecId, stack: StackId, launches: u32, kernel: KernelId }
-    /// The data has a [`ListedOp`] for operations of the stream's open run, from the one with index `first`.
-    81 RunListed { stream: StreamId, first: u32 }
+    /// The data has the 64-bit structure hashes of consecutive operations of the stream's open run.
+    /// `earlier` of them came in the events before.
+    81 RunListed { stream: StreamId, earlier: u32 }
     /// A kernel's first launch has returned, long after `since`, when the shim last knew its thread or
     /// stream to be launching. The call itself `took` this long.
     82 Stalled { since: u64, took: u64, kernel: KernelId, stack: StackId, reserved: u32 }
+}
+
+impl Stalled {
+    /// In nanoseconds.
+    pub const SHORTEST: u64 = 20_000_000;
 }
 
 impl PythonFinding {

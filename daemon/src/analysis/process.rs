@@ -6,6 +6,7 @@ use graphwarden_core::event::{Allocator, Body, Event};
 use graphwarden_core::recording::ProcessKey;
 
 use super::keys::Keys;
+use crate::detectors::loops;
 use crate::detectors::process::ProcessDetectors;
 use crate::finding::{Finding, FindingId, Severity};
 use crate::report::threads::ProcessThreads;
@@ -172,7 +173,22 @@ impl Process {
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        self.describe(self.found(false), |_, _| true)
+        let mut findings = self.describe(self.found(false), |_, _| true);
+        // A key's storm or starvation tells the cause, and `--auto-graph` changes the times.
+        let has_cause = |it: &Finding| match it.id {
+            FindingId::GraphStarvation => it.severity != Severity::Note,
+            id => id == FindingId::WarmupResetStorm,
+        };
+        if self.state.auto_graph.is_none() && !findings.iter().any(has_cause) {
+            let mut found = Vec::<Undescribed>::new();
+            // A key's note is about pieces of the loops' iterations.
+            if loops::found(&self.state, &mut found) {
+                findings.retain(|it| it.id != FindingId::GraphStarvation);
+            }
+            findings
+                .extend(found.into_iter().map(|it| it.describe(&self.state).complete(&self.state)));
+        }
+        findings
     }
 
     /// The first error, and the first warning, of each id that has come up since the last call.
@@ -281,6 +297,11 @@ impl Process {
             framework: self.state.framework_hints.framework().map(|known| known.name().into()),
             keys: self.keys.reports(&self.state, detail),
             graphs: self.state.inventory.report(&self.state.names),
+            loops: self.state.loops.report(&self.state.names, self.state.thresholds().repeats),
+            stalls: self
+                .state
+                .stalls
+                .report(&self.state.names, self.state.work.shared.clock.origin),
             auto_graph: self.state.auto_graph.as_ref().map(|(totals, reason)| AutoGraphReport {
                 executables_built: totals.built,
                 spilled_launches: totals.spilled,

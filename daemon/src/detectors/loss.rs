@@ -65,6 +65,11 @@ impl Loss {
         Self { took: measured, measured, launching: measured, ..Self::default() }
     }
 
+    /// What a change to the program is predicted to save of the time that some steps `took`.
+    pub fn predicted(estimated: f64, took: f64) -> Self {
+        Self { took, estimated, launching: estimated, ..Self::default() }
+    }
+
     /// How many times as fast a stretch of `time` would have been without it.
     pub fn speedup(&self, time: f64) -> Option<f64> {
         /// Where nearly all the time was lost, the ratio tells only how little is left.

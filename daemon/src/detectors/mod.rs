@@ -10,6 +10,7 @@ mod episodes;
 mod fault_table;
 pub mod found;
 pub mod key;
+pub mod loops;
 pub mod loss;
 pub mod process;
 pub mod running_nodes;

@@ -35,6 +35,11 @@ pub struct GraphFigures {
     /// The replays that the host waited for with little other work, and the sum of their latencies.
     pub timed_replays: u64,
     pub timed_ms: f64,
+    /// The replays that `--profile` timed on the GPU, and the sum of their times.
+    #[serde(default)]
+    pub profiled_replays: u64,
+    #[serde(default)]
+    pub profiled_ms: f64,
     /// The segments that the capture added to a private pool. For a site, the most at one time.
     pub pool_segments: u64,
     pub pool_bytes: u64,
@@ -51,6 +56,8 @@ impl GraphFigures {
         self.replays += other.replays;
         self.timed_replays += other.timed_replays;
         self.timed_ms += other.timed_ms;
+        self.profiled_replays += other.profiled_replays;
+        self.profiled_ms += other.profiled_ms;
         self.pool_segments = self.pool_segments.saturating_add(other.pool_segments);
         self.pool_bytes = self.pool_bytes.saturating_add(other.pool_bytes);
         self.block_bytes = self.block_bytes.max(other.block_bytes);
@@ -60,5 +67,10 @@ impl GraphFigures {
     /// The mean latency of a replay, where the host's waits show it.
     pub fn replay_ms(&self) -> Option<f64> {
         (self.timed_replays > 0).then(|| self.timed_ms / self.timed_replays as f64)
+    }
+
+    /// A replay's mean time on the GPU, under `--profile`.
+    pub fn gpu_ms(&self) -> Option<f64> {
+        (self.profiled_replays > 0).then(|| self.profiled_ms / self.profiled_replays as f64)
     }
 }

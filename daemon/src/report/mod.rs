@@ -1,6 +1,7 @@
 //! The report, whose JSON form is a public interface: fields are added, never changed.
 
 pub mod graphs;
+pub mod loops;
 pub mod threads;
 
 use serde::{Deserialize, Serialize};
@@ -227,6 +228,11 @@ pub struct ProcessReport {
     pub keys: Vec<KeyReport>,
     #[serde(default)]
     pub graphs: Vec<graphs::GraphSite>,
+    /// Those that took longest first, and the longest stalls first.
+    #[serde(default)]
+    pub loops: Vec<loops::LoopReport>,
+    #[serde(default)]
+    pub stalls: Vec<loops::StallReport>,
     /// Present if it was asked for.
     #[serde(default)]
     pub auto_graph: Option<AutoGraphReport>,

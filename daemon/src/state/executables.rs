@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use graphwarden_core::event::{
     ExecId, GraphBuilt, GraphLaunched, Origin, StackId, StreamId, ThreadId,
 };
-use graphwarden_core::hash::Work;
+use graphwarden_core::hash::{Variant, Work};
 
 use super::bounded::Bounded;
 
@@ -26,6 +26,8 @@ pub struct Executable {
     pub built: Built,
     /// Where its graph was captured or made.
     stack: StackId,
+    /// As it was instantiated.
+    variant: Variant,
     updates: u64,
     /// Where it was last launched.
     pub stream: StreamId,
@@ -43,6 +45,8 @@ pub struct Round {
     pub took: u64,
     /// Whether one of them followed the destruction of its like, barely used.
     pub discards: bool,
+    /// Those whose variant had an executable, which was destroyed while others were kept and made.
+    pub evicted: u64,
     /// Whether the latest instantiation is a test's, and its work and origin.
     pub is_test: bool,
     pub work: Work,
@@ -76,6 +80,12 @@ pub struct Executables {
     known: BTreeMap<ExecId, Executable>,
     /// For each outline that has been instantiated, whether one has been discarded since.
     outlines: Bounded<u64, bool>,
+    /// For each variant that has been instantiated, the number of its latest instantiation, and
+    /// whether that executable has been destroyed.
+    variants: Bounded<Variant, (u64, bool)>,
+    instantiations: u64,
+    /// How many such variants there have been.
+    pub distinct: u64,
     round: Option<Round>,
     pub live: u64,
     pub launches: u64,
@@ -89,13 +99,20 @@ impl Executables {
         let round = self.round.get_or_insert_default();
         (round.is_test, round.work, round.origin) =
             (built.is_test, work, Origin { time, thread, stack });
+        let (variant, earlier) = (work.variant(), self.variants.get(&work.variant()).copied());
+        let was_evicted =
+            |(number, is_gone)| is_gone && number < self.instantiations && self.live > 0;
         if let Some(discarded) = self.outlines.get(&outline) {
+            round.evicted += u64::from(earlier.is_some_and(was_evicted));
             round.repeats += 1;
             round.launches += u64::from(work.ops);
             round.took = round.took.saturating_add(took);
             round.discards |= discarded;
         }
         self.outlines.insert(outline, false);
+        self.instantiations += 1;
+        self.variants.insert(variant, (self.instantiations, false));
+        self.distinct += u64::from(earlier.is_none());
         self.live += 1;
         if self.known.len() >= MAX_EXECUTABLES {
             self.known.pop_first();
@@ -106,6 +123,7 @@ impl Executables {
             outline,
             built,
             stack,
+            variant,
             updates: 0,
             stream,
             launches: 0,
@@ -127,7 +145,11 @@ impl Executables {
     /// One that is destroyed after at most `few` launches was not worth instantiating.
     pub fn destroyed(&mut self, exec: ExecId, few: u64) {
         self.live = self.live.saturating_sub(1);
-        if let Some(gone) = self.known.remove(&exec).filter(|gone| gone.launches <= few) {
+        let Some(gone) = self.known.remove(&exec) else { return };
+        if let Some(&(number, _)) = self.variants.get(&gone.variant) {
+            self.variants.insert(gone.variant, (number, true));
+        }
+        if gone.launches <= few {
             self.outlines.insert(gone.outline, true);
         }
     }

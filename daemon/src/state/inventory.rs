@@ -60,6 +60,12 @@ impl Inventory {
             Body::GraphAllocated(memory) => _ = self.allocated(memory),
             Body::GraphLaunched(launch) => _ = self.launched(launch),
             Body::GraphGone(gone) => _ = self.forget(gone.exec),
+            Body::WorkTimed(timed) => {
+                self.change(timed.exec, |figures| {
+                    figures.profiled_replays += 1;
+                    figures.profiled_ms += timed.took as f64 / 1e6;
+                });
+            }
             _ => {}
         }
     }

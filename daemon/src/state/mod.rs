@@ -13,9 +13,11 @@ pub mod history;
 mod identity;
 mod inventory;
 pub mod key;
+pub mod loops;
 pub mod names;
 pub mod python_findings;
 mod replay_runs;
+mod stalls;
 pub mod steps;
 pub mod survey;
 mod test_graphs;
@@ -34,8 +36,10 @@ use counters::Counters;
 use identity::Identity;
 use inventory::Inventory;
 use key::NewStep;
+use loops::Loops;
 use names::Names;
 use python_findings::PythonFindings;
+use stalls::Stalls;
 use survey::Surveys;
 use waits::Waits;
 use work::GpuWork;
@@ -47,6 +51,8 @@ pub struct ProcessState {
     pub framework_hints: FrameworkHints,
     pub work: GpuWork,
     pub inventory: Inventory,
+    pub loops: Loops,
+    pub stalls: Stalls,
     pub surveys: Surveys,
     pub waits: Waits,
     pub python_findings: PythonFindings,
@@ -76,6 +82,7 @@ impl ProcessState {
         self.work.restart();
         self.waits.restart();
         (self.names, self.inventory, self.surveys, self.python_findings) = Default::default();
+        self.loops = Loops::default();
     }
 
     /// `on_step` gets the step that the event ends, if any.
@@ -86,6 +93,7 @@ impl ProcessState {
             on_step(new)
         });
         self.inventory.feed(event);
+        self.loops.feed(event);
         self.surveys.feed(event);
         self.waits.feed(event, &self.work.shared.thresholds);
         match &event.body {
@@ -96,6 +104,7 @@ impl ProcessState {
             Body::KeyNamed(named) => self.names.add_key(named.stream, &event.text()),
             Body::StackNamed(named) => self.names.add_stack(named.stack, &event.text()),
             Body::PythonFinding(piece) => self.python_findings.feed(piece, event),
+            Body::Stalled(stall) => self.stalls.add(stall, event.time),
             Body::Tally(tally) => self.tally = *tally,
             Body::AutoGraphed(totals) => {
                 let earlier = self.auto_graph.take().and_then(|(_, reason)| reason);

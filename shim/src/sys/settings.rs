@@ -38,7 +38,9 @@ pub fn report_errors() {
     }
     let Settings { auto_graph, verify, profile, delays, .. } = &*SETTINGS;
     let switches = [verify, profile].map(|it| it.as_ref().err());
-    for cause in [auto_graph.as_ref().err(), delays.as_ref().err()].iter().chain(&switches).flatten() {
+    for cause in
+        [auto_graph.as_ref().err(), delays.as_ref().err()].iter().chain(&switches).flatten()
+    {
         os::say(&format!("{cause}. Going on without it."));
     }
     if let Err(cause) = &SETTINGS.allocators {

@@ -7,8 +7,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-use graphwarden_core::event::ListedOp;
-use graphwarden_core::hash::{Op, Work};
+use graphwarden_core::hash::Work;
 use graphwarden_core::settings::{ARGUMENT_VALUES, switch};
 use graphwarden_core::trace::Trace;
 
@@ -39,12 +38,6 @@ pub fn start() {
 #[inline]
 pub fn redacted(work: Work) -> Work {
     Work { arguments: KEY.hash_one((work.structure, work.arguments)), ..work }
-}
-
-/// The same for one operation.
-pub fn listed(op: Op) -> ListedOp {
-    let arguments = KEY.hash_one((op.structure, op.arguments)) as u32;
-    ListedOp { structure: op.structure, geometry: op.geometry as u32, arguments }
 }
 
 pub fn redact(trace: &mut Trace) {

@@ -12,8 +12,6 @@ use listing::Lister;
 /// Up to this many launches lie between two samples. The distance is random, since a fixed one could
 /// meet the same line of a loop every time.
 const LONGEST_STRIDE: u64 = 256;
-/// In nanoseconds.
-const SHORTEST_STALL: u64 = 20_000_000;
 
 /// Picks among one stream's eager operations.
 #[derive(Default)]
@@ -27,11 +25,6 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    #[inline]
-    pub fn is_listing(&self) -> bool {
-        self.lister.is_listing()
-    }
-
     /// The length at which a run that has this `length` next needs [`Self::checkpoint`].
     #[inline]
     pub fn next_checkpoint(&self, length: u32) -> u32 {
@@ -69,12 +62,17 @@ impl Sampler {
         now: u64,
     ) {
         self.earlier += u64::from(length);
-        self.lister.end_run(out, stream, (length, is_whole), now);
+        self.lister.end_run(out, stream, is_whole, now);
     }
 }
 
 /// Says whether the budget had room for it.
-pub fn send_eager(out: &mut EventWriter, stream: StreamId, kernel: KernelId, launches: u32) -> bool {
+pub fn send_eager(
+    out: &mut EventWriter,
+    stream: StreamId,
+    kernel: KernelId,
+    launches: u32,
+) -> bool {
     let now = os::now();
     let Some(stack) = origin::of_launch(out, now, false) else { return false };
     out.emit_at(now, &LaunchSampled { stream, exec: ExecId::NONE, stack, launches, kernel });
@@ -112,7 +110,7 @@ impl StallWatch {
     ) {
         let now = os::now();
         let since = std::mem::replace(&mut self.last_first_launch, now).max(last_active);
-        if now.saturating_sub(since) >= SHORTEST_STALL {
+        if now.saturating_sub(since) >= Stalled::SHORTEST {
             let stack = origin::of_launch(out, now, true).unwrap_or_default();
             out.emit_at(now, &Stalled { since, took: now - began, kernel, stack, reserved: 0 });
         }

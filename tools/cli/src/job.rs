@@ -114,7 +114,8 @@ impl Job {
         if let Some(wanted) = self.argument_values {
             command.env(settings::ARGUMENT_VALUES, if wanted { "1" } else { "0" });
         }
-        for (name, is_on) in [(settings::VERIFY, self.verifies), (settings::PROFILE, self.profiles)] {
+        for (name, is_on) in [(settings::VERIFY, self.verifies), (settings::PROFILE, self.profiles)]
+        {
             match is_on {
                 true => command.env(name, "1"),
                 false => command.env_remove(name),

@@ -4,7 +4,7 @@
 //! makes no graph call that could show it. The evidence is in the eager steps alone.
 
 use graphwarden_core::event::StreamId;
-use graphwarden_core::hash::Work;
+use graphwarden_core::hash::{WordMap, Work};
 
 use super::DetectInSteps;
 use crate::detectors::episodes::{Episodes, Present};
@@ -17,12 +17,16 @@ use crate::state::clock::Moment;
 use crate::state::cost::{Basis, StepTimes};
 use crate::state::key::NewStep;
 
+const MAX_STRUCTURES: usize = 64;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     /// The variant used to be replayed.
     Lost,
     /// It takes turns with another on a key that replays nothing, while other keys do.
     Alternating,
+    /// The key replays the same kernels at other sizes, and less often than this runs.
+    MissingSize,
     /// It has never had a graph, which may be intended.
     Plain,
 }
@@ -56,7 +60,9 @@ struct Starving {
 
 #[derive(Default)]
 pub struct Detector {
-    kinds: [Starving; 3],
+    kinds: [Starving; 4],
+    /// The replays of the key's first few structures.
+    replays: WordMap<u64, u64>,
     /// The key's latest step before which another key replayed.
     replayed_elsewhere: u64,
     previous_recurs: bool,
@@ -99,6 +105,9 @@ impl DetectInSteps for Detector {
         let kind = match (was_replayed, alternates) {
             (true, _) => Kind::Lost,
             (false, true) => Kind::Alternating,
+            _ if self.replays.get(&step.work.structure).is_some_and(|&it| it < streak.steps) => {
+                Kind::MissingSize
+            }
             (false, false) => Kind::Plain,
         };
         let Starving { episodes, variants } = &mut self.kinds[kind as usize];
@@ -107,7 +116,7 @@ impl DetectInSteps for Detector {
         loss_sum.add(std::mem::take(&mut streak.comparable), new.variant.basis());
         loss_sum.add(std::mem::take(&mut streak.backlogged), Basis::Estimate);
         (streak.from, streak.starved) = (None, Some(kind));
-        if is_turn && kind != Kind::Plain {
+        if is_turn && matches!(kind, Kind::Lost | Kind::Alternating) {
             new.mark_as_alternation();
         }
     }
@@ -115,13 +124,17 @@ impl DetectInSteps for Detector {
     /// The gravest kind only: the others would repeat it.
     fn found(&self, stream: StreamId, present: Present) -> Vec<(Found, Starvation)> {
         let severity = |kind, starving: &Starving| match kind {
-            Kind::Lost | Kind::Alternating => starving.episodes.severity(present),
+            Kind::Lost | Kind::Alternating | Kind::MissingSize => {
+                starving.episodes.severity(present)
+            }
             Kind::Plain => Severity::Note,
         };
-        let gravest = ([Kind::Lost, Kind::Alternating, Kind::Plain].into_iter().zip(&self.kinds))
-            .filter(|(_, starving)| !starving.episodes.spans().is_empty())
-            .map(|(kind, starving)| (severity(kind, starving), kind, starving))
-            .min_by_key(|(severity, ..)| *severity);
+        let gravest = ([Kind::Lost, Kind::Alternating, Kind::MissingSize, Kind::Plain]
+            .into_iter()
+            .zip(&self.kinds))
+        .filter(|(_, starving)| !starving.episodes.spans().is_empty())
+        .map(|(kind, starving)| (severity(kind, starving), kind, starving))
+        .min_by_key(|(severity, ..)| *severity);
         let Some((severity, kind, Starving { episodes, variants })) = gravest else {
             return Vec::new();
         };
@@ -138,12 +151,21 @@ impl DetectInSteps for Detector {
 impl Detector {
     fn got_graph(&mut self, new: &NewStep, streak: &mut Streak) {
         self.previous_recurs = false;
+        let structure = new.step.work.structure;
+        if new.step.mode == Mode::Replayed
+            && !new.step.is_test
+            && (self.replays.len() < MAX_STRUCTURES || self.replays.contains_key(&structure))
+        {
+            *self.replays.entry(structure).or_default() += 1;
+        }
         let recovered =
             streak.starved.take_if(|_| new.step.mode == Mode::Replayed || new.step.is_test);
         *streak = Streak { starved: streak.starved, ..Streak::default() };
         match recovered {
             // It was warming up.
-            Some(Kind::Plain) => self.kinds[Kind::Plain as usize] = Starving::default(),
+            Some(kind @ (Kind::Plain | Kind::MissingSize)) => {
+                self.kinds[kind as usize] = Starving::default()
+            }
             // Or it was the eager half of a test.
             Some(kind) if new.step.is_test => self.kinds[kind as usize] = Starving::default(),
             Some(kind) => self.kinds[kind as usize].episodes.recover(new.number()),

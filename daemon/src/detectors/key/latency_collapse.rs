@@ -15,8 +15,11 @@ use crate::state::clock::Moment;
 use crate::state::cost::{Baseline, Basis, StepTimes};
 use crate::state::key::NewStep;
 
-/// A collapse begins when most of a variant's latest 16 steps are slow, and ends when few are.
-const BEGINS_ABOVE: usize = 8;
+/// A collapse begins when more than this many of a variant's latest 16 steps are slow. Steps without
+/// their graph need only be more than a warm-up's: the time lost then decides the severity. Others
+/// are slow by chance too, so most have to be.
+const LOST_GRAPH_BEGINS_ABOVE: usize = 3;
+const DRIFT_BEGINS_ABOVE: usize = 8;
 const ENDS_AT: usize = 2;
 /// A smaller difference, in nanoseconds, is within what scheduling does to any step.
 const NOISE: u64 = 50_000;
@@ -79,7 +82,7 @@ impl Collapses {
         new: &NewStep,
         at_least: u64,
         before: Baseline,
-        factor: f64,
+        (factor, begins_above): (f64, usize),
     ) {
         let is_slow = at_least as f64 >= factor * before.latency as f64
             && at_least.saturating_sub(before.latency) >= NOISE;
@@ -91,7 +94,7 @@ impl Collapses {
         let in_window = window.slow.count_ones() as usize;
         window.uncounted.drain(..window.uncounted.len().saturating_sub(in_window));
         let was_collapsed = window.collapsed;
-        window.collapsed = in_window > if was_collapsed { ENDS_AT } else { BEGINS_ABOVE };
+        window.collapsed = in_window > if was_collapsed { ENDS_AT } else { begins_above };
         if !window.collapsed {
             if let Some(step) = window.fast_since.filter(|_| was_collapsed) {
                 self.episodes.recover(step);
@@ -142,11 +145,23 @@ impl DetectInSteps for Detector {
         let (is_replay, thresholds) = (new.step.mode == Mode::Replayed, new.thresholds);
         if let Some(replay) = variant.replayed.typical {
             let at_least = if is_replay || variant.is_tested { 0 } else { bounds.at_least };
-            self.lost_graph.observe(lost_graph, new, at_least, replay, thresholds.slow);
+            self.lost_graph.observe(
+                lost_graph,
+                new,
+                at_least,
+                replay,
+                (thresholds.slow, LOST_GRAPH_BEGINS_ABOVE),
+            );
         }
         let best = variant.like(new.step).best;
         if let Some(best) = best.filter(|_| is_replay || variant.replayed.typical.is_none()) {
-            self.drift.observe(drift, new, bounds.at_least, best, thresholds.drift);
+            self.drift.observe(
+                drift,
+                new,
+                bounds.at_least,
+                best,
+                (thresholds.drift, DRIFT_BEGINS_ABOVE),
+            );
         }
     }
 

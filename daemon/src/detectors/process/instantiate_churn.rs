@@ -132,6 +132,7 @@ impl Detector {
             );
             churn.sum = Round {
                 repeats: sum.repeats + recent.round.repeats,
+                evicted: sum.evicted + recent.round.evicted,
                 launches: sum.launches + recent.round.launches,
                 took: sum.took.saturating_add(took),
                 ..recent.round

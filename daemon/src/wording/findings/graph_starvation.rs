@@ -24,11 +24,12 @@ pub const PAGE: Page = Page {
         "batch 1:  every kernel launched eagerly    // and so on, with no capture",
     ],
     detection: "A variant (a step's kernels and launch geometry) ran eagerly `starved` times with \
-        no graph between. That is a warning if it used to be replayed, or if variants alternate on \
-        a stream that replays nothing while the process replays elsewhere, and in either case at a \
-        cost of `loss` of the time and `least-loss` in all. Otherwise it is a note, since eager \
-        launches may be intended. The report tells a key that recovers from one that never replays \
-        again.",
+        no graph between. That is a warning if it used to be replayed, if variants alternate on \
+        a stream that replays nothing while the process replays elsewhere, or if it is the busiest \
+        size of work whose other sizes have graphs, in each case at a cost of `loss` of the time and \
+        `least-loss` in all. The report tells a key that recovers from one that never replays again. \
+        Otherwise it is a note, since eager launches may be intended. For a loop of `starved` \
+        iterations or more, the note has a bound on the gain, and under `--profile` a prediction.",
     thresholds: &["starved", "loss", "least-loss"],
     repair: None,
     fix: "Count warmup for each variant, and keep a graph for each. Never turn graphs off for good \
@@ -90,7 +91,7 @@ impl Describe for Starvation {
             operations: variants.iter().take(SHOWN).map(stayed_eager).collect(),
             cost: time_lost(found, REPLAYS),
             differences: match kind {
-                Kind::Plain => Vec::new(),
+                Kind::Plain | Kind::MissingSize => Vec::new(),
                 _ => differences(&[ChangeEvent::Alternation], self.stream, state),
             },
             ..Text::default()
@@ -116,6 +117,11 @@ fn words(kind: Kind, for_good: bool) -> (&'static str, &'static str, &'static st
             "taking turns and never getting a graph",
             "The process replays graphs on other streams, and nothing on this one. A cache that waits to see a shape twice in a row never captures shapes that alternate.",
             KEY_BY_VARIANT,
+        ),
+        Kind::MissingSize => (
+            "while other sizes of it have graphs",
+            "The same kernels are replayed with other grids, and this size, which runs more often than all of those, has no graph. It is probably above the largest that was captured.",
+            "Add this size to those that are captured.",
         ),
         Kind::Plain => (
             "and could be replayed as a graph",

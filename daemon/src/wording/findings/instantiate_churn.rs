@@ -36,7 +36,8 @@ pub const PAGE: Page = Page {
     repair: None,
     fix: "If nothing differed, keep the executable and launch it again. If arguments or grids \
         differed, apply them with cudaGraphExecUpdate, or read what changes from a buffer at a \
-        fixed address. For a few recurring shapes, keep an executable for each.",
+        fixed address. For a few recurring shapes, keep an executable for each, in a cache that is \
+        large enough for all.",
     advice: &[
         (
             &[Ggml],
@@ -65,8 +66,19 @@ pub const PAGE: Page = Page {
 
 impl Describe for Rebuilds {
     fn describe(&self, found: &Found, state: &ProcessState) -> Text {
-        let Round { repeats, took, work, origin, .. } = self.sum;
+        let Round { repeats, evicted, took, work, origin, .. } = self.sum;
+        let (needed, held) =
+            (state.work.executables.distinct, state.work.shared.totals.peak_live_graphs);
+        let is_cache_small = self.kind != Kind::OfTests && 2 * evicted > repeats && needed > held;
+        let of_cache = [
+            format!(
+                "The program uses {} in turn and keeps at most {held}, so it destroys graphs that it needs again.",
+                count(needed, "different graph")
+            ),
+            format!("Make the graph cache larger: it holds {held}, and needs room for {needed}."),
+        ];
         let (cause, fix) = match self.kind {
+            _ if is_cache_small => (&*of_cache[0], &*of_cache[1]),
             Kind::Discarded => (
                 "Each executable is destroyed after a few launches at most, and one of the same structure is made in its place.",
                 "Instantiate once. Keep what changes in device memory, or patch the executable with cudaGraphExecUpdate or cudaGraphExecKernelNodeSetParams.",
@@ -96,7 +108,7 @@ impl Describe for Rebuilds {
                 duration(found.loss.unwrap_or_default().total())
             ),
             fix: fix.into(),
-            differences: changes::between_graphs(state),
+            differences: if is_cache_small { Vec::new() } else { changes::between_graphs(state) },
             ..Text::default()
         }
     }

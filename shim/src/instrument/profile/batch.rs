@@ -63,7 +63,7 @@ impl Open {
 
     /// Releases the stream. `None` if the batch cannot be timed.
     pub fn end(self, out: &EventWriter) -> Option<Submitted> {
-        let Self { stream, work, after, start, .. } = self;
+        let Self { stream, work, after, start, began, .. } = self;
         let is_of_other_thread = stream.kind == StreamKind::PER_THREAD && self.thread != out.id;
         let may_touch_capture =
             || captures::any_open() && !driver::is_outside_capture(stream.handle);
@@ -78,7 +78,7 @@ impl Open {
         }
         let Work { kind, exec } = work;
         let operations = (position - after) as u32;
-        let timed = WorkTimed { stream: stream.id, kind, exec, operations, position, took: 0 };
+        let timed = WorkTimed { stream: stream.id, kind, exec, operations, began, took: 0 };
         Some(Submitted { events: [start, end], timed })
     }
 }

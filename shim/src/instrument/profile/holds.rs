@@ -59,7 +59,11 @@ fn end_long_holds() {
         let mut holds = lock(&HOLDS);
         holds.words.retain(|(_, began, _)| os::now() - began < LONGEST_HOLD - TICK);
         holds.is_timer_asleep = holds.words.is_empty();
-        drop(ADDED.wait_while(holds, |it| it.is_timer_asleep).unwrap_or_else(PoisonError::into_inner));
+        drop(
+            ADDED
+                .wait_while(holds, |it| it.is_timer_asleep)
+                .unwrap_or_else(PoisonError::into_inner),
+        );
         std::thread::sleep(Duration::from_nanos(TICK));
     }
 }

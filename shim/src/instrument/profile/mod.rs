@@ -30,8 +30,11 @@ const MOST_SUBMITTED: usize = 256;
 /// How many launches may take the fast paths before the schedule is asked again.
 static UNWATCHED: AtomicU32 = AtomicU32::new(0);
 static HAS_BATCHES: AtomicBool = AtomicBool::new(false);
-static PROFILER: Mutex<Profiler> =
-    Mutex::new(Profiler { schedule: Schedule::new(), open: Vec::new(), submitted: VecDeque::new() });
+static PROFILER: Mutex<Profiler> = Mutex::new(Profiler {
+    schedule: Schedule::new(),
+    open: Vec::new(),
+    submitted: VecDeque::new(),
+});
 
 struct Profiler {
     schedule: Schedule,
@@ -80,7 +83,8 @@ pub fn before_work(out: &mut EventWriter, stream: &Arc<Stream>, work: Work) {
         }
         if profiler.schedule.is_sampling() && !profiler.open.iter().any(|it| it.is_on(stream)) {
             profiler.collect(out);
-            let has_room = profiler.open.len() < MOST_OPEN && profiler.submitted.len() < MOST_SUBMITTED;
+            let has_room =
+                profiler.open.len() < MOST_OPEN && profiler.submitted.len() < MOST_SUBMITTED;
             if has_room && !captures::any_open() {
                 profiler.open.extend(Open::begin(out, stream, work, now));
             }

@@ -75,7 +75,11 @@ mod tests {
 
     /// Runs of that length, with each launch's time in nanoseconds given whether it is sampled. Gives
     /// the shares of the launches and of the time that were sampled, and the runs sampled whole.
-    fn sample(run: u64, kernels: impl Fn(u64) -> u32, took: impl Fn(bool) -> u64) -> ([f64; 2], u64) {
+    fn sample(
+        run: u64,
+        kernels: impl Fn(u64) -> u32,
+        took: impl Fn(bool) -> u64,
+    ) -> ([f64; 2], u64) {
         const LAUNCHES: u64 = 2_000_000;
         let (mut schedule, mut unwatched, mut now) = (Schedule::new(), 0, 0);
         let (mut sampled, mut in_a_row, mut whole) = ([0; 2], 0, 0);
@@ -98,7 +102,8 @@ mod tests {
     #[test]
     fn samples_take_a_sixteenth_at_most_however_much_they_cost() {
         for (run, cost) in [(1, 10_000), (300, 10_000), (4096, 10_000), (3, LONGEST_HOLD)] {
-            let (shares, whole) = sample(run, |_| 1, |is_sampled| if is_sampled { cost } else { 5000 });
+            let (shares, whole) =
+                sample(run, |_| 1, |is_sampled| if is_sampled { cost } else { 5000 });
             assert!(shares.iter().all(|&it| it > 0.0 && it < 0.07), "{run}: {shares:?}");
             assert!(whole > 0 || run > PATIENCE.into(), "{run}");
         }

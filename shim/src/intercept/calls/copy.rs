@@ -70,7 +70,8 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
         let is_to_host = transfer.to.place == MemoryType::Host;
         began = (waits || is_to_host).then(os::now);
         let site = (completes || stream.has_open_step()).then(|| origin::of_wait(out, began));
-        let (site, bytes, is_to_host) = (site.unwrap_or_default(), transfer.bytes, is_to_host.into());
+        let (site, bytes, is_to_host) =
+            (site.unwrap_or_default(), transfer.bytes, is_to_host.into());
         scratch.host_copy = HostCopy { site, bytes, is_to_host, ..HostCopy::default() };
         _blocked = began.and_then(|began| may_block(flight, began));
     }
@@ -94,7 +95,12 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
         let copy = scratch.clock.first().map_or(0, |last| last.position + 1);
         scratch.clock.raise(stream, copy);
         let site = began.map(|_| scratch.host_copy.site).unwrap_or_default();
-        let wait = Finished { site, call: WaitCall::COPY, began: began.unwrap_or(0), ..Finished::default() };
+        let wait = Finished {
+            site,
+            call: WaitCall::COPY,
+            began: began.unwrap_or(0),
+            ..Finished::default()
+        };
         wait::seen(out, &scratch.clock, os::now(), &wait);
     } else if waits {
         // CUDA documents that wait, but the call's length says nothing of it.

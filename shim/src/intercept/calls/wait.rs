@@ -210,7 +210,8 @@ fn host_for(
     let _blocked = waits::may_block(flight, began);
     let status = real.status();
     if status == Status::NOT_READY {
-        let (first, count) = if poll.target == target { (poll.first, poll.count) } else { (began, 0) };
+        let (first, count) =
+            if poll.target == target { (poll.first, poll.count) } else { (began, 0) };
         (poll.target, poll.first, poll.last) = (target, first, began);
         poll.count = count.saturating_add(1);
         poll.polling.not_ready(out, query, clock, began);
@@ -223,7 +224,8 @@ fn host_for(
     };
     // Allocators query events all the time. Only a query that is repeated can be a wait.
     let site = site.or_else(|| (polls > 0).then(|| origin::of_wait(out, None))).unwrap_or_default();
-    let wait = Finished { waited: now - began + polled, site, call, polls, began, ..Finished::default() };
+    let wait =
+        Finished { waited: now - began + polled, site, call, polls, began, ..Finished::default() };
     ends.iter().for_each(|end| end.timeline.seen_at(out, end.position, now, &wait));
     seen(out, clock, now, &wait);
     poll.polling.end_if_finished(out);

@@ -32,7 +32,7 @@ pub struct Activity {
     has_open_step: AtomicBool,
     /// A copy of the open run's length.
     run_length: AtomicU32,
-    /// A copy of [`Steps::wants_arguments`].
+    /// A copy of [`TraceRecorder::wants_arguments`].
     wants_arguments: AtomicBool,
     only_counts: AtomicBool,
     /// `--profile` needs to know when a run's last launch was.
@@ -57,12 +57,6 @@ pub(super) struct Steps {
     /// The position that the daemon was last told had finished.
     reported: u64,
     sampler: Sampler,
-}
-
-impl Steps {
-    fn wants_arguments(&self) -> bool {
-        self.recorder.wants_arguments() || self.sampler.is_listing()
-    }
 }
 
 impl Stream {
@@ -92,7 +86,7 @@ impl Stream {
     }
 
     fn update_wants_arguments(&self, steps: &Steps) {
-        self.activity.wants_arguments.store(steps.wants_arguments(), Relaxed);
+        self.activity.wants_arguments.store(steps.recorder.wants_arguments(), Relaxed);
     }
 
     /// Whether a run is open whose launches are neither traced nor have their arguments hashed.
@@ -142,16 +136,18 @@ impl Stream {
         steps.run.began = if time == 0 { os::now() } else { time };
         steps.recorder.begin_run(steps.run.began);
         steps.next_checkpoint = steps.sampler.next_checkpoint(0).min(LONGEST_RUN);
-        self.update_only_counts(steps);
-    }
-
-    fn update_only_counts(&self, steps: &Steps) {
-        let only_counts = !steps.recorder.is_tracing() && !steps.wants_arguments();
+        let only_counts = !steps.recorder.is_tracing() && !steps.recorder.wants_arguments();
         self.activity.only_counts.store(only_counts, Relaxed);
     }
 
     #[inline(always)]
-    fn add_to_run(&self, mut state: impl DerefMut<Target = State>, out: &mut EventWriter, op: Op, time: u64) -> u64 {
+    fn add_to_run(
+        &self,
+        mut state: impl DerefMut<Target = State>,
+        out: &mut EventWriter,
+        op: Op,
+        time: u64,
+    ) -> u64 {
         let position = self.count(&mut state);
         let Steps { run, last_work, next_checkpoint, .. } = &mut state.steps;
         (*last_work, run.position, run.submitted) = (position, position, run.submitted.max(time));
@@ -173,9 +169,8 @@ impl Stream {
         if steps.run.work.ops >= LONGEST_RUN {
             self.end_run(&mut state, out, os::now());
         } else {
-            steps.next_checkpoint = steps.sampler.next_checkpoint(steps.run.work.ops).min(LONGEST_RUN);
-            self.update_wants_arguments(steps);
-            self.update_only_counts(steps);
+            steps.next_checkpoint =
+                steps.sampler.next_checkpoint(steps.run.work.ops).min(LONGEST_RUN);
         }
         // Walking a stack takes too long for a spin lock.
         drop(state);

@@ -4,20 +4,20 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use graphwarden_core::event::{ListedOp, RunListed, StreamId};
+use graphwarden_core::event::{RunListed, StreamId};
 use graphwarden_core::hash::{Op, Work, slot_of};
 use graphwarden_core::wire::MAX_TEXT;
 use zerocopy::IntoBytes;
 
 use crate::sys::os;
+use crate::telemetry::EventWriter;
 use crate::telemetry::token_bucket::TokenBucket;
-use crate::telemetry::{EventWriter, privacy};
 
 /// A listing may begin where a run has this length, or twice that, and so on.
-const FIRST_MILESTONE: u32 = 128;
+const FIRST_MILESTONE: u32 = 1024;
 /// Enough for three iterations of a large model.
 const LONGEST_LISTING: usize = 12_288;
-const OPS_PER_EVENT: usize = MAX_TEXT / size_of::<ListedOp>();
+const OPS_PER_EVENT: usize = MAX_TEXT / size_of::<u64>();
 /// An endless run is listed again after it has been cut this often, in case the program has changed
 /// to another loop or the daemon is a new one.
 const CUTS_BETWEEN_LISTINGS: u32 = 64;
@@ -36,13 +36,13 @@ pub struct Lister {
 
 #[derive(Default)]
 struct Listing {
-    unsent: Vec<ListedOp>,
+    unsent: Vec<u64>,
     sent: usize,
 }
 
 impl Lister {
     #[inline]
-    pub fn is_listing(&self) -> bool {
+    fn is_listing(&self) -> bool {
         self.listing.is_some()
     }
 
@@ -57,9 +57,9 @@ impl Lister {
     pub fn checkpoint(&mut self, out: &mut EventWriter, stream: StreamId, run: &Work, op: Op) {
         match &mut self.listing {
             Some(listing) => {
-                listing.unsent.push(privacy::listed(op));
+                listing.unsent.push(op.structure);
                 if listing.unsent.len() == OPS_PER_EVENT {
-                    self.send(out, stream, run.ops, os::now());
+                    self.send(out, stream, os::now());
                 }
             }
             None if run.ops >= FIRST_MILESTONE && run.ops.is_power_of_two() => self.consider(run),
@@ -80,28 +80,20 @@ impl Lister {
     }
 
     #[inline]
-    pub fn end_run(
-        &mut self,
-        out: &mut EventWriter,
-        stream: StreamId,
-        (length, is_whole): (u32, bool),
-        now: u64,
-    ) {
+    pub fn end_run(&mut self, out: &mut EventWriter, stream: StreamId, is_whole: bool, now: u64) {
         self.cuts = if is_whole { 0 } else { self.cuts.wrapping_add(1) };
         if self.is_listing() {
-            self.send(out, stream, length, now);
+            self.send(out, stream, now);
             self.listing.take_if(|_| is_whole);
         }
     }
 
-    /// The unsent operations are the last of a run of this `length`.
     #[cold]
-    fn send(&mut self, out: &mut EventWriter, stream: StreamId, length: u32, now: u64) {
+    fn send(&mut self, out: &mut EventWriter, stream: StreamId, now: u64) {
         let Some(Listing { unsent, sent }) = self.listing.as_deref_mut() else { return };
         let has_room = out.can_spare(unsent.as_bytes().len());
         if has_room && !unsent.is_empty() {
-            let first = length - unsent.len() as u32;
-            out.emit_dated(now, &RunListed { stream, first }, unsent.as_bytes());
+            out.emit_dated(now, &RunListed { stream, earlier: *sent as u32 }, unsent.as_bytes());
         }
         LISTED_OPS.spend(now, unsent.len() as u64);
         *sent += unsent.len();

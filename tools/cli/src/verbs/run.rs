@@ -42,7 +42,7 @@ pub struct Args {
     /// Give the command the simulated driver instead of the real one
     #[arg(long)]
     sim: bool,
-    /// Name the node or the launch that faults or hangs. Replays are several times slower
+    /// Tell why a graph gives wrong results, and name the node that faults or hangs. Replays are several times slower
     #[arg(long, conflicts_with = "auto_graph")]
     verify: bool,
     /// Measure GPU time on samples, to predict what a graph would gain. It costs up to 10%
@@ -108,7 +108,9 @@ impl Args {
         };
         let auto_graph = self.auto_graph.or(file.auto_graph);
         let is_on = |flag: bool, in_file: Option<bool>, variable| {
-            flag.then_some(true).or(in_file).map_or_else(|| settings::is_on(variable, std::env::var_os), Ok)
+            flag.then_some(true)
+                .or(in_file)
+                .map_or_else(|| settings::is_on(variable, std::env::var_os), Ok)
         };
         Ok(Job {
             command: self.command.clone(),

@@ -38,12 +38,21 @@ fn site(site: &GraphSite, of_process: &str) -> String {
     let rows = graphs.map(|it| row(it.id.to_string(), it.operations.to_string(), &it.figures));
     let all = (site.count > 1 || site.graphs.is_empty())
         .then(|| row(format!("all {}", site.count), String::new(), &site.figures));
-    let header = ["graph", "operations", "to build", "updates", "replays", "a replay", "memory"];
+    let header = [
+        "graph",
+        "operations",
+        "to build",
+        "updates",
+        "replays",
+        "a replay",
+        "on the GPU",
+        "memory",
+    ];
     text.extend(table(header, rows.chain(all)).lines().map(|line| format!("  {line}\n")));
     text + "\n"
 }
 
-fn row(name: String, operations: String, figures: &GraphFigures) -> [String; 7] {
+fn row(name: String, operations: String, figures: &GraphFigures) -> [String; 8] {
     let or_blank = |number: u64, text: String| (number > 0).then_some(text);
     let GraphFigures { pool_bytes, pool_segments, block_bytes, node_bytes, .. } = *figures;
     let memory = [
@@ -62,6 +71,7 @@ fn row(name: String, operations: String, figures: &GraphFigures) -> [String; 7] 
         or_blank(figures.updates, figures.updates.to_string()).unwrap_or_default(),
         or_blank(figures.replays, figures.replays.to_string()).unwrap_or("never".into()),
         figures.replay_ms().map(time).unwrap_or_default(),
+        figures.gpu_ms().map(time).unwrap_or_default(),
         Vec::from_iter(memory.into_iter().flatten()).join(", "),
     ]
 }

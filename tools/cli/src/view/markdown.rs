@@ -5,7 +5,7 @@ use graphwarden_daemon::report::ProcessReport;
 use graphwarden_daemon::units::count;
 
 use super::report::{self as text_report, Length};
-use super::{actions, graphs, keys, printable, unstyled};
+use super::{actions, graphs, keys, loops, printable, unstyled};
 
 /// More backticks than any run of them in `text`.
 fn ticks(text: &str, fewest: usize) -> String {
@@ -62,8 +62,11 @@ pub fn text(report: &Report, full: bool) -> String {
         text += &block(&text_report::finding(finding, &processes, Length::Whole));
     }
     let inventory = if full { graphs::text(report) } else { String::new() };
-    for (title, tables) in [("Keys and variants", keys::text(report, full)), ("Graphs", inventory)]
-    {
+    for (title, tables) in [
+        ("Loops", loops::text(report)),
+        ("Keys and variants", keys::text(report, full)),
+        ("Graphs", inventory),
+    ] {
         if !tables.is_empty() {
             text +=
                 &format!("<details><summary>{title}</summary>\n\n{}</details>\n\n", block(&tables));

@@ -8,6 +8,7 @@ mod gate;
 mod graphs;
 pub mod html;
 mod keys;
+mod loops;
 pub mod markdown;
 pub mod names;
 pub mod perfetto;

@@ -9,7 +9,7 @@ use graphwarden_daemon::units::{count, duration};
 
 use super::actions::{self, Action};
 use super::names::{self, ShortNames};
-use super::{BOLD, churn, gate, graphs, keys, paragraph, printable, shortened, summary};
+use super::{BOLD, churn, gate, graphs, keys, loops, paragraph, printable, shortened, summary};
 
 const NOTES_SHOWN: usize = 4;
 
@@ -37,6 +37,7 @@ pub fn text(report: &Report, full: bool) -> String {
 fn everything(report: &Report) -> String {
     let whole = |found| finding(found, &processes(report, found), Length::Whole);
     String::from_iter(actions::ranked(report).into_iter().map(whole))
+        + &loops::text(report)
         + &keys::text(report, true)
         + &graphs::text(report)
 }

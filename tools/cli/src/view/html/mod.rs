@@ -16,7 +16,7 @@ use super::actions::{self, Action};
 use super::churn::{self, short};
 use super::names::{self, ShortNames};
 use super::report::{self as text_report, Length};
-use super::{gate, graphs, keys, printable, shortened, summary, unstyled};
+use super::{gate, graphs, keys, loops, printable, shortened, summary, unstyled};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 const KEYS_SHOWN: usize = 12;
@@ -40,6 +40,7 @@ pub fn page(report: &Report, pictures: &[Picture]) -> String {
     let mut pictures = Vec::from_iter(pictures);
     pictures.sort_by_key(|picture| !picture.is_repaired());
     let inventory = unstyled(&graphs::text(report));
+    let loops = unstyled(&loops::text(report));
     let ranked = actions::ranked(report);
     let findings = html! {
         @if !ranked.is_empty() { h2 { "Findings" } }
@@ -60,6 +61,10 @@ pub fn page(report: &Report, pictures: &[Picture]) -> String {
             body {
                 (verdict(report))
                 @if has_fault { (findings) }
+                @if !loops.is_empty() {
+                    h2 { "Loops" }
+                    section.card { pre.inventory { (loops.trim_end()) } }
+                }
                 @if !keys.is_empty() {
                     h2 { "Steps over time" }
                     (legend())

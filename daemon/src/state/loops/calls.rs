@@ -1,0 +1,138 @@
+//! A process's launches, copies and waits, in the order in which the host made them.
+
+use graphwarden_core::event::{Body, Event, ExecId, Finished, StreamId, WaitCall};
+use graphwarden_core::hash::WordMap;
+
+const MAX_STREAMS: usize = 4096;
+
+/// The hash of a [`CallSite`](graphwarden_core::event::CallSite).
+pub type Site = u32;
+
+/// Times are nanoseconds.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub began: u64,
+    pub ended: u64,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    /// A run of eager operations, or else the graph `exec`.
+    Work { stream: StreamId, exec: ExecId, operations: u32, kernels: u32, pause: Pause },
+    /// To or from the host.
+    Copy { site: Site, bytes: u32 },
+    /// It `drains` the stream if that has no later work. One that comes with a copy has its `bytes`.
+    Wait { site: Site, bytes: u32, call: WaitCall, drains: bool },
+}
+
+/// What the host did between earlier work and this.
+#[derive(Clone, Copy, Default)]
+pub struct Pause {
+    /// Its time outside waits.
+    pub host: u32,
+    /// How long the GPU had been idle after a wait, if there was one.
+    pub idle: u32,
+    pub wait: Site,
+}
+
+impl Call {
+    pub fn operations(&self) -> u64 {
+        if let Kind::Work { operations, .. } = self.kind { operations.into() } else { 0 }
+    }
+
+    pub fn drains(&self) -> bool {
+        matches!(self.kind, Kind::Wait { drains: true, .. })
+    }
+
+    /// What tells it from the loop's other calls, if it can mark the end of an iteration.
+    pub fn marker(&self) -> Option<u64> {
+        match self.kind {
+            Kind::Work { exec, .. } => {
+                (exec != ExecId::NONE).then_some(2 << 32 | u64::from(exec.0))
+            }
+            Kind::Copy { site, .. } => Some(1 << 32 | u64::from(site)),
+            Kind::Wait { site, .. } => Some(site.into()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Calls {
+    pub latest: Vec<Call>,
+    /// Of each stream's latest work.
+    positions: WordMap<StreamId, u64>,
+    /// When the latest work was submitted, the time waited since, and the last wait that drained it.
+    submitted: u64,
+    waited: u64,
+    drained: Option<(u64, Site)>,
+}
+
+fn short(number: u64) -> u32 {
+    number.try_into().unwrap_or(u32::MAX)
+}
+
+impl Calls {
+    #[inline]
+    pub fn feed(&mut self, event: &Event) {
+        let (stream, exec, work, position, began, ended) = match &event.body {
+            Body::EagerRun(it) => {
+                (it.stream, ExecId::NONE, &it.work, it.position, it.began, it.submitted)
+            }
+            Body::GraphLaunched(it) => {
+                (it.stream, it.exec, &it.work, it.position, it.began, event.time)
+            }
+            Body::HostCopy(copy) => {
+                let kind = Kind::Copy { site: copy.site.hash, bytes: short(copy.bytes) };
+                let began = event.time.saturating_sub(copy.waited);
+                return self.latest.push(Call { began, ended: event.time, kind });
+            }
+            Body::Finished(wait) => return self.wait(wait, event.time),
+            _ => return,
+        };
+        if self.positions.len() >= MAX_STREAMS {
+            self.positions.clear();
+        }
+        self.positions.insert(stream, position);
+        let host =
+            began.saturating_sub(self.submitted).saturating_sub(std::mem::take(&mut self.waited));
+        let (idle, wait) =
+            self.drained.take().map_or((0, 0), |(end, site)| (began.saturating_sub(end), site));
+        let pause = Pause { host: short(host), idle: short(idle), wait };
+        let ended = ended.max(began);
+        self.submitted = self.submitted.max(ended);
+        let kind = Kind::Work { stream, exec, operations: work.ops, kernels: work.kernels, pause };
+        self.latest.push(Call { began, ended, kind });
+    }
+
+    fn wait(&mut self, wait: &Finished, ended: u64) {
+        // Allocators and loaders look at their events in passing.
+        if wait.call == WaitCall::QUERY && wait.polls == 0 {
+            return;
+        }
+        let (site, mut call, mut began, mut bytes) =
+            (wait.site.hash, wait.call, ended.saturating_sub(wait.waited), 0);
+        let mut drains =
+            self.positions.get(&wait.stream).is_some_and(|&last| last <= wait.position);
+        // A copy and its wait are one, and so are the events that one wait gives for several streams.
+        match self.latest.last().map(|last| (last.kind, last.began, last.ended)) {
+            Some((Kind::Copy { site: same, bytes: copied }, copy_began, _)) if same == site => {
+                (call, began, bytes) = (WaitCall::COPY, began.min(copy_began), copied);
+                self.latest.pop();
+            }
+            Some((Kind::Wait { drains: drained, bytes: copied, .. }, first, then))
+                if then == ended =>
+            {
+                (began, bytes, drains) = (first, copied, drains || drained);
+                self.waited = self.waited.saturating_sub(then - first);
+                self.latest.pop();
+            }
+            _ => {}
+        }
+        self.waited = self.waited.saturating_add(ended - began);
+        if drains {
+            self.drained = Some((ended, site));
+        }
+        self.latest.push(Call { began, ended, kind: Kind::Wait { site, bytes, call, drains } });
+    }
+}

@@ -1,0 +1,74 @@
+//! Cuts a sequence of calls into a loop's iterations.
+//!
+//! An iteration ends with a wait, a copy or a graph launch that recurs with about the same amount of
+//! work in between. The most frequent such call is taken, so that an occasional line of logging does
+//! not count, while a wait inside each of a few layers is passed over for one between the steps.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use graphwarden_core::hash::WordMap;
+
+use super::calls::{Call, Kind};
+
+const FEWEST_ITERATIONS: usize = 6;
+const MOST_CANDIDATES: usize = 8;
+/// The share of the work that has to be in stretches like the one before.
+const REGULAR: f64 = 0.75;
+/// A stretch with this many times the usual number of calls is another part of the program.
+const FOREIGN: usize = 16;
+const DEEPEST: u32 = 4;
+
+pub fn is_near(one: f64, other: f64) -> bool {
+    (one - other).abs() <= 0.15 * one.max(other)
+}
+
+/// The iterations, in order.
+pub fn cut(calls: &[Call]) -> Vec<Range<usize>> {
+    let mut iterations = Vec::new();
+    cut_part(calls, 0..calls.len(), DEEPEST, &mut iterations);
+    iterations
+}
+
+fn cut_part(calls: &[Call], part: Range<usize>, depth: u32, iterations: &mut Vec<Range<usize>>) {
+    let Some(ends) = (depth > 0).then(|| ends(calls, part.clone())).flatten() else { return };
+    let mut lengths = Vec::from_iter(ends.windows(2).map(|pair| pair[1].0 - pair[0].0));
+    let middle = lengths.len() / 2;
+    let usual = *lengths.select_nth_unstable(middle).1;
+    cut_part(calls, part.start..ends[0].0, depth - 1, iterations);
+    for stretch in ends.windows(2).map(|pair| pair[0].0..pair[1].0) {
+        match stretch.len() >= FOREIGN * usual {
+            true => cut_part(calls, stretch, depth - 1, iterations),
+            false => iterations.push(stretch),
+        }
+    }
+    cut_part(calls, ends[ends.len() - 1].0..part.end, depth - 1, iterations);
+}
+
+/// The index after each call that ends an iteration, with the number of operations up to there.
+fn ends(calls: &[Call], part: Range<usize>) -> Option<Vec<(usize, u64)>> {
+    let (mut markers, mut operations) = (WordMap::<u64, Vec<(usize, u64)>>::default(), 0);
+    for index in part {
+        operations += calls[index].operations();
+        if let Some(marker) = calls[index].marker() {
+            let ends = markers.entry(marker).or_default();
+            if ends.last().is_none_or(|&(_, before)| before < operations) {
+                ends.push((index + 1, operations));
+            }
+        }
+    }
+    let mut candidates =
+        Vec::from_iter(markers.into_values().filter(|it| it.len() > FEWEST_ITERATIONS));
+    // Calls that come once in each iteration differ by one in their counts, and a wait is the better end.
+    let is_wait = |index: usize| matches!(calls[index - 1].kind, Kind::Wait { .. });
+    candidates.sort_by_key(|it| (Reverse(it.len() + 2 * usize::from(is_wait(it[0].0))), it[0].0));
+    candidates.truncate(MOST_CANDIDATES);
+    let chosen = candidates.iter().position(|it| is_regular(it)).unwrap_or(0);
+    candidates.into_iter().nth(chosen)
+}
+
+fn is_regular(ends: &[(usize, u64)]) -> bool {
+    let work = Vec::from_iter(ends.windows(2).map(|pair| (pair[1].1 - pair[0].1) as f64));
+    let alike = work.windows(2).filter(|pair| is_near(pair[0], pair[1])).map(|pair| pair[1]);
+    alike.sum::<f64>() >= REGULAR * work[1..].iter().sum::<f64>()
+}

@@ -1,0 +1,66 @@
+//! What an iteration would take as one graph. Times are nanoseconds.
+//!
+//! The host's work between iterations stays. Where the loop waits for the GPU, the part of that work
+//! which follows the wait comes on top of the GPU's time, and the rest overlaps with it.
+
+use graphwarden_core::event::TimedKind;
+
+use super::sums::{Loop, Timed};
+
+/// What a graph saves the GPU between two kernels, and the least that it takes for one.
+const SAVED_GAP: f64 = 800.0;
+const SHORTEST_NODE: f64 = 750.0;
+/// What a sample's two events add to it.
+const EVENTS: f64 = 2500.0;
+/// The host's time in launching a graph, and in noticing its end.
+const REPLAY: f64 = 15_000.0;
+/// A prediction needs samples of this many whole iterations' operations.
+const FEWEST_SAMPLED: f64 = 1.0;
+
+#[derive(Clone, Copy)]
+pub struct Prediction {
+    pub as_graph: f64,
+    /// Without it, `as_graph` is only the least that it can be.
+    pub gpu_time: Option<f64>,
+}
+
+impl Timed {
+    fn each_operation(&self) -> f64 {
+        (self.took - EVENTS * self.samples).max(0.0) / self.operations.max(1.0)
+    }
+}
+
+impl Loop {
+    /// In one iteration, of its eager operations as a graph's nodes, its graphs or its copies.
+    pub fn gpu_time_of(&self, kind: TimedKind) -> Option<f64> {
+        let (timed, shape) = (&self.gpu[kind.0 as usize], self.shape());
+        let (count, each) = match kind {
+            TimedKind::LAUNCHES => {
+                (shape.eager, (timed.each_operation() - SAVED_GAP).max(SHORTEST_NODE))
+            }
+            TimedKind::GRAPH => (shape.graphs, timed.each_operation()),
+            _ => (self.each(self.copies), timed.each_operation()),
+        };
+        (timed.operations >= FEWEST_SAMPLED * count).then_some(count * each)
+    }
+
+    pub fn gpu_time(&self) -> Option<f64> {
+        let kernels =
+            self.gpu_time_of(TimedKind::LAUNCHES)? + self.gpu_time_of(TimedKind::GRAPH)?;
+        Some(kernels + self.gpu_time_of(TimedKind::COPY).unwrap_or(0.0))
+    }
+
+    pub fn prediction(&self) -> Prediction {
+        let (now, shape, gpu_time) = (self.iteration_time(), self.shape(), self.gpu_time());
+        let idle = self.of_waits(|it| it.idle_between_iterations);
+        let as_graph = match gpu_time {
+            Some(gpu) => self.each(self.between).max(idle + gpu),
+            None if self.has_backlog => now - SAVED_GAP * shape.eager,
+            None => {
+                let waited = self.of_waits(|it| it.waited) - SAVED_GAP * shape.eager;
+                idle + waited.max(SHORTEST_NODE * shape.eager)
+            }
+        };
+        Prediction { as_graph: (as_graph.max(0.0) + REPLAY).min(now), gpu_time }
+    }
+}

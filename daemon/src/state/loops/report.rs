@@ -1,0 +1,120 @@
+//! A loop as the report has it, with the lines that its launches and waits come from.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use graphwarden_core::event::{StackId, WaitCall};
+
+use super::Loops;
+use super::sums::Loop;
+use crate::report::loops::{LaunchSite, LoopReport, WaitSite};
+use crate::state::names::Names;
+
+const LOOPS_LISTED: usize = 8;
+const SITES_LISTED: usize = 12;
+/// A loop's own line has this share of its launches under it.
+const MOST_LAUNCHES: f64 = 0.8;
+
+impl Loops {
+    /// Those with at least `fewest` iterations.
+    pub fn report(&self, names: &Names, fewest: u64) -> Vec<LoopReport> {
+        let all = self.all().into_iter().filter(|it| it.iterations >= fewest as f64);
+        all.take(LOOPS_LISTED).map(|it| self.describe(&it, names)).collect()
+    }
+
+    pub fn describe(&self, own: &Loop, names: &Names) -> LoopReport {
+        let (shape, prediction, now) = (own.shape(), own.prediction(), own.iteration_time());
+        let speedup =
+            (shape.eager_kernels > shape.graphs).then(|| now / prediction.as_graph.max(1.0));
+        let sampled = Vec::from_iter(
+            own.launched_from.iter().map(|(&it, &launches)| (names.call_site(it), launches)),
+        );
+        let name = own.name.as_deref().map(|it| it.trim_end_matches([' ', '=', ':', '-', '_']));
+        LoopReport {
+            name: name.filter(|it| !it.is_empty()).map(String::from),
+            frames: shared_frames(&sampled),
+            iterations: own.iterations.round() as u64,
+            eager_launches: shape.eager_kernels,
+            graph_launches: shape.graphs,
+            graphed_operations: shape.graphed,
+            iteration_us: now / 1e3,
+            gpu_us: prediction.gpu_time.map(|it| it / 1e3),
+            speedup: speedup.filter(|_| prediction.gpu_time.is_some()),
+            speedup_at_most: speedup.filter(|_| prediction.gpu_time.is_none()),
+            copied_bytes: own
+                .sizes
+                .keys()
+                .next()
+                .zip(own.sizes.keys().last())
+                .map(|(&least, &most)| [least, most]),
+            waits: self.wait_sites(own, names),
+            launched_from: launch_sites(sampled),
+        }
+    }
+
+    /// The costliest first.
+    fn wait_sites(&self, own: &Loop, names: &Names) -> Vec<WaitSite> {
+        let mut by_line = BTreeMap::<_, WaitSite>::new();
+        for (&site, waits) in &own.waits {
+            let stack = self.stack_of(site);
+            let frames = names.call_site(stack);
+            let unnamed = if stack == StackId::NONE { site } else { 0 };
+            let sum = by_line.entry((frames.first().cloned(), unnamed));
+            let sum = sum.or_insert_with(|| WaitSite {
+                frames,
+                call: call_name(waits.call).into(),
+                ..WaitSite::default()
+            });
+            sum.waits += own.each(waits.count);
+            sum.waited_us += own.each(waits.waited) / 1e3;
+            sum.idle_us += own.each(waits.idle) / 1e3;
+        }
+        let mut sites = Vec::from_iter(by_line.into_values());
+        sites.sort_by_key(|it| Reverse((1e3 * (it.waited_us + it.idle_us)) as u64));
+        sites.truncate(SITES_LISTED);
+        sites
+    }
+}
+
+fn call_name(call: WaitCall) -> &'static str {
+    match call {
+        WaitCall::STREAM => "stream",
+        WaitCall::EVENT => "event",
+        WaitCall::CONTEXT => "device",
+        WaitCall::COPY => "copy",
+        WaitCall::QUERY => "polling",
+        _ => "unknown",
+    }
+}
+
+/// The innermost frame that most launches are under, and its callers. A graph counts as one launch.
+fn shared_frames(sampled: &[(Vec<String>, u64)]) -> Vec<String> {
+    let (mut under, mut all) = (BTreeMap::<&[String], u64>::new(), 0);
+    for (frames, launches) in sampled.iter().filter(|(frames, _)| !frames.is_empty()) {
+        all += launches.max(&1);
+        (0..frames.len())
+            .for_each(|depth| *under.entry(&frames[depth..]).or_default() += launches.max(&1));
+    }
+    let shared =
+        under.iter().filter(|(_, launches)| **launches as f64 >= MOST_LAUNCHES * all as f64);
+    // Where the step is several lines of the loop, the one that launches most stands for it.
+    let busiest = || under.iter().max_by_key(|(frames, launches)| (**launches, frames.len()));
+    shared
+        .max_by_key(|(frames, _)| frames.len())
+        .or_else(busiest)
+        .map_or(Vec::new(), |(frames, _)| frames.to_vec())
+}
+
+fn launch_sites(sampled: Vec<(Vec<String>, u64)>) -> Vec<LaunchSite> {
+    let all = sampled.iter().map(|(_, launches)| launches).sum::<u64>();
+    let mut by_line = BTreeMap::<_, LaunchSite>::new();
+    for (frames, launches) in sampled.into_iter().filter(|(_, launches)| *launches > 0) {
+        let site =
+            by_line.entry(frames.first().cloned()).or_insert(LaunchSite { frames, share: 0.0 });
+        site.share += launches as f64 / all as f64;
+    }
+    let mut sites = Vec::from_iter(by_line.into_values());
+    sites.sort_by(|one, other| other.share.total_cmp(&one.share));
+    sites.truncate(SITES_LISTED);
+    sites
+}

@@ -1,0 +1,209 @@
+//! A loop's iterations of one size, added up. Times are nanoseconds.
+
+use std::collections::BTreeMap;
+
+use graphwarden_core::event::{ExecId, StackId, TimedKind, WaitCall};
+
+use super::calls::{Call, Kind, Site};
+use super::iterations::is_near;
+
+/// The most entries in each of a loop's tables.
+const MAX_ENTRIES: usize = 256;
+
+/// What an iteration launches.
+#[derive(Clone, Copy, Default)]
+pub struct Shape {
+    pub eager: f64,
+    pub eager_kernels: f64,
+    pub graphs: f64,
+    /// The operations in those graphs.
+    pub graphed: f64,
+}
+
+impl Shape {
+    pub fn of(calls: &[Call], iterations: f64) -> Self {
+        let mut sum = Self::default();
+        for call in calls {
+            match call.kind {
+                Kind::Work { exec: ExecId::NONE, operations, kernels, .. } => {
+                    sum.eager += f64::from(operations);
+                    sum.eager_kernels += f64::from(kernels);
+                }
+                Kind::Work { operations, .. } => {
+                    sum.graphs += 1.0;
+                    sum.graphed += f64::from(operations);
+                }
+                _ => {}
+            }
+        }
+        Self::default().plus(sum, 1.0 / iterations)
+    }
+
+    fn plus(self, other: Self, times: f64) -> Self {
+        Self {
+            eager: self.eager + times * other.eager,
+            eager_kernels: self.eager_kernels + times * other.eager_kernels,
+            graphs: self.graphs + times * other.graphs,
+            graphed: self.graphed + times * other.graphed,
+        }
+    }
+
+    pub fn operations(&self) -> f64 {
+        self.eager + self.graphed
+    }
+
+    pub fn is_as_large_as(&self, other: &Self) -> bool {
+        is_near(self.operations(), other.operations())
+    }
+
+    /// A few eager operations more or less are nothing beside a large graph.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.is_as_large_as(other) && is_near(self.graphed, other.graphed)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Waits {
+    pub call: WaitCall,
+    pub count: f64,
+    pub waited: f64,
+    /// The GPU's idle time after them, and that part of it which was an iteration's longest.
+    pub idle: f64,
+    pub idle_between_iterations: f64,
+}
+
+/// Samples of GPU time.
+#[derive(Clone, Copy, Default)]
+pub struct Timed {
+    pub samples: f64,
+    pub operations: f64,
+    pub took: f64,
+}
+
+#[derive(Clone)]
+pub enum Sample {
+    Timed(TimedKind, Timed),
+    /// Stands for that many eager launches, or with none for a graph's.
+    Launched(StackId, u32),
+    Named(Box<str>),
+}
+
+#[derive(Clone, Default)]
+pub struct Loop {
+    pub iterations: f64,
+    shapes: Shape,
+    /// When its first iteration began, and when its last one ended.
+    pub span: [u64; 2],
+    /// The iterations that no compilation or pause drew out. The times and waits are theirs.
+    pub timed: f64,
+    pub took: f64,
+    pub copies: f64,
+    /// The sum of each iteration's longest pause in launching, which is the host's work between
+    /// iterations.
+    pub between: f64,
+    pub waits: BTreeMap<Site, Waits>,
+    /// A wait has found the GPU more than an iteration behind.
+    pub has_backlog: bool,
+    /// By [`TimedKind`].
+    pub gpu: [Timed; 3],
+    pub launched_from: BTreeMap<StackId, u64>,
+    /// How many iterations had each size, in bytes, in their last copy to or from the host.
+    pub sizes: BTreeMap<u32, u64>,
+    /// What the names that the program gave them begin with.
+    pub name: Option<String>,
+}
+
+fn entry<K: Ord, V: Default>(table: &mut BTreeMap<K, V>, key: K) -> Option<&mut V> {
+    (table.len() < MAX_ENTRIES || table.contains_key(&key)).then(|| table.entry(key).or_default())
+}
+
+impl Loop {
+    /// Of its mean iteration.
+    pub fn shape(&self) -> Shape {
+        Shape::default().plus(self.shapes, 1.0 / self.iterations)
+    }
+
+    pub fn count(&mut self, shape: Shape, iterations: f64, [began, ended]: [u64; 2]) {
+        self.span = [if self.iterations == 0.0 { began } else { self.span[0] }, ended];
+        self.iterations += iterations;
+        self.shapes = self.shapes.plus(shape, iterations);
+    }
+
+    pub fn time(&mut self, calls: &[Call], iterations: f64, took: u64) {
+        self.timed += iterations;
+        self.took += took as f64;
+        let (mut between, mut longest_idle, mut size) = (0, (0, 0), 0);
+        for call in calls {
+            let bytes = match call.kind {
+                Kind::Work { pause, .. } => {
+                    between = between.max(pause.host);
+                    longest_idle = longest_idle.max((pause.idle, pause.wait));
+                    if let Some(waits) = self.waits.get_mut(&pause.wait) {
+                        waits.idle += f64::from(pause.idle);
+                    }
+                    0
+                }
+                Kind::Copy { bytes, .. } => bytes,
+                Kind::Wait { site, bytes, call: how, .. } => {
+                    if let Some(waits) = entry(&mut self.waits, site) {
+                        waits.call = how;
+                        waits.count += 1.0;
+                        waits.waited += (call.ended - call.began) as f64;
+                    }
+                    bytes
+                }
+            };
+            if bytes > 0 {
+                (size, self.copies) = (bytes, self.copies + 1.0);
+            }
+        }
+        self.between += f64::from(between);
+        if let Some(waits) = self.waits.get_mut(&longest_idle.1) {
+            waits.idle_between_iterations += f64::from(longest_idle.0);
+        }
+        if size > 0
+            && let Some(count) = entry(&mut self.sizes, size)
+        {
+            *count += 1;
+        }
+    }
+
+    pub fn sample(&mut self, sample: &Sample) {
+        match sample {
+            Sample::Timed(kind, new) => {
+                if let Some(sum) = self.gpu.get_mut(kind.0 as usize) {
+                    sum.samples += new.samples;
+                    sum.operations += new.operations;
+                    sum.took += new.took;
+                }
+            }
+            Sample::Launched(stack, launches) => {
+                if let Some(sum) = entry(&mut self.launched_from, *stack) {
+                    *sum += u64::from(*launches);
+                }
+            }
+            Sample::Named(new) => {
+                let name = self.name.get_or_insert_with(|| new.to_string());
+                let shared = name.chars().zip(new.chars()).take_while(|(one, other)| one == other);
+                name.truncate(shared.map(|(it, _)| it.len_utf8()).sum());
+            }
+        }
+    }
+
+    /// A sum over the timed iterations, for one of them.
+    pub fn each(&self, sum: f64) -> f64 {
+        sum / self.timed.max(1.0)
+    }
+
+    pub fn iteration_time(&self) -> f64 {
+        self.each(self.took)
+    }
+
+    pub fn total_time(&self) -> f64 {
+        self.iteration_time() * self.iterations
+    }
+
+    pub fn of_waits(&self, part: impl Fn(&Waits) -> f64) -> f64 {
+        self.each(self.waits.values().map(part).sum())
+    }
+}
