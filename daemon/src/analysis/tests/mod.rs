@@ -5,6 +5,7 @@ mod executables;
 mod hangs;
 mod inventory;
 mod limits;
+mod loops;
 mod losses;
 mod pools;
 mod starvation;

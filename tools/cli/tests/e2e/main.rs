@@ -28,6 +28,7 @@ mod interception;
 mod inventory;
 mod lifetime;
 mod loader;
+mod loops;
 mod messages;
 mod metrics;
 mod names;

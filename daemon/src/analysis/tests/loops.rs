@@ -1,0 +1,140 @@
+//! Loops, and what a graph would gain in them.
+
+use super::*;
+use crate::finding::Finding;
+
+impl Program {
+    fn wait_at(&mut self, line: u32, microseconds: u64) -> &mut Self {
+        let (stream, position) = (self.stream(), self.pause(microseconds).position);
+        let (site, waited) = (CallSite { hash: line, stack: StackId::NONE }, microseconds * US);
+        self.emit(Finished { stream, position, waited, site, ..Finished::default() });
+        self
+    }
+
+    fn copy_at(&mut self, line: u32, bytes: u64) -> &mut Self {
+        let site = CallSite { hash: line, stack: StackId::NONE };
+        self.emit(HostCopy { stream: self.stream(), site, bytes, ..HostCopy::default() });
+        self
+    }
+
+    /// The GPU's time for the operations that come next.
+    fn timed(&mut self, kind: TimedKind, operations: u32, microseconds: u64) -> &mut Self {
+        let (began, took) = (self.now + 1, microseconds * US);
+        self.emit(WorkTimed { kind, operations, began, took, ..WorkTimed::default() });
+        self
+    }
+}
+
+#[track_caller]
+fn only(report: &Report, id: FindingId) -> &Finding {
+    let [only] = &report.findings[..] else { panic!("{:#?}", report.findings) };
+    assert_eq!((only.id, only.severity), (id, Severity::Note));
+    only
+}
+
+#[track_caller]
+fn assert_speedup(finding: &Finding, expected: f64) {
+    assert!((finding.speedup.unwrap() / expected - 1.0).abs() < 0.03, "{finding:#?}");
+}
+
+#[test]
+fn the_hosts_work_after_a_wait_comes_on_top_of_the_gpus_time() {
+    let report = Program::repeat(5000, |program, _| {
+        program.pause(500).timed(TimedKind::LAUNCHES, 10, 500).eager(1, 3500).wait_at(1, 0);
+    })
+    .report();
+    let found = only(&report, FindingId::GraphStarvation);
+    assert_speedup(found, 4.0);
+    assert_eq!((found.count, found.is_bound), (5000, false));
+}
+
+#[test]
+fn without_a_wait_the_hosts_work_overlaps_with_the_gpus() {
+    let report = Program::repeat(100, |program, _| {
+        program.pause(400).copy_at(1, 64).timed(TimedKind::LAUNCHES, 10, 1000).eager(1, 7600);
+    })
+    .report();
+    assert_speedup(only(&report, FindingId::GraphStarvation), 8.0);
+}
+
+#[test]
+fn an_occasional_wait_and_a_growing_shape_leave_one_loop() {
+    let report = Program::repeat(200, |program, number| {
+        program.copy_at(1, 64).eager(number, 500).eager(number, 500);
+        if number % 20 == 0 {
+            program.wait_at(2, 10);
+        }
+    })
+    .report();
+    let [found] = &report.processes[0].loops[..] else { panic!("{:#?}", report.processes[0].loops) };
+    assert_eq!((found.iterations, found.eager_launches), (200, 20.0));
+    assert!(only(&report, FindingId::GraphStarvation).is_bound);
+}
+
+#[test]
+fn work_that_is_bound_by_the_gpu_is_not_sent_to_a_graph() {
+    let report = Program::repeat(100, |program, _| {
+        program.timed(TimedKind::LAUNCHES, 10, 9000).eager(1, 100).wait_at(1, 8900);
+    })
+    .report();
+    assert_eq!(only(&report, FindingId::GraphNoGain).speedup, None);
+    let unprofiled = Program::repeat(100, |program, _| _ = program.eager(1, 100).wait_at(1, 8900)).found();
+    assert_eq!(unprofiled, []);
+}
+
+#[test]
+fn a_long_wait_after_a_loop_shows_that_the_gpu_was_behind() {
+    let mut program = Program::repeat(100, |program, _| _ = program.copy_at(1, 64).eager(1, 9000));
+    assert_eq!(program.wait_at(2, 50_000).found(), []);
+}
+
+#[test]
+fn the_sizes_above_the_largest_graph_are_named() {
+    let report = Program::repeat(400, |program, number| {
+        match 1 + number % 100 {
+            size @ ..=64 => program.pause(100).graph(size.next_power_of_two(), 0),
+            size => program.pause(100).eager(size, 2000),
+        };
+        program.copy_at(1, 8 * u64::from(1 + number % 100)).wait_at(1, 400);
+    })
+    .report();
+    let found = only(&report, FindingId::GraphStarvation);
+    assert!(found.summary.contains("sizes 65 to 100"), "{found:#?}");
+    assert!(found.fix.contains("76, 88, 100"), "{found:#?}");
+}
+
+#[test]
+fn the_busiest_size_without_a_graph_is_a_warning_and_a_rare_one_is_not() {
+    let server = |eager_every: u32| {
+        Program::repeat(400, |program, number| {
+            match (number % 10 == 0) == (eager_every == 10) {
+                true => program.eager(42, 2000).wait(0),
+                false => program.graph(40, 0).wait(500),
+            };
+        })
+        .found()
+    };
+    assert_eq!((server(1), server(10)), (vec![STARVED], vec![EAGER]));
+}
+
+#[test]
+fn many_tiny_graphs_and_a_large_input_copy_gain_nothing() {
+    let tiny = Program::repeat(100, |program, _| {
+        for exec in 1..=20 {
+            let work = Work { ops: 2, kernels: 2, ..work(exec) };
+            let (began, position) = (program.pause(10).now, u64::from(exec));
+            program.emit(GraphLaunched { stream: STREAM, exec: ExecId(exec), began, position, work, preparation: 0 });
+        }
+    })
+    .report();
+    assert!(only(&tiny, FindingId::GraphNoGain).summary.contains("20 tiny graphs"));
+    let with_copy = |microseconds| {
+        Program::repeat(100, |program, _| {
+            program.timed(TimedKind::COPY, 1, microseconds).copy_at(1, 1 << 20).timed(TimedKind::GRAPH, 1, 100);
+            program.graph(1, 0).wait_at(2, microseconds + 100);
+        })
+        .report()
+    };
+    assert_speedup(only(&with_copy(300), FindingId::GraphNoGain), 3.9);
+    assert_eq!(with_copy(20).findings, []);
+}

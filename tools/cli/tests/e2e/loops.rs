@@ -1,0 +1,65 @@
+//! A program's loops, their lines and their waits, and `--profile`.
+
+use graphwarden_daemon::Report;
+use graphwarden_daemon::report::loops::LoopReport;
+
+use crate::support::{ReportExt, Sandbox};
+
+fn watch(options: &[&str], case: &str, twin: &str) -> Report {
+    let sandbox = Sandbox::new();
+    sandbox.cc("loops", &["loops"], &["-g", "-lcuda"]);
+    sandbox.watch(options, &["./loops", case, twin]).report
+}
+
+#[track_caller]
+fn only_loop(report: &Report) -> &LoopReport {
+    let [only] = &report.processes[0].loops[..] else { panic!("{:#?}", report.processes[0].loops) };
+    only
+}
+
+#[track_caller]
+fn assert_under(frames: &[String], function: &str) {
+    assert!(frames.iter().any(|it| it.starts_with(&format!("{function} (loops.c:"))), "{frames:#?}");
+}
+
+#[test]
+fn an_eager_loop_is_told_with_its_line_and_a_bound() {
+    let report = watch(&[], "eager", "faulty");
+    let found = only_loop(&report);
+    assert_eq!((found.iterations, found.eager_launches), (200, 30.0));
+    assert!(found.speedup.is_none() && found.speedup_at_most.is_some(), "{found:#?}");
+    assert_under(&found.frames, "step");
+    assert_under(&found.waits[0].frames, "read_back");
+    assert_eq!((found.waits[0].waits, &*found.waits[0].call), (1.0, "copy"));
+    assert_eq!(watch(&[], "eager", "correct").findings, []);
+}
+
+#[test]
+fn a_loop_that_never_waits_has_its_period_found() {
+    let report = watch(&[], "never_waits", "faulty");
+    assert_eq!((only_loop(&report).iterations, only_loop(&report).eager_launches.round()), (600, 31.0));
+}
+
+#[test]
+fn a_wait_between_an_iterations_graphs_is_told_at_its_line() {
+    let report = watch(&[], "waits_in_layers", "faulty");
+    let found = report.only("host-sync");
+    assert!(found.summary.contains("4 times"), "{found:#?}");
+    assert_under(&found.operations[0].frames, "check_range");
+    assert_eq!(watch(&[], "waits_in_layers", "correct").findings, []);
+}
+
+#[test]
+fn profile_times_launches_and_graphs_and_then_predicts() {
+    let report = watch(&["--profile"], "lasting", "faulty");
+    let found = only_loop(&report);
+    assert!(found.gpu_us.is_some() && found.speedup.is_some(), "{found:#?}");
+    assert_eq!(found.speedup_at_most, None);
+    assert!(report.processes[0].graphs[0].figures.gpu_ms().is_some());
+    assert_eq!(watch(&[], "lasting", "faulty").processes[0].loops[0].gpu_us, None);
+}
+
+#[test]
+fn profile_lets_a_program_go_on_that_waits_by_polling_memory() {
+    watch(&["--profile"], "polls_memory", "faulty").assert_healthy();
+}

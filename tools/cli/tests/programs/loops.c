@@ -1,0 +1,90 @@
+// Loops whose iterations are known. See twins.h.
+#include <time.h>
+
+#include "twins.h"
+
+enum { ITERATIONS = 200, LAUNCHES = 30 };
+
+static void layers(int count, unsigned batch) {
+    CUDA_KERNEL_NODE_PARAMS kernel = COPY_KERNEL(source, result);
+    kernel.grid[0] = batch;
+    for (int layer = 0; layer < count; layer++) launch(&kernel, a);
+}
+
+static CUgraphExec captured(int count, unsigned batch) {
+    CUgraph graph;
+    CHECK(cuStreamBeginCapture_v2(a, 0));
+    layers(count, batch);
+    CHECK(cuStreamEndCapture(a, &graph));
+    return instantiate(graph);
+}
+
+static void read_back(unsigned count) {
+    unsigned words[WORDS];
+    CHECK(cuMemcpyDtoHAsync_v2(words, result, 4 * count, a));
+    CHECK(cuStreamSynchronize(a));
+    REQUIRE(words[0] == PATTERN);
+}
+
+static void step(void) { layers(LAUNCHES, 1); }
+
+static void eager(void) {
+    CUgraphExec exec = captured(LAUNCHES, 1);
+    for (int i = 0; i < ITERATIONS; i++) {
+        if (faulty)
+            step();
+        else
+            CHECK(cuGraphLaunch(exec, a));
+        read_back(1);
+    }
+}
+
+static void never_waits(void) {
+    for (int i = 0; i < 3 * ITERATIONS; i++) {
+        step();
+        CHECK(cuLaunchKernel(takes_struct, 1, 1, 1, 1, 1, 1, 0, a, (void *[]){(char[24]){0}}, NULL));
+    }
+    read_back(1);
+}
+
+static void check_range(void) {
+    read_back(1);
+    nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+}
+
+static void waits_in_layers(void) {
+    CUgraphExec layer = captured(LAUNCHES, 1), head = captured(2 * LAUNCHES, 1);
+    for (int i = 0; i < ITERATIONS; i++) {
+        for (int number = 0; number < 4; number++) {
+            CHECK(cuGraphLaunch(layer, a));
+            if (faulty) check_range();
+        }
+        run_to_end(head);
+    }
+}
+
+// It waits for the GPU with no call that could end a sample.
+static void polls_memory(void) {
+    volatile unsigned *pinned;
+    CHECK(cuMemAllocHost_v2((void **)&pinned, BYTES));
+    for (int i = 0; i < 10; i++) {
+        pinned[0] = 0;
+        step();
+        launch(&COPY_KERNEL(source, (CUdeviceptr)pinned), a);
+        while (pinned[0] != PATTERN) {}
+    }
+    read_back(1);
+}
+
+// It goes on for long enough to be sampled, however fast the machine.
+static void lasting(void) {
+    CUgraphExec exec = captured(LAUNCHES, 1);
+    for (int i = 0; i < ITERATIONS; i++) {
+        step();
+        CHECK(cuGraphLaunch(exec, a));
+        read_back(1);
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+}
+
+MAIN(CASE(eager), CASE(never_waits), CASE(waits_in_layers), CASE(polls_memory), CASE(lasting))
