@@ -17,8 +17,8 @@ pub struct Found {
     pub loss: Option<Loss>,
     /// How many times as fast the process would have been during the episodes.
     pub speedup: Option<f64>,
-    /// The loss and the speed-up are only the most that they can be.
-    pub is_bound: bool,
+    /// The most that this can be, where it is not known.
+    pub speedup_at_most: Option<f64>,
     /// It stands for all the call sites that found no room in a table, so it shows no stack.
     pub is_overflow: bool,
     /// For a key's finding: it is left out if the key has one with this id, which covers it.
@@ -37,7 +37,7 @@ impl Found {
             episodes: Vec::new(),
             loss: None,
             speedup: None,
-            is_bound: false,
+            speedup_at_most: None,
             is_overflow: false,
             covered_by: None,
         }

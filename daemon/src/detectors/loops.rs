@@ -73,7 +73,13 @@ where
             report: state.loops.describe(own, &state.names),
             state,
         };
-        match subject.eager(&loops) {
+        let replayed = subject.replayed(&loops);
+        let missed = replayed.and_then(|it| subject.missed_sizes(it));
+        // Such as warm-ups and prefills. A key's detectors know whether their variants recur.
+        if replayed.is_some() && missed.is_none() {
+            continue;
+        }
+        match subject.eager(replayed, missed) {
             Some(eager) => all.collect(vec![eager]),
             None => all.collect(Vec::from_iter(subject.inner_wait())),
         }
@@ -117,6 +123,16 @@ impl Subject<'_> {
         })
     }
 
+    /// Without the GPU's time, `as_graph` is a bound, and half of what that would save is the estimate.
+    fn as_one_graph(&self, id: FindingId, as_graph: f64) -> Option<Found> {
+        let now = self.own.iteration_time();
+        if self.own.gpu_time().is_some() {
+            return self.saving(id, now - as_graph);
+        }
+        let found = self.saving(id, (now - as_graph) / 2.0)?;
+        Some(Found { speedup: None, speedup_at_most: Some(now / as_graph), ..found })
+    }
+
     fn remark(&self, id: FindingId) -> Found {
         Found { count: self.report.iterations, ..Found::new(id, Severity::Note).proven_if(false) }
     }
@@ -125,24 +141,27 @@ impl Subject<'_> {
         self.shape.eager_kernels >= MIN_LAUNCHES.into() && self.shape.eager >= self.shape.graphed
     }
 
-    fn eager(&self, loops: &[Loop]) -> Option<(Found, EagerLoop)> {
-        self.is_mostly_eager().then_some(())?;
-        let replays_it = |other: &&Loop| {
+    /// The loop that replays about as much work as this one launches eagerly.
+    fn replayed<'a>(&self, loops: &'a [Loop]) -> Option<&'a Loop> {
+        loops.iter().find(|other| {
             let shape = other.shape();
-            shape.graphed > shape.eager && shape.is_as_large_as(&self.shape)
-        };
-        let replayed = loops.iter().find(replays_it);
-        // It was a warm-up.
-        if replayed.is_some_and(|it| it.span[0] >= self.own.span[1]) {
-            return None;
-        }
-        let (prediction, now) = (self.own.prediction(), self.own.iteration_time());
-        let missed = replayed.and_then(|it| self.missed_sizes(it));
+            self.is_mostly_eager()
+                && shape.graphed > shape.eager
+                && shape.is_as_large_as(&self.shape)
+        })
+    }
+
+    fn eager(
+        &self,
+        replayed: Option<&Loop>,
+        missed: Option<MissedSizes>,
+    ) -> Option<(Found, EagerLoop)> {
+        self.is_mostly_eager().then_some(())?;
+        let prediction = self.own.prediction();
         // More work takes no less than the replays of the smaller sizes do.
-        let least = replayed.filter(|_| missed.is_some() && prediction.gpu_time.is_none());
+        let least = replayed.filter(|_| prediction.gpu_time.is_none());
         let as_graph = prediction.as_graph.max(least.map_or(0.0, Loop::iteration_time));
-        let found = self.saving(FindingId::GraphStarvation, now - as_graph)?;
-        let found = Found { is_bound: prediction.gpu_time.is_none(), ..found };
+        let found = self.as_one_graph(FindingId::GraphStarvation, as_graph)?;
         Some((found, EagerLoop { report: self.report.clone(), missed }))
     }
 
@@ -207,9 +226,7 @@ impl Subject<'_> {
         } else if own.gpu_time().is_some_and(|gpu| self.is_bound_by(gpu)) {
             (self.remark(ID), Reason::BoundByGpu)
         } else if graphs >= MANY_GRAPHS && graphed < graphs * f64::from(MIN_LAUNCHES) {
-            let prediction = own.prediction();
-            let found = self.saving(ID, own.iteration_time() - prediction.as_graph)?;
-            (Found { is_bound: prediction.gpu_time.is_none(), ..found }, Reason::TinyGraphs)
+            (self.as_one_graph(ID, own.prediction().as_graph)?, Reason::TinyGraphs)
         } else {
             return None;
         };

@@ -88,9 +88,9 @@ pub struct Finding {
     /// How many times as fast the process would have been during the episodes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub speedup: Option<f64>,
-    /// The estimate and the speed-up are only the most that they can be.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_bound: bool,
+    /// The most that this can be, where it takes `--profile` to know it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub speedup_at_most: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub differences: Vec<Change>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -123,7 +123,7 @@ impl Finding {
             estimated_time_lost_ms: None,
             time_went_to: None,
             speedup: None,
-            is_bound: false,
+            speedup_at_most: None,
             differences: Vec::new(),
             episodes: Vec::new(),
             action: String::new(),

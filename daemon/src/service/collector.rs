@@ -1,5 +1,6 @@
 //! The one thread that reads rings and owns the analysis.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, OnceLock};
@@ -9,6 +10,7 @@ use crossbeam_channel::{Receiver, Sender};
 use graphwarden_core::recording::ProcessKey;
 
 use super::api::is_picked;
+use super::mapping::FileId;
 use super::metrics::Metrics;
 use super::pace::{self, SHORTEST_PAUSE};
 use super::sink::Sink;
@@ -62,6 +64,8 @@ pub fn ask<T>(
 pub struct Collector {
     sink: Sink,
     sources: Vec<(ProcessKey, Box<Source>)>,
+    /// The rings of the latest processes that have ended.
+    ended: VecDeque<FileId>,
     attached: u32,
     /// The pid of each process that has attached, kept only for `run`.
     followed: Vec<u32>,
@@ -85,6 +89,7 @@ impl Collector {
         Ok(Self {
             sink: Sink { analysis, recording, symbols: Symbols::start()? },
             sources: Vec::new(),
+            ended: VecDeque::new(),
             attached: 0,
             followed: Vec::new(),
             drained_at: Instant::now(),
@@ -201,9 +206,13 @@ impl Collector {
 
     fn attach(&mut self, source: Box<Source>) -> io::Result<()> {
         if let Some((_, known)) =
-            self.sources.iter_mut().find(|(_, known)| known.has_rings_of(&source))
+            self.sources.iter_mut().find(|(_, known)| known.file_id() == source.file_id())
         {
             known.reconnect(*source);
+            return Ok(());
+        }
+        // A process that was hung up on connects again, and both may be read only after its end.
+        if self.ended.contains(&source.file_id()) && source.is_gone() {
             return Ok(());
         }
         if self.child.is_none() && self.sources.len() >= MAX_PROCESSES {
@@ -317,6 +326,10 @@ impl Collector {
                     sink.analysis.label(*process).zip(sink.analysis.counters(*process))
             {
                 metrics.update(*process, label, &counters, ended);
+            }
+            if ended {
+                self.ended.truncate(MAX_PROCESSES - 1);
+                self.ended.push_front(source.file_id());
             }
             !ended
         });

@@ -19,6 +19,9 @@ pub struct Mapping {
     inode: u64,
 }
 
+/// A device and an inode.
+pub type FileId = (u64, u64);
+
 impl Mapping {
     /// Only a file that cannot shrink is mapped: reading past a new end would raise SIGBUS.
     pub fn new(file: &File) -> io::Result<Self> {
@@ -59,8 +62,8 @@ impl Mapping {
         unsafe { self.rings.remap(bytes, RemapOptions::new().may_move(true)) }
     }
 
-    pub fn is_same_file(&self, other: &Self) -> bool {
-        (self.device, self.inode) == (other.device, other.inode)
+    pub fn file_id(&self) -> FileId {
+        (self.device, self.inode)
     }
 
     /// Takes the pages out of this process. They keep their contents, and come back when read.

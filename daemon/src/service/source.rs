@@ -19,7 +19,7 @@ use nix::unistd::geteuid;
 
 use super::exit::{self, Ending, ExitProbe, Reaped};
 use super::files::Files;
-use super::mapping::Mapping;
+use super::mapping::{FileId, Mapping};
 use super::rings::Rings;
 use super::sink::Sink;
 
@@ -69,8 +69,8 @@ impl Source {
         })
     }
 
-    pub fn has_rings_of(&self, other: &Self) -> bool {
-        self.mapping.is_same_file(&other.mapping)
+    pub fn file_id(&self) -> FileId {
+        self.mapping.file_id()
     }
 
     /// The process has lost its connection and made another.
@@ -162,7 +162,7 @@ impl Source {
 
     /// A shim sends nothing after its first line, so any activity on its socket is the end, unless
     /// the program has only closed descriptors that it did not know.
-    fn is_gone(&self) -> bool {
+    pub fn is_gone(&self) -> bool {
         let watched = &mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)];
         poll(watched, PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
             && !self.mapping.is_shared_with(self.peer.pid())

@@ -52,11 +52,18 @@ pub fn wait(site: &WaitSite) -> Operation {
 
 /// What an iteration would take after a change that gives `found`'s speed-up.
 pub fn cost(found: &Found, report: &LoopReport, change: &str) -> String {
-    let after = duration(1e3 * report.iteration_us / found.speedup.unwrap_or(1.0));
-    let lost = duration(found.loss.unwrap_or_default().total());
-    match found.is_bound {
-        true => format!("Up to {lost} lost: {change}, an iteration would take at least {after}."),
-        false => format!("About {lost} lost: {change}, an iteration would take {after}."),
+    let after = |speedup: f64| duration(1e3 * report.iteration_us / speedup);
+    match found.speedup_at_most {
+        Some(most) => format!(
+            "At best, {change}, an iteration would take {}: at most {most:.1} times as fast. That is only a \
+             bound, since the GPU's time was not measured: graphwarden run --profile predicts the gain.",
+            after(most)
+        ),
+        None => format!(
+            "About {} lost: {change}, an iteration would take {}.",
+            duration(found.loss.unwrap_or_default().total()),
+            after(found.speedup.unwrap_or(1.0))
+        ),
     }
 }
 

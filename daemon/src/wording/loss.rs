@@ -30,16 +30,9 @@ pub fn time_lost(found: &Found, against: &str) -> String {
 }
 
 /// It follows the sentence on the cost.
-pub fn gain(found: &Found) -> Option<String> {
-    let speedup = found.speedup.filter(|&it| it >= 1.005)?;
-    Some(match found.is_bound {
-        true => format!(
-            " That is at most {speedup:.1} times as fast. It is a bound, since the GPU's time was not \
-             measured: graphwarden run --profile predicts the gain."
-        ),
-        false => {
-            format!(" Without it, expect the program to run {speedup:.2} times as fast there.")
-        }
+pub fn gain(speedup: f64) -> Option<String> {
+    (speedup >= 1.005).then(|| {
+        format!(" Without it, expect the program to run {speedup:.2} times as fast there.")
     })
 }
 

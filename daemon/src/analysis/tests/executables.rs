@@ -194,3 +194,20 @@ fn a_recording_that_tells_of_no_destruction_shows_no_growth() {
     let report = program.report();
     assert_eq!((report.totals.instantiations, report.findings), (200, vec![]));
 }
+
+#[test]
+fn a_cache_that_is_too_small_is_told_to_grow_and_a_rebuilt_graph_is_not() {
+    let mut cache = std::collections::VecDeque::new();
+    let mut program = Program::repeat(300, |program, step| {
+        cache.push_back(program.fresh(step % 12, 1));
+        if cache.len() > 7 {
+            program.destroy(cache.pop_front().unwrap());
+        }
+    });
+    let fix = |program: &mut Program| program.report().findings.remove(0).fix;
+    assert_eq!(
+        fix(&mut program),
+        "Make the graph cache larger: it holds 8, and needs room for 12."
+    );
+    assert!(fix(Program::default().rebuild(300, 1)).starts_with("Instantiate once."));
+}

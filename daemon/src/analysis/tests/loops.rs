@@ -45,7 +45,7 @@ fn the_hosts_work_after_a_wait_comes_on_top_of_the_gpus_time() {
     .report();
     let found = only(&report, FindingId::GraphStarvation);
     assert_speedup(found, 4.0);
-    assert_eq!((found.count, found.is_bound), (5000, false));
+    assert_eq!((found.count, found.speedup_at_most), (5000, None));
 }
 
 #[test]
@@ -66,9 +66,11 @@ fn an_occasional_wait_and_a_growing_shape_leave_one_loop() {
         }
     })
     .report();
-    let [found] = &report.processes[0].loops[..] else { panic!("{:#?}", report.processes[0].loops) };
+    let [found] = &report.processes[0].loops[..] else {
+        panic!("{:#?}", report.processes[0].loops)
+    };
     assert_eq!((found.iterations, found.eager_launches), (200, 20.0));
-    assert!(only(&report, FindingId::GraphStarvation).is_bound);
+    assert!(only(&report, FindingId::GraphStarvation).speedup_at_most.is_some());
 }
 
 #[test]
@@ -78,7 +80,8 @@ fn work_that_is_bound_by_the_gpu_is_not_sent_to_a_graph() {
     })
     .report();
     assert_eq!(only(&report, FindingId::GraphNoGain).speedup, None);
-    let unprofiled = Program::repeat(100, |program, _| _ = program.eager(1, 100).wait_at(1, 8900)).found();
+    let unprofiled =
+        Program::repeat(100, |program, _| _ = program.eager(1, 100).wait_at(1, 8900)).found();
     assert_eq!(unprofiled, []);
 }
 
@@ -123,14 +126,25 @@ fn many_tiny_graphs_and_a_large_input_copy_gain_nothing() {
         for exec in 1..=20 {
             let work = Work { ops: 2, kernels: 2, ..work(exec) };
             let (began, position) = (program.pause(10).now, u64::from(exec));
-            program.emit(GraphLaunched { stream: STREAM, exec: ExecId(exec), began, position, work, preparation: 0 });
+            program.emit(GraphLaunched {
+                stream: STREAM,
+                exec: ExecId(exec),
+                began,
+                position,
+                work,
+                preparation: 0,
+            });
         }
     })
     .report();
     assert!(only(&tiny, FindingId::GraphNoGain).summary.contains("20 tiny graphs"));
     let with_copy = |microseconds| {
         Program::repeat(100, |program, _| {
-            program.timed(TimedKind::COPY, 1, microseconds).copy_at(1, 1 << 20).timed(TimedKind::GRAPH, 1, 100);
+            program.timed(TimedKind::COPY, 1, microseconds).copy_at(1, 1 << 20).timed(
+                TimedKind::GRAPH,
+                1,
+                100,
+            );
             program.graph(1, 0).wait_at(2, microseconds + 100);
         })
         .report()

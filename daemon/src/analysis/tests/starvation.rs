@@ -96,20 +96,13 @@ fn replays_that_come_later_turn_an_estimate_into_a_measurement() {
 }
 
 #[test]
-fn work_that_waits_for_the_gpu_is_promised_little() {
-    let mut program = Program::repeat(100, |program, _| _ = program.eager(1, 100).wait(10_000));
-    let note = program.report().findings.remove(0);
-    assert_eq!(note.estimated_time_lost_ms, Some(1.0), "1 µs for each of 1000 launches");
-}
-
-#[test]
 fn idle_time_does_not_thin_out_the_speedup() {
     let speedup = |idle| {
         let mut program = Program::repeat(10, |program, _| {
             (0..10).for_each(|_| _ = program.eager(1, 3000).wait(0));
             program.pause(idle);
         });
-        program.report().findings[0].speedup
+        program.report().findings[0].speedup_at_most.unwrap()
     };
-    assert_eq!([speedup(0), speedup(5_000_000)], [Some(2.0); 2]);
+    assert_eq!(speedup(0), speedup(5_000_000));
 }

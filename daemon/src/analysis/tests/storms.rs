@@ -35,8 +35,8 @@ fn storms_of_other_shapes_are_found() {
     );
     assert_eq!(
         Program::default().cached([1, 1, 1, 1, 1, 1, 1, 1, 4].repeat(20)).found(),
-        [STORM],
-        "mostly fast"
+        [STORM, COLLAPSE],
+        "mostly fast, and a third of the time is lost"
     );
 }
 
@@ -213,6 +213,7 @@ fn without_probes_the_medians_tell_whether_replaying_from_outside_saved_time() {
             program.is_auto = step >= 5;
             program.eager(1, if step >= 5 { microseconds } else { 3000 }).wait(0);
         });
+        program.emit(AutoGraphed::default());
         program.report().findings[0].repaired
     };
     assert_eq!([1000, 3500].map(is_repaired), [true, false]);

@@ -18,6 +18,8 @@ use crate::state::cost::{Basis, StepTimes};
 use crate::state::key::NewStep;
 
 const MAX_STRUCTURES: usize = 64;
+/// Prefills stay eager on purpose, and can be as many as the replays. This many times more are not.
+const BUSIEST: u64 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -25,7 +27,7 @@ pub enum Kind {
     Lost,
     /// It takes turns with another on a key that replays nothing, while other keys do.
     Alternating,
-    /// The key replays the same kernels at other sizes, and less often than this runs.
+    /// The key replays the same kernels at other sizes, and far less often than this runs.
     MissingSize,
     /// It has never had a graph, which may be intended.
     Plain,
@@ -105,9 +107,7 @@ impl DetectInSteps for Detector {
         let kind = match (was_replayed, alternates) {
             (true, _) => Kind::Lost,
             (false, true) => Kind::Alternating,
-            _ if self.replays.get(&step.work.structure).is_some_and(|&it| it < streak.steps) => {
-                Kind::MissingSize
-            }
+            _ if self.is_busiest(&step.work, streak.steps) => Kind::MissingSize,
             (false, false) => Kind::Plain,
         };
         let Starving { episodes, variants } = &mut self.kinds[kind as usize];
@@ -124,6 +124,15 @@ impl DetectInSteps for Detector {
     /// The gravest kind only: the others would repeat it.
     fn found(&self, stream: StreamId, present: Present) -> Vec<(Found, Starvation)> {
         let severity = |kind, starving: &Starving| match kind {
+            Kind::MissingSize
+                if !starving
+                    .variants
+                    .ranked()
+                    .iter()
+                    .any(|(work, steps)| self.is_busiest(work, *steps)) =>
+            {
+                Severity::Note
+            }
             Kind::Lost | Kind::Alternating | Kind::MissingSize => {
                 starving.episodes.severity(present)
             }
@@ -149,6 +158,10 @@ impl DetectInSteps for Detector {
 }
 
 impl Detector {
+    fn is_busiest(&self, work: &Work, eager_steps: u64) -> bool {
+        self.replays.get(&work.structure).is_some_and(|&replays| eager_steps >= BUSIEST * replays)
+    }
+
     fn got_graph(&mut self, new: &NewStep, streak: &mut Streak) {
         self.previous_recurs = false;
         let structure = new.step.work.structure;

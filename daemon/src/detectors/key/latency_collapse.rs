@@ -115,7 +115,8 @@ impl Collapses {
     }
 
     fn found(&self, stream: StreamId, cause: Cause, present: Present) -> Option<(Found, Collapse)> {
-        let (work, slow) = Some(self.worst).filter(|(_, slow)| slow.steps > 0)?;
+        let (work, slow) =
+            Some(self.worst).filter(|(_, slow)| slow.steps > DRIFT_BEGINS_ABOVE as u64)?;
         let severity = match cause {
             Cause::LostGraph => self.episodes.severity(present),
             // The same launches can have more to do, through a length kept in device memory, so a

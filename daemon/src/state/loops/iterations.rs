@@ -35,14 +35,31 @@ fn cut_part(calls: &[Call], part: Range<usize>, depth: u32, iterations: &mut Vec
     let mut lengths = Vec::from_iter(ends.windows(2).map(|pair| pair[1].0 - pair[0].0));
     let middle = lengths.len() / 2;
     let usual = *lengths.select_nth_unstable(middle).1;
-    cut_part(calls, part.start..ends[0].0, depth - 1, iterations);
+    // The first iteration has no end before it, or else the last has none after it.
+    let ((first, before), (last, _)) = (ends[0], ends[ends.len() - 1]);
+    let work = (ends[1].1 - before) as f64;
+    let start = reaches(calls, (part.start..first).rev(), work).unwrap_or(first);
+    let end = reaches(calls, last..part.end, work).map_or(last, |index| index + 1);
+    cut_part(calls, part.start..start, depth - 1, iterations);
+    iterations.extend((start < first).then_some(start..first));
     for stretch in ends.windows(2).map(|pair| pair[0].0..pair[1].0) {
         match stretch.len() >= FOREIGN * usual {
             true => cut_part(calls, stretch, depth - 1, iterations),
             false => iterations.push(stretch),
         }
     }
-    cut_part(calls, ends[ends.len() - 1].0..part.end, depth - 1, iterations);
+    iterations.extend((last < end).then_some(last..end));
+    cut_part(calls, end..part.end, depth - 1, iterations);
+}
+
+/// The first of the `indices` up to which there is about that much `work`.
+fn reaches(calls: &[Call], mut indices: impl Iterator<Item = usize>, work: f64) -> Option<usize> {
+    let mut sum = 0.0;
+    let index = indices.find(|&index| {
+        sum += calls[index].operations() as f64;
+        sum >= work || is_near(sum, work)
+    });
+    index.filter(|_| is_near(sum, work))
 }
 
 /// The index after each call that ends an iteration, with the number of operations up to there.

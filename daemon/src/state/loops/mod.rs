@@ -36,6 +36,8 @@ pub struct Loops {
     stacks: WordMap<Site, StackId>,
     /// With all the calls before the latest.
     earlier: Vec<Loop>,
+    /// It has ended an earlier iteration, and stays to mark the beginning of the next.
+    is_first_call_used: bool,
 }
 
 /// Calls that make up this many iterations.
@@ -100,7 +102,7 @@ impl Loops {
         self.calls.latest.drain(..used);
         self.samples.retain(|(time, _)| *time >= until);
         self.samples.drain(..self.samples.len().saturating_sub(MAX_SAMPLES / 2));
-        self.earlier = loops;
+        (self.earlier, self.is_first_call_used) = (loops, true);
     }
 
     /// Those that have taken longest come first.
@@ -116,7 +118,9 @@ impl Loops {
     fn stretches(&self) -> Vec<Stretch> {
         let calls = &self.calls.latest;
         let iteration = |it: Range<usize>| {
-            let span = [calls[it.start - 1].ended, calls[it.end - 1].ended];
+            let began =
+                it.start.checked_sub(1).map_or(calls[0].began, |before| calls[before].ended);
+            let span = [began, calls[it.end - 1].ended];
             Stretch { calls: it, iterations: 1.0, span }
         };
         let mut stretches = self.periodic();
@@ -126,6 +130,7 @@ impl Loops {
             periodic.get(next).is_none_or(|other| other.start >= it.end)
         };
         stretches.extend(iterations::cut(calls).into_iter().filter(is_apart).map(iteration));
+        stretches.retain(|it| it.calls.start > 0 || !self.is_first_call_used);
         stretches.sort_by_key(|it| it.calls.start);
         stretches
     }

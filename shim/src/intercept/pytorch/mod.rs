@@ -15,10 +15,11 @@ use graphwarden_core::event::{Allocator, GapKind};
 use super::calls::allocator::{self, NewBlock};
 use super::entry::with_thread;
 use crate::cuda::StreamHandle;
+use crate::state::cache::log;
 use crate::state::captures;
 use crate::sys::library::Library;
 use crate::sys::panics::catch_panic;
-use crate::sys::{loaded_files, os, settings};
+use crate::sys::{loaded_files, os, phase, settings};
 
 const REPORT: &CStr = c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
 const CURRENT_STREAM: &CStr = c"_ZN3c104cuda20getCurrentCUDAStreamEa";
@@ -104,7 +105,15 @@ fn not_followed(what: &str) {
 #[unsafe(export_name = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE")]
 extern "C-unwind" fn report(base: u64, bytes: i64, in_use: usize, reserved: usize, device: Device) {
     if device.kind == CUDA && IS_FOLLOWED.load(Relaxed) && !captures::any_open() {
-        tell(base, bytes, None);
+        let depth = (&raw const device).addr() as u64;
+        let is_logged = phase::is_on()
+            && match u64::try_from(bytes) {
+                Ok(bytes) => log::add_repeat(depth, base, bytes),
+                Err(_) => log::add_free(base),
+            };
+        if !is_logged {
+            tell(base, bytes, None, Some(depth));
+        }
     } else if device.kind == CUDA {
         tell_with_stream(base, bytes, device);
     }
@@ -113,14 +122,18 @@ extern "C-unwind" fn report(base: u64, bytes: i64, in_use: usize, reserved: usiz
     }
 }
 
-#[inline(always)]
-fn tell(base: u64, bytes: i64, stream: Option<StreamHandle>) {
+#[inline(never)]
+fn tell(base: u64, bytes: i64, stream: Option<StreamHandle>, depth: Option<u64>) {
     with_thread(
         #[inline(always)]
         |thread| match u64::try_from(bytes) {
             Ok(bytes) => {
-                let new =
-                    NewBlock { stream, has_private_pools: true, ..NewBlock::new(base, bytes) };
+                let new = NewBlock {
+                    stream,
+                    depth,
+                    has_private_pools: true,
+                    ..NewBlock::new(base, bytes)
+                };
                 allocator::allocated(thread, Allocator::PYTORCH, new);
             }
             Err(_) => allocator::freed(thread, base),
@@ -137,7 +150,7 @@ fn tell_with_stream(base: u64, bytes: i64, device: Device) {
     IS_FOLLOWED.store(true, Relaxed);
     // The allocator has just asked for this stream itself, so the calls do not throw.
     let stream = (bytes >= 0 && captures::any_open()).then(|| handle(&current(device.index)));
-    tell(base, bytes, stream);
+    tell(base, bytes, stream, None);
 }
 
 #[inline(always)]

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use super::repeats::Repeats;
 use super::table::Allocated;
 use crate::sys::lock;
 use crate::sys::spin_lock::SpinLock;
@@ -17,35 +18,61 @@ pub enum Change {
     Freed(u64),
 }
 
+#[repr(C)]
 struct Log {
     /// A block outside these has to widen the table's filter at once. Empty while the log is closed.
     bounds: Range<u64>,
     changes: Vec<Change>,
+    repeats: Repeats,
 }
 
-static LOG: SpinLock<Log> = SpinLock::new(Log { bounds: 0..0, changes: Vec::new() });
+static LOG: SpinLock<Log> =
+    SpinLock::new(Log { bounds: 0..0, changes: Vec::new(), repeats: Repeats::new() });
 
-/// Says whether the log took it.
-#[inline(always)]
-pub fn add(change: Change) -> bool {
-    let (start, end) = match change {
-        Change::Allocated(new) => (new.base, new.base + new.bytes),
-        Change::Freed(base) => (base, base.saturating_add(1)),
-    };
-    let Log { bounds, changes } = &mut *lock(&LOG);
-    if let Change::Freed(base) = change {
-        let mut recent = changes.iter().enumerate().rev().take(RECENT);
-        let is_its = |it: &Change| matches!(it, Change::Allocated(new) if new.base == base);
-        if let Some((index, _)) = recent.find(|(_, it)| is_its(it)) {
-            changes.remove(index);
-            return true;
+impl Log {
+    #[inline(always)]
+    fn add(&mut self, change: Change, range: Range<u64>) -> bool {
+        let Self { bounds, changes, .. } = self;
+        let fits = bounds.start <= range.start
+            && range.end <= bounds.end
+            && changes.len() < changes.capacity();
+        if fits {
+            changes.push(change);
         }
+        fits
     }
-    let fits = bounds.start <= start && end <= bounds.end && changes.len() < changes.capacity();
-    if fits {
-        changes.push(change);
+}
+
+/// Says whether the log took it, as the next two do. With the `depth` of the native stack, it counts
+/// towards [`add_repeat`].
+#[inline(always)]
+pub fn add_block(new: Allocated, depth: Option<u64>) -> bool {
+    let log = &mut *lock(&LOG);
+    let is_added = log.add(Change::Allocated(new), new.base..new.base + new.bytes);
+    if let Some(depth) = depth.filter(|_| is_added && new.site != 0) {
+        log.repeats.count(depth, &new);
     }
-    fits
+    is_added
+}
+
+#[inline(always)]
+pub fn add_repeat(depth: u64, base: u64, bytes: u64) -> bool {
+    let log = &mut *lock(&LOG);
+    let new = log.repeats.block(depth, base, bytes);
+    new.is_some_and(|new| log.add(Change::Allocated(new), base..base.saturating_add(bytes)))
+}
+
+#[inline(always)]
+pub fn add_free(base: u64) -> bool {
+    let log = &mut *lock(&LOG);
+    let mut recent = log.changes.iter().enumerate().rev().take(RECENT);
+    let is_its = |it: &Change| matches!(it, Change::Allocated(new) if new.base == base);
+    if let Some((index, _)) = recent.find(|(_, it)| is_its(it)) {
+        // A few moves, where `remove` would call into the C library.
+        (index + 1..log.changes.len()).for_each(|next| log.changes.swap(next - 1, next));
+        return log.changes.pop().is_some();
+    }
+    log.add(Change::Freed(base), base..base.saturating_add(1))
 }
 
 /// The caller has the table's lock, as for [`close`].

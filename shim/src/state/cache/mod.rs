@@ -1,8 +1,9 @@
 //! The blocks of a framework's caching allocator, which frees and reuses memory with no driver call.
 
 pub mod graphs;
-mod log;
+pub mod log;
 pub mod pools;
+mod repeats;
 pub mod replays;
 pub mod sources;
 pub mod table;

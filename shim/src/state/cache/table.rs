@@ -125,8 +125,8 @@ pub fn filter(is_wanted: bool) -> impl Fn(u64) -> bool + Copy {
 
 /// `capture` is where the one began that it is for, and `operations` the thread's count of watched ones.
 #[inline(always)]
-pub fn allocated(new: Allocated, capture: Option<Origin>, operations: u32) {
-    if new.bytes == 0 || capture.is_some() || !log::add(Change::Allocated(new)) {
+pub fn allocated(new: Allocated, capture: Option<Origin>, operations: u32, depth: Option<u64>) {
+    if new.bytes == 0 || capture.is_some() || !log::add_block(new, depth) {
         allocated_now(new, capture, operations);
     }
 }
@@ -165,7 +165,7 @@ fn widen_bounds(range: &Range<u64>) {
 /// Says whether it is done with, which otherwise takes [`freed`].
 #[inline(always)]
 pub fn log_free(base: u64) -> bool {
-    !captures::any_open() && log::add(Change::Freed(base))
+    !captures::any_open() && log::add_free(base)
 }
 
 /// `origin` is asked only where a finding may need it, and with no lock held.

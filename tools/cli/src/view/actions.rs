@@ -23,21 +23,19 @@ pub struct Action<'a> {
 }
 
 impl Action<'_> {
-    /// `897 ms lost (1.3 times as fast without it)`.
+    /// `897 ms lost, 1.3 times as fast without it`.
     pub fn stake(&self) -> Option<String> {
-        let Finding { repaired, estimated_time_lost_ms, is_bound, speedup, .. } = self.finding;
-        let about = match (is_bound, estimated_time_lost_ms) {
-            (true, _) => "up to ",
-            (false, Some(_)) => "about ",
-            (false, None) => "",
-        };
+        let Finding { repaired, estimated_time_lost_ms, speedup, speedup_at_most, .. } =
+            self.finding;
+        let about = if estimated_time_lost_ms.is_some() { "about " } else { "" };
         let gain = speedup
             .filter(|&it| it >= 1.05)
-            .map(|it| format!(" ({about}{it:.1} times as fast without it)"));
-        match lost_ms(self.finding) {
+            .map(|it| format!(", {it:.1} times as fast without it"));
+        match (lost_ms(self.finding), speedup_at_most) {
             _ if *repaired => Some("repaired in this run".into()),
-            0.0 => None,
-            lost => {
+            (_, Some(most)) => Some(format!("at most {most:.1} times as fast without it")),
+            (0.0, None) => None,
+            (lost, None) => {
                 Some(format!("{about}{} lost{}", duration(1e6 * lost), gain.unwrap_or_default()))
             }
         }

@@ -82,6 +82,24 @@ fn pytorch_is_followed_unless_that_is_turned_off() {
 }
 
 #[test]
+fn the_blocks_of_a_long_eager_loop_are_known_and_a_new_one_has_its_line() {
+    let sandbox = with_torch();
+    case(&sandbox, "python3", "kept_after_a_long_loop").report.assert_healthy();
+    let report = case(&sandbox, "python3", "after_a_long_loop").report;
+    assert_eq!(
+        report.all("stale-pointer").iter().map(|it| it.count).sum::<u64>(),
+        2,
+        "{report:#?}"
+    );
+    let line = 1 + program("torch_cases")
+        .lines()
+        .position(|it| it.ends_with("the output was allocated"))
+        .unwrap();
+    let mut frames = report.findings.iter().flat_map(|it| &it.operations).flat_map(|it| &it.frames);
+    assert!(frames.any(|it| it.ends_with(&format!("cases.py:{line})"))), "{report:#?}");
+}
+
+#[test]
 fn pytorch_is_followed_under_a_plain_preload() {
     let sandbox = with_torch();
     let _daemon = sandbox.daemon(&[]);

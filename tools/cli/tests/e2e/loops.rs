@@ -19,7 +19,10 @@ fn only_loop(report: &Report) -> &LoopReport {
 
 #[track_caller]
 fn assert_under(frames: &[String], function: &str) {
-    assert!(frames.iter().any(|it| it.starts_with(&format!("{function} (loops.c:"))), "{frames:#?}");
+    assert!(
+        frames.iter().any(|it| it.starts_with(&format!("{function} (loops.c:"))),
+        "{frames:#?}"
+    );
 }
 
 #[test]
@@ -37,7 +40,10 @@ fn an_eager_loop_is_told_with_its_line_and_a_bound() {
 #[test]
 fn a_loop_that_never_waits_has_its_period_found() {
     let report = watch(&[], "never_waits", "faulty");
-    assert_eq!((only_loop(&report).iterations, only_loop(&report).eager_launches.round()), (600, 31.0));
+    assert_eq!(
+        (only_loop(&report).iterations, only_loop(&report).eager_launches.round()),
+        (600, 31.0)
+    );
 }
 
 #[test]

@@ -16,6 +16,25 @@ def dropped_input():
     assert ctypes.c_int.in_dll(torch.c10, "reports").value == 3
 
 
+def after_a_long_loop(is_dropped=True):
+    x = torch.Tensor()
+    for _ in range(15_000):
+        new = torch.Tensor().copy_(x)
+        x.free()
+        x = new
+    y = torch.Tensor(1024)  # the output was allocated
+    with torch.CUDAGraph() as graph:
+        y.copy_(x)
+    if is_dropped:
+        x.free()
+        y.free()
+    graph.replay()
+
+
+def kept_after_a_long_loop():
+    after_a_long_loop(is_dropped=False)
+
+
 def private_pool():
     x, y = torch.Tensor(), torch.Tensor()
     with torch.CUDAGraph() as first:
