@@ -62,11 +62,10 @@ where
     C: Collect<EagerLoop> + Collect<InnerWait> + Collect<NoGain>,
 {
     let loops = state.loops.all();
-    let least = loops.first().map_or(0.0, |longest| LEAST_SHARE * longest.total_time());
-    let matters =
-        |it: &&Loop| it.iterations >= state.thresholds().starved as f64 && it.total_time() >= least;
+    let lasting = || loops.iter().filter(|it| it.iterations >= state.thresholds().starved as f64);
+    let least = lasting().next().map_or(0.0, |longest| LEAST_SHARE * longest.total_time());
     let mut has_judged_eager = false;
-    for own in loops.iter().filter(matters) {
+    for own in lasting().filter(|it| it.total_time() >= least) {
         let subject = Subject {
             own,
             shape: own.shape(),
@@ -199,15 +198,21 @@ impl Subject<'_> {
         (regular().map(|it| it.waits).sum::<f64>() >= 1.0 + REGULAR_WAIT).then_some(())?;
         let needed =
             regular().filter(|it| it.waits < 1.0 + REGULAR_WAIT).max_by_key(|it| it.idle_us as u64);
-        // Without the wait, graphs on both sides of it are one. Eager launches still take the host's time.
-        let parts_graphs = self.shape.graphs >= 1.0 + REGULAR_WAIT;
-        let saved = |site: &WaitSite| {
+        let inner = || regular().filter(|&it| Some(it) != needed);
+        let site = inner().max_by_key(|it| it.idle_us as u64)?;
+        let found = if self.shape.graphs >= 1.0 + REGULAR_WAIT && !self.is_mostly_eager() {
+            // Without the waits, the graphs between them are one.
+            let share = site.idle_us / inner().map(|it| it.idle_us).sum::<f64>().max(1.0);
+            let now = self.own.iteration_time();
+            self.as_one_graph(
+                FindingId::HostSync,
+                now - share * (now - self.own.prediction().as_graph),
+            )?
+        } else {
+            // Eager launches take the host's time all the same.
             let kept = if needed.is_some() { 0.0 } else { 1.0 / site.waits };
-            1e3 * (1.0 - kept)
-                * if parts_graphs { site.idle_us } else { site.idle_us.min(site.waited_us) }
+            self.saving(FindingId::HostSync, 1e3 * (1.0 - kept) * site.idle_us.min(site.waited_us))?
         };
-        let site = regular().filter(|&it| Some(it) != needed).max_by_key(|it| saved(it) as u64)?;
-        let found = self.saving(FindingId::HostSync, saved(site))?;
         Some((found, InnerWait { report: self.report.clone(), site: site.clone() }))
     }
 

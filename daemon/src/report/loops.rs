@@ -29,6 +29,8 @@ pub struct LoopReport {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WaitSite {
     pub frames: Vec<String>,
+    /// The line of an installed package that waits, if it is not the program's own.
+    pub inside: Option<String>,
     /// `stream`, `event`, `device`, `copy`, `polling` or `unknown`.
     pub call: String,
     pub waits: f64,

@@ -40,14 +40,18 @@ pub fn iterations(report: &LoopReport) -> Operation {
     at(what, &report.frames)
 }
 
+pub fn how_often(site: &WaitSite) -> String {
+    if site.waits < 1.5 { "once".into() } else { format!("{:.0} times", site.waits) }
+}
+
 pub fn wait(site: &WaitSite) -> Operation {
     let what = format!(
         "the host waits {} in each iteration, for {}, and the GPU is then idle for {}",
-        count(site.waits.round() as u64, "time"),
+        how_often(site),
         duration(1e3 * site.waited_us),
         duration(1e3 * site.idle_us)
     );
-    at(what, &site.frames)
+    at(what, &Vec::from_iter(site.inside.iter().chain(&site.frames).cloned()))
 }
 
 /// What an iteration would take after a change that gives `found`'s speed-up.
@@ -95,6 +99,7 @@ impl Describe for EagerLoop {
         };
         let first = match regular.len() {
             0 | 1 if regular.iter().all(|it| it.waits < 1.5) => "",
+            _ if regular[0].frames.first() == report.frames.first() => ". First take its waits out",
             _ => ". First take its waits out, beginning with #2",
         };
         Text {

@@ -19,7 +19,14 @@ pub struct Call {
 #[derive(Clone, Copy)]
 pub enum Kind {
     /// A run of eager operations, or else the graph `exec`.
-    Work { stream: StreamId, exec: ExecId, operations: u32, kernels: u32, pause: Pause },
+    Work {
+        stream: StreamId,
+        exec: ExecId,
+        operations: u32,
+        kernels: u32,
+        structure: u32,
+        pause: Pause,
+    },
     /// To or from the host.
     Copy { site: Site, bytes: u32 },
     /// It `drains` the stream if that has no later work. One that comes with a copy has its `bytes`.
@@ -45,14 +52,17 @@ impl Call {
         matches!(self.kind, Kind::Wait { drains: true, .. })
     }
 
-    /// What tells it from the loop's other calls, if it can mark the end of an iteration.
-    pub fn marker(&self) -> Option<u64> {
+    pub fn is_eager(&self) -> bool {
+        matches!(self.kind, Kind::Work { exec: ExecId::NONE, .. })
+    }
+
+    /// What tells it from the loop's other calls.
+    pub fn marker(&self) -> u64 {
         match self.kind {
-            Kind::Work { exec, .. } => {
-                (exec != ExecId::NONE).then_some(2 << 32 | u64::from(exec.0))
-            }
-            Kind::Copy { site, .. } => Some(1 << 32 | u64::from(site)),
-            Kind::Wait { site, .. } => Some(site.into()),
+            Kind::Work { exec: ExecId::NONE, structure, .. } => 3 << 32 | u64::from(structure),
+            Kind::Work { exec, .. } => 2 << 32 | u64::from(exec.0),
+            Kind::Copy { site, .. } => 1 << 32 | u64::from(site),
+            Kind::Wait { site, .. } => site.into(),
         }
     }
 }
@@ -101,7 +111,14 @@ impl Calls {
         let pause = Pause { host: short(host), idle: short(idle), wait };
         let ended = ended.max(began);
         self.submitted = self.submitted.max(ended);
-        let kind = Kind::Work { stream, exec, operations: work.ops, kernels: work.kernels, pause };
+        let kind = Kind::Work {
+            stream,
+            exec,
+            operations: work.ops,
+            kernels: work.kernels,
+            structure: work.structure as u32,
+            pause,
+        };
         self.latest.push(Call { began, ended, kind });
     }
 

@@ -3,6 +3,7 @@
 //! An iteration ends with a wait, a copy or a graph launch that recurs with about the same amount of
 //! work in between. The most frequent such call is taken, so that an occasional line of logging does
 //! not count, while a wait inside each of a few layers is passed over for one between the steps.
+//! Failing those, it ends with a run of eager launches that recurs.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -31,25 +32,54 @@ pub fn cut(calls: &[Call]) -> Vec<Range<usize>> {
 }
 
 fn cut_part(calls: &[Call], part: Range<usize>, depth: u32, iterations: &mut Vec<Range<usize>>) {
-    let Some(ends) = (depth > 0).then(|| ends(calls, part.clone())).flatten() else { return };
-    let mut lengths = Vec::from_iter(ends.windows(2).map(|pair| pair[1].0 - pair[0].0));
-    let middle = lengths.len() / 2;
-    let usual = *lengths.select_nth_unstable(middle).1;
+    let ends = || ends(calls, part.clone(), false).or_else(|| ends(calls, part.clone(), true));
+    let Some(ends) = (depth > 0).then(ends).flatten() else { return };
+    let usual = median(ends.windows(2).map(|pair| pair[1].0 - pair[0].0));
+    let work = median(ends.windows(2).map(|pair| pair[1].1 - pair[0].1)) as f64;
     // The first iteration has no end before it, or else the last has none after it.
-    let ((first, before), (last, _)) = (ends[0], ends[ends.len() - 1]);
-    let work = (ends[1].1 - before) as f64;
-    let start = reaches(calls, (part.start..first).rev(), work).unwrap_or(first);
+    let (first, last) = (ends[0].0, ends[ends.len() - 1].0);
+    let start = match (work..3.0 * work).contains(&(ends[0].1 as f64)) {
+        true => part.start,
+        false => reaches(calls, (part.start..first).rev(), work).unwrap_or(first),
+    };
     let end = reaches(calls, last..part.end, work).map_or(last, |index| index + 1);
     cut_part(calls, part.start..start, depth - 1, iterations);
-    iterations.extend((start < first).then_some(start..first));
+    split_at_waits(calls, start..first, work, iterations);
     for stretch in ends.windows(2).map(|pair| pair[0].0..pair[1].0) {
         match stretch.len() >= FOREIGN * usual {
             true => cut_part(calls, stretch, depth - 1, iterations),
-            false => iterations.push(stretch),
+            false => split_at_waits(calls, stretch, work, iterations),
         }
     }
     iterations.extend((last < end).then_some(last..end));
     cut_part(calls, end..part.end, depth - 1, iterations);
+}
+
+/// The shim does not tell of a copy on an idle stream, so a wait ends an iteration too if it has that
+/// much `work` on both sides.
+fn split_at_waits(
+    calls: &[Call],
+    stretch: Range<usize>,
+    work: f64,
+    iterations: &mut Vec<Range<usize>>,
+) {
+    let is_enough = |sum: u64| sum as f64 >= work || is_near(sum as f64, work);
+    let (mut start, mut before) = (stretch.start, 0);
+    let mut after = calls[stretch.clone()].iter().map(Call::operations).sum::<u64>();
+    for index in stretch.clone() {
+        (before, after) = (before + calls[index].operations(), after - calls[index].operations());
+        if calls[index].drains() && is_enough(before) && is_enough(after) {
+            iterations.push(start..index + 1);
+            (start, before) = (index + 1, 0);
+        }
+    }
+    iterations.extend((start < stretch.end).then_some(start..stretch.end));
+}
+
+fn median<T: Ord + Copy>(values: impl Iterator<Item = T>) -> T {
+    let mut values = Vec::from_iter(values);
+    let middle = values.len() / 2;
+    *values.select_nth_unstable(middle).1
 }
 
 /// The first of the `indices` up to which there is about that much `work`.
@@ -63,12 +93,12 @@ fn reaches(calls: &[Call], mut indices: impl Iterator<Item = usize>, work: f64) 
 }
 
 /// The index after each call that ends an iteration, with the number of operations up to there.
-fn ends(calls: &[Call], part: Range<usize>) -> Option<Vec<(usize, u64)>> {
+fn ends(calls: &[Call], part: Range<usize>, by_eager_runs: bool) -> Option<Vec<(usize, u64)>> {
     let (mut markers, mut operations) = (WordMap::<u64, Vec<(usize, u64)>>::default(), 0);
     for index in part {
         operations += calls[index].operations();
-        if let Some(marker) = calls[index].marker() {
-            let ends = markers.entry(marker).or_default();
+        if calls[index].is_eager() == by_eager_runs {
+            let ends = markers.entry(calls[index].marker()).or_default();
             if ends.last().is_none_or(|&(_, before)| before < operations) {
                 ends.push((index + 1, operations));
             }

@@ -7,25 +7,23 @@ mod iterations;
 mod period;
 pub mod prediction;
 mod report;
+mod stretches;
 pub mod sums;
 
-use std::ops::Range;
+use std::collections::BTreeMap;
 
-use graphwarden_core::event::{Body, CallSite, Event, ExecId, StackId};
+use graphwarden_core::event::{Body, CallSite, Event, StackId, TimedKind};
 use graphwarden_core::hash::WordMap;
 
-use calls::{Call, Calls, Kind, Site};
+use calls::{Call, Calls, Site};
 use period::Periods;
-use sums::{Loop, Sample, Shape, Timed};
+use stretches::Stretch;
+use sums::{DRAWN_OUT, Loop, Sample, Shape, Timed};
 
 const MAX_CALLS: usize = 2048;
 const MAX_SAMPLES: usize = 4096;
 const MAX_LOOPS: usize = 16;
 const MAX_SITES: usize = 4096;
-/// The shim cuts a run at this length. So much work with no other call is searched for a period.
-const LONGEST_RUN: u64 = 4096;
-/// An iteration that takes this many times the median is counted, and not timed.
-const DRAWN_OUT: f64 = 3.0;
 
 #[derive(Default)]
 pub struct Loops {
@@ -38,19 +36,6 @@ pub struct Loops {
     earlier: Vec<Loop>,
     /// It has ended an earlier iteration, and stays to mark the beginning of the next.
     is_first_call_used: bool,
-}
-
-/// Calls that make up this many iterations.
-struct Stretch {
-    calls: Range<usize>,
-    iterations: f64,
-    span: [u64; 2],
-}
-
-impl Stretch {
-    fn took(&self) -> u64 {
-        self.span[1].saturating_sub(self.span[0])
-    }
 }
 
 impl Loops {
@@ -109,94 +94,74 @@ impl Loops {
     pub fn all(&self) -> Vec<Loop> {
         let mut loops = self.earlier.clone();
         self.add(&self.stretches(), &mut loops);
-        loops.retain(|it| it.timed > 0.0);
+        loops.retain(|it| it.took > 0.0);
         loops.sort_by(|one, other| other.total_time().total_cmp(&one.total_time()));
         loops
     }
 
-    /// In order.
-    fn stretches(&self) -> Vec<Stretch> {
-        let calls = &self.calls.latest;
-        let iteration = |it: Range<usize>| {
-            let began =
-                it.start.checked_sub(1).map_or(calls[0].began, |before| calls[before].ended);
-            let span = [began, calls[it.end - 1].ended];
-            Stretch { calls: it, iterations: 1.0, span }
-        };
-        let mut stretches = self.periodic();
-        let periodic = Vec::from_iter(stretches.iter().map(|it| it.calls.clone()));
-        let is_apart = |it: &Range<usize>| {
-            let next = periodic.partition_point(|other| other.end <= it.start);
-            periodic.get(next).is_none_or(|other| other.start >= it.end)
-        };
-        stretches.extend(iterations::cut(calls).into_iter().filter(is_apart).map(iteration));
-        stretches.retain(|it| it.calls.start > 0 || !self.is_first_call_used);
-        stretches.sort_by_key(|it| it.calls.start);
-        stretches
-    }
-
-    /// The runs of a loop that neither waits nor copies. The wait that ends the last one belongs to it.
-    fn periodic(&self) -> Vec<Stretch> {
-        let (calls, mut stretches, mut is_cut) = (&self.calls.latest, Vec::new(), false);
-        for (index, call) in calls.iter().enumerate() {
-            let Kind::Work { stream, exec: ExecId::NONE, .. } = call.kind else {
-                is_cut = false;
-                continue;
-            };
-            let goes_on = std::mem::replace(&mut is_cut, call.operations() >= LONGEST_RUN);
-            if let Some(period) = self.periods.of(stream).filter(|_| is_cut || goes_on) {
-                let wait =
-                    calls.get(index + 1).filter(|next| matches!(next.kind, Kind::Wait { .. }));
-                let (first, mut iterations) =
-                    (call.began, call.operations() as f64 / f64::from(period));
-                let mut stretch = (index, first);
-                // A short rest of a run says little by itself.
-                if let Some(Stretch { calls, span, iterations: before }) =
-                    stretches.pop_if(|_| goes_on && !is_cut)
-                {
-                    (stretch, iterations) = ((calls.start, span[0]), iterations + before);
-                }
-                let calls = stretch.0..index + 1 + usize::from(wait.is_some());
-                stretches.push(Stretch {
-                    calls,
-                    iterations,
-                    span: [stretch.1, wait.unwrap_or(call).ended],
-                });
-            }
-        }
-        stretches
-    }
-
     fn add(&self, stretches: &[Stretch], loops: &mut Vec<Loop>) {
         let calls = &self.calls.latest;
-        let owners = Vec::from_iter(stretches.iter().map(|stretch| {
-            let shape = Shape::of(&calls[stretch.calls.clone()], stretch.iterations);
-            let owner = loops.iter().position(|it| it.shape().is_like(&shape)).or_else(|| {
+        let shapes = Vec::from_iter(
+            stretches.iter().map(|it| Shape::of(&calls[it.calls.clone()], it.iterations)),
+        );
+        let owners = Vec::from_iter(stretches.iter().enumerate().map(|(index, stretch)| {
+            let (own, shape) = (shapes[index], usual_shape(&shapes, index));
+            let like = |shape: Shape| loops.iter().position(|it| it.shape().is_like(&shape));
+            let (owner, shape) =
+                like(own).map_or_else(|| (like(shape), shape), |it| (Some(it), own));
+            let owner = owner.or_else(|| {
                 (loops.len() < 2 * MAX_LOOPS).then(|| loops.push(Loop::default()))?;
                 Some(loops.len() - 1)
             })?;
             loops[owner].count(shape, stretch.iterations, stretch.span);
-            Some(owner)
+            own.is_like(&shape).then_some(owner)
         }));
         for (number, own) in loops.iter_mut().enumerate() {
             let owned = stretches.iter().zip(&owners).filter(|(_, owner)| **owner == Some(number));
             time(own, &Vec::from_iter(owned.map(|(stretch, _)| stretch)), calls);
         }
+        let mut timed = BTreeMap::<_, Timed>::new();
         for (time, sample) in &self.samples {
             let index = stretches.partition_point(|it| it.span[1] < *time);
             // A run's first launch follows the beginning of its sample.
-            let is_inside = |it: &Stretch| it.span[0] <= time.saturating_add(100_000);
-            if let Some(owner) =
-                stretches.get(index).filter(|it| is_inside(it)).and_then(|_| owners[index])
-            {
-                loops[owner].sample(sample);
+            let is_inside = |it: &&Stretch| it.span[0] <= time.saturating_add(100_000);
+            let Some(owner) = stretches.get(index).filter(is_inside).and_then(|_| owners[index])
+            else {
+                continue;
+            };
+            match sample {
+                Sample::Timed(kind, new) => {
+                    *timed.entry((index, owner, kind.0)).or_default() += *new
+                }
+                Sample::Launched(stack, launches) => loops[owner].launched(*stack, *launches),
+                Sample::Named(name) => loops[owner].named(name),
             }
         }
+        timed
+            .into_iter()
+            .for_each(|((_, owner, kind), sum)| loops[owner].timed_on_gpu(TimedKind(kind), sum));
         if loops.len() > MAX_LOOPS {
             loops.sort_by(|one, other| other.total_time().total_cmp(&one.total_time()));
             loops.truncate(MAX_LOOPS);
         }
     }
+}
+
+/// A lone iteration with some more eager work, as for a first step or a validation, is counted with
+/// the two next to it if those are alike.
+fn usual_shape(shapes: &[Shape], index: usize) -> Shape {
+    let own = shapes[index];
+    let pairs =
+        [index.checked_sub(2).map(|first| &shapes[first..index]), shapes.get(index + 1..index + 3)];
+    let is_usual = |pair: &&[Shape]| {
+        pair[0].is_like(&pair[1])
+            && pair[0].graphs == own.graphs
+            && (pair[0].eager..2.0 * pair[0].eager).contains(&own.eager)
+    };
+    let is_lone = [index.wrapping_sub(1), index + 1]
+        .iter()
+        .all(|&it| shapes.get(it).is_none_or(|it| !it.is_like(&own)));
+    pairs.into_iter().flatten().find(is_usual).filter(|_| is_lone).map_or(own, |pair| pair[0])
 }
 
 fn time(own: &mut Loop, stretches: &[&Stretch], calls: &[Call]) {

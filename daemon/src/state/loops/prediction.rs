@@ -3,12 +3,14 @@
 //! The host's work between iterations stays. Where the loop waits for the GPU, the part of that work
 //! which follows the wait comes on top of the GPU's time, and the rest overlaps with it.
 
+use std::collections::VecDeque;
+
 use graphwarden_core::event::TimedKind;
 
 use super::sums::{Loop, Timed};
 
 /// What a graph saves the GPU between two kernels, and the least that it takes for one.
-const SAVED_GAP: f64 = 800.0;
+const SAVED_GAP: f64 = 1000.0;
 const SHORTEST_NODE: f64 = 750.0;
 /// What a sample's two events add to it.
 const EVENTS: f64 = 2500.0;
@@ -24,10 +26,19 @@ pub struct Prediction {
     pub gpu_time: Option<f64>,
 }
 
-impl Timed {
-    fn each_operation(&self) -> f64 {
-        (self.took - EVENTS * self.samples).max(0.0) / self.operations.max(1.0)
-    }
+/// The median over the sampled operations, since another process or a lazy load can draw a sample out.
+fn each_operation(iterations: &VecDeque<Timed>) -> f64 {
+    let each = |it: &Timed| {
+        ((it.took - EVENTS * it.samples).max(0.0) / it.operations.max(1.0), it.operations)
+    };
+    let mut all = Vec::from_iter(iterations.iter().map(each));
+    all.sort_by(|one, other| one.0.total_cmp(&other.0));
+    let mut left = all.iter().map(|(_, operations)| operations).sum::<f64>() / 2.0;
+    let reaches_half = |(_, operations): &(f64, f64)| {
+        left -= operations;
+        left <= 0.0
+    };
+    all.into_iter().find(reaches_half).map_or(0.0, |(time, _)| time)
 }
 
 impl Loop {
@@ -36,12 +47,13 @@ impl Loop {
         let (timed, shape) = (&self.gpu[kind.0 as usize], self.shape());
         let (count, each) = match kind {
             TimedKind::LAUNCHES => {
-                (shape.eager, (timed.each_operation() - SAVED_GAP).max(SHORTEST_NODE))
+                (shape.eager, (each_operation(timed) - SAVED_GAP).max(SHORTEST_NODE))
             }
-            TimedKind::GRAPH => (shape.graphs, timed.each_operation()),
-            _ => (self.each(self.copies), timed.each_operation()),
+            TimedKind::GRAPH => (shape.graphs, each_operation(timed)),
+            _ => (self.each(self.copies), each_operation(timed)),
         };
-        (timed.operations >= FEWEST_SAMPLED * count).then_some(count * each)
+        (timed.iter().map(|it| it.operations).sum::<f64>() >= FEWEST_SAMPLED * count)
+            .then_some(count * each)
     }
 
     pub fn gpu_time(&self) -> Option<f64> {

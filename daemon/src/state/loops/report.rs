@@ -8,7 +8,7 @@ use graphwarden_core::event::{StackId, WaitCall};
 use super::Loops;
 use super::sums::Loop;
 use crate::report::loops::{LaunchSite, LoopReport, WaitSite};
-use crate::state::names::Names;
+use crate::state::names::{Names, is_python};
 
 const LOOPS_LISTED: usize = 8;
 const SITES_LISTED: usize = 12;
@@ -24,10 +24,9 @@ impl Loops {
 
     pub fn describe(&self, own: &Loop, names: &Names) -> LoopReport {
         let (shape, prediction, now) = (own.shape(), own.prediction(), own.iteration_time());
-        let speedup =
-            (shape.eager_kernels > shape.graphs).then(|| now / prediction.as_graph.max(1.0));
+        let speedup = (shape.eager >= shape.graphed).then(|| now / prediction.as_graph.max(1.0));
         let sampled = Vec::from_iter(
-            own.launched_from.iter().map(|(&it, &launches)| (names.call_site(it), launches)),
+            own.launched_from.iter().map(|(&it, &launches)| (lines(it, names), launches)),
         );
         let name = own.name.as_deref().map(|it| it.trim_end_matches([' ', '=', ':', '-', '_']));
         LoopReport {
@@ -57,11 +56,17 @@ impl Loops {
         let mut by_line = BTreeMap::<_, WaitSite>::new();
         for (&site, waits) in &own.waits {
             let stack = self.stack_of(site);
-            let frames = names.call_site(stack);
+            let frames = lines(stack, names);
+            let inside = names
+                .frames(stack)
+                .into_iter()
+                .find(|it| is_python(it))
+                .filter(|it| !frames.contains(it));
             let unnamed = if stack == StackId::NONE { site } else { 0 };
-            let sum = by_line.entry((frames.first().cloned(), unnamed));
+            let sum = by_line.entry((frames.first().cloned(), inside.clone(), unnamed));
             let sum = sum.or_insert_with(|| WaitSite {
                 frames,
+                inside,
                 call: call_name(waits.call).into(),
                 ..WaitSite::default()
             });
@@ -74,6 +79,11 @@ impl Loops {
         sites.truncate(SITES_LISTED);
         sites
     }
+}
+
+/// Without the files that Inductor generates, which nobody edits.
+fn lines(stack: StackId, names: &Names) -> Vec<String> {
+    Vec::from_iter(names.call_site(stack).into_iter().filter(|it| !it.contains("/torchinductor_")))
 }
 
 fn call_name(call: WaitCall) -> &'static str {
@@ -90,14 +100,14 @@ fn call_name(call: WaitCall) -> &'static str {
 /// The innermost frame that most launches are under, and its callers. A graph counts as one launch.
 fn shared_frames(sampled: &[(Vec<String>, u64)]) -> Vec<String> {
     let (mut under, mut all) = (BTreeMap::<&[String], u64>::new(), 0);
-    for (frames, launches) in sampled.iter().filter(|(frames, _)| !frames.is_empty()) {
+    for (frames, launches) in sampled {
         all += launches.max(&1);
         (0..frames.len())
             .for_each(|depth| *under.entry(&frames[depth..]).or_default() += launches.max(&1));
     }
     let shared =
         under.iter().filter(|(_, launches)| **launches as f64 >= MOST_LAUNCHES * all as f64);
-    // Where the step is several lines of the loop, the one that launches most stands for it.
+    // The step may be several lines of the loop, or a backward pass on a thread without frames.
     let busiest = || under.iter().max_by_key(|(frames, launches)| (**launches, frames.len()));
     shared
         .max_by_key(|(frames, _)| frames.len())

@@ -1,6 +1,7 @@
 //! A loop's iterations of one size, added up. Times are nanoseconds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::AddAssign;
 
 use graphwarden_core::event::{ExecId, StackId, TimedKind, WaitCall};
 
@@ -9,6 +10,9 @@ use super::iterations::is_near;
 
 /// The most entries in each of a loop's tables.
 const MAX_ENTRIES: usize = 256;
+const MAX_TIMED: usize = 64;
+/// An iteration that takes this many times the usual is counted, and not timed.
+pub const DRAWN_OUT: f64 = 3.0;
 
 /// What an iteration launches.
 #[derive(Clone, Copy, Default)]
@@ -80,6 +84,14 @@ pub struct Timed {
     pub took: f64,
 }
 
+impl AddAssign for Timed {
+    fn add_assign(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.operations += other.operations;
+        self.took += other.took;
+    }
+}
+
 #[derive(Clone)]
 pub enum Sample {
     Timed(TimedKind, Timed),
@@ -104,8 +116,8 @@ pub struct Loop {
     pub waits: BTreeMap<Site, Waits>,
     /// A wait has found the GPU more than an iteration behind.
     pub has_backlog: bool,
-    /// By [`TimedKind`].
-    pub gpu: [Timed; 3],
+    /// By [`TimedKind`], the sums of the latest iterations that have samples.
+    pub gpu: [VecDeque<Timed>; 3],
     pub launched_from: BTreeMap<StackId, u64>,
     /// How many iterations had each size, in bytes, in their last copy to or from the host.
     pub sizes: BTreeMap<u32, u64>,
@@ -135,6 +147,12 @@ impl Loop {
         let (mut between, mut longest_idle, mut size) = (0, (0, 0), 0);
         for call in calls {
             let bytes = match call.kind {
+                // It began before the iteration, when the program was at other things.
+                Kind::Work { pause, .. }
+                    if f64::from(pause.host) > DRAWN_OUT * took as f64 / iterations =>
+                {
+                    0
+                }
                 Kind::Work { pause, .. } => {
                     between = between.max(pause.host);
                     longest_idle = longest_idle.max((pause.idle, pause.wait));
@@ -168,26 +186,23 @@ impl Loop {
         }
     }
 
-    pub fn sample(&mut self, sample: &Sample) {
-        match sample {
-            Sample::Timed(kind, new) => {
-                if let Some(sum) = self.gpu.get_mut(kind.0 as usize) {
-                    sum.samples += new.samples;
-                    sum.operations += new.operations;
-                    sum.took += new.took;
-                }
-            }
-            Sample::Launched(stack, launches) => {
-                if let Some(sum) = entry(&mut self.launched_from, *stack) {
-                    *sum += u64::from(*launches);
-                }
-            }
-            Sample::Named(new) => {
-                let name = self.name.get_or_insert_with(|| new.to_string());
-                let shared = name.chars().zip(new.chars()).take_while(|(one, other)| one == other);
-                name.truncate(shared.map(|(it, _)| it.len_utf8()).sum());
-            }
+    pub fn timed_on_gpu(&mut self, kind: TimedKind, iteration: Timed) {
+        if let Some(latest) = self.gpu.get_mut(kind.0 as usize) {
+            latest.truncate(MAX_TIMED - 1);
+            latest.push_front(iteration);
         }
+    }
+
+    pub fn launched(&mut self, stack: StackId, launches: u32) {
+        if let Some(sum) = entry(&mut self.launched_from, stack) {
+            *sum += u64::from(launches);
+        }
+    }
+
+    pub fn named(&mut self, new: &str) {
+        let name = self.name.get_or_insert_with(|| new.into());
+        let shared = name.chars().zip(new.chars()).take_while(|(one, other)| one == other);
+        name.truncate(shared.map(|(it, _)| it.len_utf8()).sum());
     }
 
     /// A sum over the timed iterations, for one of them.
@@ -199,8 +214,9 @@ impl Loop {
         self.each(self.took)
     }
 
+    /// Zero with too few iterations to tell their usual time from a pause.
     pub fn total_time(&self) -> f64 {
-        self.iteration_time() * self.iterations
+        if self.timed < 3.0 { 0.0 } else { self.iteration_time() * self.iterations }
     }
 
     pub fn of_waits(&self, part: impl Fn(&Waits) -> f64) -> f64 {

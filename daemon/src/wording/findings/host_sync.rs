@@ -4,7 +4,6 @@ use crate::detectors::found::Found;
 use crate::detectors::loops::InnerWait;
 use crate::framework::Framework::{CuPy, Inductor, PyTorch, Xla};
 use crate::state::ProcessState;
-use crate::units::count;
 use crate::wording::loops;
 use crate::wording::page::Page;
 use crate::wording::text::{Describe, Text};
@@ -58,7 +57,7 @@ impl Describe for InnerWait {
             summary: format!(
                 "{} waits for the GPU {} inside each iteration",
                 loops::label(report),
-                count(site.waits.round() as u64, "time")
+                loops::how_often(site)
             ),
             operations: vec![loops::wait(site), loops::iterations(report)],
             cause: format!("The GPU is idle from the end of each wait until the host launches more.{graphs}"),

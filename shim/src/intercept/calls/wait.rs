@@ -29,6 +29,10 @@ pub fn record(call: Call, event: EventHandle, stream: StreamHandle, flags: u32) 
         }
         return Ok(());
     }
+    // The host may wait for the event unseen, as XLA does, and that pause is no part of launching.
+    if settings::profiles() {
+        stream.flush(out);
+    }
     stream.context.catch_up(stream);
     stream.copy_clock(&mut scratch.clock);
     call.real.run()?;

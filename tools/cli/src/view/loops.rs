@@ -61,7 +61,12 @@ fn one(own: &LoopReport, of_process: &str) -> String {
                 time(it.waited_us),
                 time(it.idle_us),
                 it.call.clone(),
-                line(&it.frames),
+                line(&it.frames)
+                    + &it
+                        .inside
+                        .as_ref()
+                        .map(|it| format!(", in {}", shortened(it)))
+                        .unwrap_or_default(),
             ]
         });
         text += &indented(table(["waits", "waited", "GPU idle", "for", "line"], rows));
