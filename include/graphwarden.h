@@ -1,4 +1,4 @@
-/* Tells graphwarden's shim what the CUDA driver cannot see. docs/python.md has the details.
+/* Tells graphwarden's shim what the CUDA driver cannot see. docs/reference/python.md has the details.
  *
  * The functions are weak: link against nothing, and call one only if it is not null, which it is
  * unless the shim is preloaded. Any thread may call them. Before cuInit they do nothing.

@@ -1,5 +1,5 @@
 //! The `LD_PRELOAD` library: it follows a process's CUDA driver calls, inserts missing edges
-//! and writes events. `docs/architecture.md` gives the rules that it keeps.
+//! and writes events. `docs/development/architecture.md` gives the rules that it keeps.
 //!
 //! A module imports only from those that are declared after it here. `tests/layers.rs` checks that.
 

@@ -1,4 +1,4 @@
-//! The socket's requests and answers. `docs/daemon.md` is their manual.
+//! The socket's requests and answers. `docs/reference/daemon.md` is their manual.
 
 use serde::{Deserialize, Serialize};
 

@@ -17,7 +17,7 @@ pub struct Page {
     pub repair: Option<&'static str>,
     pub fix: &'static str,
     /// What the users of some frameworks can do besides `fix`. Each claim needs a row in
-    /// `docs/frameworks.md`, which says what it was checked against.
+    /// `docs/reference/frameworks.md`, which says what it was checked against.
     pub advice: &'static [(&'static [Framework], &'static str)],
 }
 

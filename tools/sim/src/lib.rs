@@ -1,4 +1,4 @@
-//! A simulated `libcuda.so.1`. See `docs/simulator.md` for what it models.
+//! A simulated `libcuda.so.1`. See `docs/development/simulator.md` for what it models.
 //!
 //! A call enters through the table in `boundary`, locks the one `Sim`, and turns into
 //! operations that `engine` runs late and in a hostile order. The crate shares no code

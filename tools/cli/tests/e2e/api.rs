@@ -1,4 +1,4 @@
-//! The socket's requests, as `docs/daemon.md` gives them.
+//! The socket's requests, as `docs/reference/daemon.md` gives them.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::Shutdown;
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::service::{client, tell, with_client};
 use crate::support::{Launch, Sandbox, eventually};
 
-const MANUAL: &str = include_str!("../../../../docs/daemon.md");
+const MANUAL: &str = include_str!("../../../../docs/reference/daemon.md");
 
 fn ask(sandbox: &Sandbox, request: Value) -> Value {
     let answer = sandbox.ask(format!("{request}\n"));

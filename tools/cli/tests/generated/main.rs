@@ -1,6 +1,6 @@
 //! Generated programs, run through the shim and judged by brute force.
 //!
-//! Nothing here shares code with graphwarden's ordering model. `docs/generated-programs.md` has
+//! Nothing here shares code with graphwarden's ordering model. `docs/development/generated-programs.md` has
 //! the variables that choose the programs.
 
 #[path = "../support/mod.rs"]

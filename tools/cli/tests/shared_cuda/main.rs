@@ -1,7 +1,7 @@
 //! A test suite whose tests share one CUDA context, with two faults for graphwarden to explain.
 //!
 //! One test queries an event while another captures in global mode, and one divides by zero. So
-//! every test is ignored, and `docs/kernels.md` says how to run them.
+//! every test is ignored, and `docs/development/kernels.md` says how to run them.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{LazyLock, PoisonError, RwLock};
