@@ -188,6 +188,30 @@ pub fn innermost_site() -> Option<u64> {
     site
 }
 
+/// Stands for [`innermost_site`] while that site's code objects live, and reads only the frames. It is
+/// zero for a thread without any.
+#[inline(always)]
+pub fn innermost_instructions() -> Option<u64> {
+    let python = INTERPRETER.get()?.as_ref().filter(|it| (it.is_initialized)() != 0)?;
+    let Layout { owner, code, instruction, previous, .. } = python.layout;
+    // SAFETY: the state is null or this thread's, and the offsets are those of this version.
+    unsafe {
+        let (mut word, mut frame) = (0u64, python.first_frame((python.own_state)()));
+        while let Some(this) = frame {
+            if owner.is_none_or(|owner| field::<u8>(this, owner) < OWNED_BY_C) {
+                let own =
+                    field::<u64>(this, code) ^ (u64::from(field::<u32>(this, instruction)) << 32);
+                if word != 0 {
+                    return Some(mix(word, own));
+                }
+                word = own;
+            }
+            frame = follow(this, previous);
+        }
+        Some(word)
+    }
+}
+
 /// Whether the thread is inside a module whose path ends so.
 pub fn is_inside(modules: &[&str]) -> bool {
     frames().take(frames::MOST_READ).any(|it| modules.iter().any(|end| it.file.ends_with(end)))

@@ -4,6 +4,8 @@ use graphwarden_core::event::{Body, Event, ExecId, Finished, StreamId, WaitCall}
 use graphwarden_core::hash::WordMap;
 
 const MAX_STREAMS: usize = 4096;
+/// A wait that begins within this many nanoseconds of a copy is for that copy.
+const NEXT_CALL: u64 = 10_000;
 
 /// The hash of a [`CallSite`](graphwarden_core::event::CallSite).
 pub type Site = u32;
@@ -133,7 +135,9 @@ impl Calls {
             self.positions.get(&wait.stream).is_some_and(|&last| last <= wait.position);
         // A copy and its wait are one, and so are the events that one wait gives for several streams.
         match self.latest.last().map(|last| (last.kind, last.began, last.ended)) {
-            Some((Kind::Copy { site: same, bytes: copied }, copy_began, _)) if same == site => {
+            Some((Kind::Copy { site: same, bytes: copied }, copy_began, then))
+                if same == site || began.saturating_sub(then) < NEXT_CALL =>
+            {
                 (call, began, bytes) = (WaitCall::COPY, began.min(copy_began), copied);
                 self.latest.pop();
             }

@@ -24,14 +24,22 @@ pub struct NewBlock {
     /// The allocator keeps what it allocates for a capture in a private pool.
     pub has_private_pools: bool,
     pub is_pinned: bool,
-    /// Of the native stack, from an allocator that tries [`log::add_repeat`](crate::state::cache::log::add_repeat) first.
-    pub depth: Option<u64>,
+    /// Python's, from an allocator that tries `log::add_repeat` first.
+    pub instructions: Option<u64>,
 }
 
 impl NewBlock {
     pub fn new(base: u64, bytes: u64) -> Self {
         let (is_private, has_private_pools, is_pinned) = Default::default();
-        Self { base, bytes, stream: None, is_private, has_private_pools, is_pinned, depth: None }
+        Self {
+            base,
+            bytes,
+            stream: None,
+            is_private,
+            has_private_pools,
+            is_pinned,
+            instructions: None,
+        }
     }
 }
 
@@ -58,7 +66,7 @@ pub fn allocated(thread: &mut Thread, allocator: Allocator, new: NewBlock) {
         origin.time = os::now();
     }
     let block = Allocated { base, bytes, origin, site, is_pinned, is_private, has_pools_apart };
-    table::allocated(block, capture, thread.scratch.submission.operations, new.depth);
+    table::allocated(block, capture, thread.scratch.submission.operations, new.instructions);
 }
 
 #[cold]

@@ -19,7 +19,7 @@ use crate::state::cache::log;
 use crate::state::captures;
 use crate::sys::library::Library;
 use crate::sys::panics::catch_panic;
-use crate::sys::{loaded_files, os, phase, settings};
+use crate::sys::{loaded_files, os, phase, python, settings};
 
 const REPORT: &CStr = c"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE";
 const CURRENT_STREAM: &CStr = c"_ZN3c104cuda20getCurrentCUDAStreamEa";
@@ -105,14 +105,14 @@ fn not_followed(what: &str) {
 #[unsafe(export_name = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE")]
 extern "C-unwind" fn report(base: u64, bytes: i64, in_use: usize, reserved: usize, device: Device) {
     if device.kind == CUDA && IS_FOLLOWED.load(Relaxed) && !captures::any_open() {
-        let depth = (&raw const device).addr() as u64;
-        let is_logged = phase::is_on()
-            && match u64::try_from(bytes) {
-                Ok(bytes) => log::add_repeat(depth, base, bytes),
-                Err(_) => log::add_free(base),
-            };
+        let instructions =
+            (bytes > 0 && phase::is_on()).then(python::innermost_instructions).flatten();
+        let is_logged = match instructions {
+            Some(instructions) => log::add_repeat(instructions, base, bytes as u64),
+            None => bytes < 0 && phase::is_on() && log::add_free(base),
+        };
         if !is_logged {
-            tell(base, bytes, None, Some(depth));
+            tell(base, bytes, None, instructions);
         }
     } else if device.kind == CUDA {
         tell_with_stream(base, bytes, device);
@@ -123,14 +123,14 @@ extern "C-unwind" fn report(base: u64, bytes: i64, in_use: usize, reserved: usiz
 }
 
 #[inline(never)]
-fn tell(base: u64, bytes: i64, stream: Option<StreamHandle>, depth: Option<u64>) {
+fn tell(base: u64, bytes: i64, stream: Option<StreamHandle>, instructions: Option<u64>) {
     with_thread(
         #[inline(always)]
         |thread| match u64::try_from(bytes) {
             Ok(bytes) => {
                 let new = NewBlock {
                     stream,
-                    depth,
+                    instructions,
                     has_private_pools: true,
                     ..NewBlock::new(base, bytes)
                 };

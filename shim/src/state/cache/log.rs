@@ -43,22 +43,22 @@ impl Log {
     }
 }
 
-/// Says whether the log took it, as the next two do. With the `depth` of the native stack, it counts
+/// Says whether the log took it, as the next two do. With Python's `instructions`, it counts
 /// towards [`add_repeat`].
 #[inline(always)]
-pub fn add_block(new: Allocated, depth: Option<u64>) -> bool {
+pub fn add_block(new: Allocated, instructions: Option<u64>) -> bool {
     let log = &mut *lock(&LOG);
     let is_added = log.add(Change::Allocated(new), new.base..new.base + new.bytes);
-    if let Some(depth) = depth.filter(|_| is_added && new.site != 0) {
-        log.repeats.count(depth, &new);
+    if let Some(instructions) = instructions.filter(|_| is_added) {
+        log.repeats.count(instructions, &new);
     }
     is_added
 }
 
 #[inline(always)]
-pub fn add_repeat(depth: u64, base: u64, bytes: u64) -> bool {
+pub fn add_repeat(instructions: u64, base: u64, bytes: u64) -> bool {
     let log = &mut *lock(&LOG);
-    let new = log.repeats.block(depth, base, bytes);
+    let new = log.repeats.block(instructions, base, bytes);
     new.is_some_and(|new| log.add(Change::Allocated(new), base..base.saturating_add(bytes)))
 }
 

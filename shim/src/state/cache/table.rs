@@ -125,8 +125,13 @@ pub fn filter(is_wanted: bool) -> impl Fn(u64) -> bool + Copy {
 
 /// `capture` is where the one began that it is for, and `operations` the thread's count of watched ones.
 #[inline(always)]
-pub fn allocated(new: Allocated, capture: Option<Origin>, operations: u32, depth: Option<u64>) {
-    if new.bytes == 0 || capture.is_some() || !log::add_block(new, depth) {
+pub fn allocated(
+    new: Allocated,
+    capture: Option<Origin>,
+    operations: u32,
+    instructions: Option<u64>,
+) {
+    if new.bytes == 0 || capture.is_some() || !log::add_block(new, instructions) {
         allocated_now(new, capture, operations);
     }
 }

@@ -65,7 +65,7 @@ fn llama_starves_gravely_when_strict_and_mildly_without_graphs() {
     assert_says(&text, &["taking turns", "from 1×1×1 to 2×1×1", "An estimated"]);
 
     let (no_graphs, text) = load("llama-no-graphs");
-    assert_eq!(no_graphs.brief(), ["note graph-starvation x510"]);
+    assert_eq!(no_graphs.brief(), ["note graph-starvation x512"]);
     assert_says(&text, &["GGML_CUDA_DISABLE_GRAPHS"]);
 }
 

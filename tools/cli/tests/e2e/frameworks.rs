@@ -86,15 +86,9 @@ fn the_blocks_of_a_long_eager_loop_are_known_and_a_new_one_has_its_line() {
     let sandbox = with_torch();
     case(&sandbox, "python3", "kept_after_a_long_loop").report.assert_healthy();
     let report = case(&sandbox, "python3", "after_a_long_loop").report;
-    assert_eq!(
-        report.all("stale-pointer").iter().map(|it| it.count).sum::<u64>(),
-        2,
-        "{report:#?}"
-    );
-    let line = 1 + program("torch_cases")
-        .lines()
-        .position(|it| it.ends_with("the output was allocated"))
-        .unwrap();
+    assert_eq!(report.all("stale-pointer").len(), 2, "{report:#?}");
+    let source = program("torch_cases");
+    let line = 1 + source.lines().position(|it| it.ends_with("Tensor(1024)")).unwrap();
     let mut frames = report.findings.iter().flat_map(|it| &it.operations).flat_map(|it| &it.frames);
     assert!(frames.any(|it| it.ends_with(&format!("cases.py:{line})"))), "{report:#?}");
 }

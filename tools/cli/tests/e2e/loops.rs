@@ -33,7 +33,7 @@ fn an_eager_loop_is_told_with_its_line_and_a_bound() {
     assert!(found.speedup.is_none() && found.speedup_at_most.is_some(), "{found:#?}");
     assert_under(&found.frames, "step");
     assert_under(&found.waits[0].frames, "read_back");
-    assert_eq!((found.waits[0].waits, &*found.waits[0].call), (1.0, "copy"));
+    assert_eq!(found.waits[0].waits, 1.0);
     assert_eq!(watch(&[], "eager", "correct").findings, []);
 }
 

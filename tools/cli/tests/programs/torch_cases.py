@@ -22,13 +22,18 @@ def after_a_long_loop(is_dropped=True):
         new = torch.Tensor().copy_(x)
         x.free()
         x = new
-    y = torch.Tensor(1024)  # the output was allocated
+    y = torch.Tensor(1024)
     with torch.CUDAGraph() as graph:
         y.copy_(x)
+    with torch.CUDAGraph() as other:
+        x.fill_(0)
     if is_dropped:
-        x.free()
         y.free()
-    graph.replay()
+        graph.replay()
+        x.free()
+        other.replay()
+    else:
+        graph.replay()
 
 
 def kept_after_a_long_loop():
