@@ -35,7 +35,9 @@ def _keys_of_parts(operator: Any) -> tuple[Any, ...]:
     if key := _AUTOCAST_INSIDE.get(operator._schema.name):
         return (key,)
     if operator.namespace == "aten":
-        return versions if name.startswith("aten::_foreach_") and operator._schema.is_mutable else ()
+        return (
+            versions if name.startswith("aten::_foreach_") and operator._schema.is_mutable else ()
+        )
     if any(map(has_kernel, ("Autograd", "AutogradCPU", "AutogradCUDA"))):
         return _AUTOCAST
     return *_AUTOCAST, *_AUTOGRAD, *versions

@@ -24,9 +24,7 @@ class Unharmed:
 
     def build(self, lab: Lab) -> Path:
         option = "-DcuModuleLoadData=load_real_kernels"
-        return link(
-            lab, self.name, "real_kernels.c", option, str(SOURCES / self.source)
-        )
+        return link(lab, self.name, "real_kernels.c", option, str(SOURCES / self.source))
 
     def prepare(self, lab: Lab) -> None:
         self.build(lab)

@@ -10,19 +10,21 @@ import torch
 import torch_models
 from turn_taking import take_turns
 
-# Gives what runs a step, from the step. That takes no arguments, and gives its result.
-Prepare = Callable[[Callable[[], Any]], Callable[[], Any]]
+# Gives its result.
+Step = Callable[[], Any]
+# Gives what runs a step, from the step.
+Prepare = Callable[[Step], Step]
 # The iterations of a turn, and what does one.
-Loop = tuple[int, Callable[[], Any]]
+Loop = tuple[int, Step]
 
 
-def eager(step: Callable[[], Any]) -> Callable[[], Any]:
+def eager(step: Step) -> Step:
     for _ in range(3):
         step()
     return step
 
 
-def graphed(step: Callable[[], Any]) -> Callable[[], Any]:
+def graphed(step: Step) -> Step:
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
@@ -32,7 +34,7 @@ def graphed(step: Callable[[], Any]) -> Callable[[], Any]:
         result = step()
 
     # The graph does not keep the tensors alive that the step refers to.
-    def replay(_: object = step) -> Any:
+    def replay(_: object = step) -> object:
         graph.replay()
         return result
 
@@ -56,7 +58,7 @@ def training(prepare: Prepare) -> Loop:
     batch = x.cpu().pin_memory()
     step = prepare(lambda: torch_models.step(model, optimizer, x, y))
 
-    def iterate() -> Any:
+    def iterate() -> object:
         x.copy_(batch, non_blocking=True)
         return step()
 
@@ -78,7 +80,7 @@ def decoding(prepare: Prepare) -> Loop:
         mask = torch.ones(1, 1, 1, length, dtype=torch.bool)
     cache = transformers.StaticCache(config, max_cache_len=length)
 
-    def forward() -> Any:
+    def forward() -> object:
         cache.reset()
         output = model(token, attention_mask=mask, position_ids=position, past_key_values=cache)
         return token.copy_(output.logits.argmax(-1))
@@ -105,7 +107,7 @@ def cupy_stencil(prepare: Prepare) -> Loop:
         sweep()
         step = stream.end_capture().launch
 
-    def iterate() -> Any:
+    def iterate() -> object:
         step()
         stream.synchronize()
         return field
@@ -127,13 +129,13 @@ def main() -> None:
     torch.manual_seed(0)
     iterations, iterate = LOOPS[name]({"eager": eager, "graph": graphed}[form])
 
-    def turn() -> Any:
+    def turn() -> bytes:
         for _ in range(iterations):
             result = iterate()
         torch.cuda.synchronize()
-        return result
+        return repr(result.sum().item()).encode()
 
-    take_turns(iterations, turn, lambda result: repr(result.sum().item()).encode())
+    take_turns(iterations, turn, bytes)
 
 
 if __name__ == "__main__":
