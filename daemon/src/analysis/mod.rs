@@ -3,6 +3,7 @@
 
 pub mod drawings;
 mod keys;
+mod loops;
 pub mod merge;
 mod process;
 

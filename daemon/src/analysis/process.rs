@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use graphwarden_core::event::{Allocator, Body, Event};
+use graphwarden_core::event::{Allocator, Body, Event, StreamId};
 use graphwarden_core::recording::ProcessKey;
 
 use super::keys::Keys;
-use crate::detectors::loops;
+use super::loops;
 use crate::detectors::process::ProcessDetectors;
 use crate::finding::{Finding, FindingId, Severity};
 use crate::report::threads::ProcessThreads;
@@ -33,6 +33,7 @@ pub struct Alert {
 
 /// One step. Times are nanoseconds of the process's clock.
 pub struct TracedStep<'a> {
+    pub stream: StreamId,
     pub stream_name: String,
     pub began: u64,
     pub latency: u64,
@@ -105,6 +106,7 @@ impl Process {
             let LoggedStep { stream, began, latency, mode_index, work, is_reset } = step;
             let variant = gpu.keys.get(&stream).and_then(|key| key.variant(work.variant()));
             tell(TracedStep {
+                stream,
                 stream_name: names.stream(stream),
                 began,
                 latency,
@@ -174,20 +176,7 @@ impl Process {
 
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings = self.describe(self.found(false), |_, _| true);
-        // A key's storm or starvation tells the cause, and `--auto-graph` changes the times.
-        let has_cause = |it: &Finding| match it.id {
-            FindingId::GraphStarvation => it.severity != Severity::Note,
-            id => id == FindingId::WarmupResetStorm,
-        };
-        if self.state.auto_graph.is_none() && !findings.iter().any(has_cause) {
-            let mut found = Vec::<Undescribed>::new();
-            // A key's note is about pieces of the loops' iterations.
-            if loops::found(&self.state, &mut found) {
-                findings.retain(|it| it.id != FindingId::GraphStarvation);
-            }
-            findings
-                .extend(found.into_iter().map(|it| it.describe(&self.state).complete(&self.state)));
-        }
+        loops::add_findings(&self.state, &mut findings);
         findings
     }
 

@@ -50,7 +50,7 @@ pub struct Operation {
     /// The program's own frames, innermost first, where a stack was taken.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub frames: Vec<String>,
-    /// It only shows where some thread was, so suppressions and baselines pass over it.
+    /// It only shows where some thread or sample was, so suppressions and baselines pass over it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub bystander: bool,
     /// What `frames` is filled from, once the symbols have been read.

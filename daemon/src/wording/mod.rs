@@ -9,7 +9,7 @@ mod frozen_numbers;
 pub(crate) mod gaps;
 mod key;
 mod limits;
-mod loops;
+pub(crate) mod loops;
 mod loss;
 mod order_between_streams;
 mod order_in_graph;

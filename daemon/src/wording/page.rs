@@ -16,7 +16,7 @@ pub struct Page {
     pub thresholds: &'static [&'static str],
     pub repair: Option<&'static str>,
     pub fix: &'static str,
-    /// What the users of some frameworks can do besides `fix`. Each claim needs a row in
+    /// What the users of some frameworks can do besides `fix`. Each claim needs a source in
     /// `docs/reference/frameworks.md`, which says what it was checked against.
     pub advice: &'static [(&'static [Framework], &'static str)],
 }

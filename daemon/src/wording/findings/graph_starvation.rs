@@ -121,7 +121,7 @@ fn words(kind: Kind, for_good: bool) -> (&'static str, &'static str, &'static st
         Kind::MissingSize => (
             "while other sizes of it have graphs",
             "The same kernels are replayed with other grids, and this size, which runs more often than all of those, has no graph. It is probably above the largest that was captured.",
-            "Add this size to those that are captured.",
+            "Capture a graph for this size too: it is the one that runs most often.",
         ),
         Kind::Plain => (
             "and could be replayed as a graph",

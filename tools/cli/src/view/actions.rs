@@ -114,7 +114,8 @@ pub fn action(finding: &Finding) -> Action<'_> {
             None => format!("#{piece}"),
         };
     }
-    let mut involved = Vec::from_iter(finding.operations.iter().filter(|it| !it.bystander));
+    let is_involved = |it: &&Operation| !it.bystander || is_about_speed(finding);
+    let mut involved = Vec::from_iter(finding.operations.iter().filter(is_involved));
     // These list the capture first, and the call that is at fault second.
     if matches!(finding.id, FindingId::CaptureBroken | FindingId::WorkEscapedCapture)
         && involved.len() > 1

@@ -69,3 +69,18 @@ fn profile_times_launches_and_graphs_and_then_predicts() {
 fn profile_lets_a_program_go_on_that_waits_by_polling_memory() {
     watch(&["--profile"], "polls_memory", "faulty").assert_healthy();
 }
+
+#[test]
+fn profile_finds_the_iterations_of_a_loop_whose_waits_make_no_call() {
+    let report = watch(&["--profile"], "waits_unseen", "faulty");
+    assert_eq!((only_loop(&report).iterations, only_loop(&report).eager_launches), (50, 30.0));
+}
+
+#[test]
+fn a_keys_starvation_has_its_loops_line() {
+    let report = watch(&["--threshold", "loss=0,least-loss=0"], "busiest_batch", "faulty");
+    assert_eq!(report.alarms(), ["graph-starvation"]);
+    let last = report.only("graph-starvation").operations.last().unwrap();
+    assert_under(&last.frames, "busiest_batch");
+    assert!(last.bystander);
+}

@@ -87,4 +87,32 @@ static void lasting(void) {
     }
 }
 
-MAIN(CASE(eager), CASE(never_waits), CASE(waits_in_layers), CASE(polls_memory), CASE(lasting))
+// As in XLA, a callback tells the host of each step's end.
+static void post(void *semaphore) { sem_post(semaphore); }
+
+static void waits_unseen(void) {
+    CUevent event = new_event();
+    sem_t done;
+    sem_init(&done, 0, 0);
+    for (int i = 0; i < ITERATIONS / 4; i++) {
+        step();
+        CHECK(cuEventRecord(event, a));
+        CHECK(cuStreamWaitEvent(b, event, 0));
+        CHECK(cuLaunchHostFunc(b, post, &done));
+        REQUIRE(!sem_wait(&done));
+    }
+}
+
+static void busiest_batch(void) {
+    CUgraphExec smaller = captured(LAUNCHES, 8);
+    for (int i = 0; i < 2 * ITERATIONS; i++) {
+        if (i % 20 == 0 || !faulty)
+            CHECK(cuGraphLaunch(smaller, a));
+        else
+            layers(LAUNCHES, 9);
+        CHECK(cuStreamSynchronize(a));
+    }
+}
+
+MAIN(CASE(eager), CASE(never_waits), CASE(waits_in_layers), CASE(polls_memory), CASE(lasting),
+     CASE(waits_unseen), CASE(busiest_batch))

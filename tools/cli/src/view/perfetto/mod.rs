@@ -7,7 +7,7 @@ mod tracks;
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 
-use graphwarden_core::event::{Body, BuildKind, Event, ProcessEnded, StackId};
+use graphwarden_core::event::{Body, BuildKind, Event, ProcessEnded, StackId, StreamId};
 use graphwarden_core::hash::KernelId;
 use graphwarden_core::recording::ProcessKey;
 use graphwarden_daemon::analysis::TracedStep;
@@ -26,6 +26,9 @@ pub struct Trace<W> {
     /// Short names, and of each stack the program's own frame.
     kernels: HashMap<(ProcessKey, KernelId), String>,
     lines: HashMap<(ProcessKey, StackId), String>,
+    /// The latest sampled launch of each stream's open step, and the first of each variant.
+    samples: HashMap<(ProcessKey, StreamId), StackId>,
+    variants: HashMap<(ProcessKey, String), StackId>,
     /// Slices with the stack of their call, which is named only later in the recording.
     calls: BTreeMap<ProcessKey, Vec<(Slice, StackId)>>,
 }
@@ -38,6 +41,8 @@ impl<W: Write> Trace<W> {
             spans: BTreeMap::new(),
             kernels: HashMap::new(),
             lines: HashMap::new(),
+            samples: HashMap::new(),
+            variants: HashMap::new(),
             calls: BTreeMap::new(),
         }
     }
@@ -49,6 +54,9 @@ impl<W: Write> Trace<W> {
             Body::ProcessStarted(_) => *began = event.time,
             Body::KernelNamed(named) => {
                 self.kernels.insert((process, named.kernel), short_name(&event.text()));
+            }
+            Body::LaunchSampled(sample) => {
+                _ = self.samples.insert((process, sample.stream), sample.stack)
             }
             Body::StackNamed(named) => {
                 let frames = Vec::from_iter(event.text().lines().map(String::from));
@@ -63,7 +71,16 @@ impl<W: Write> Trace<W> {
             self.calls.entry(process).or_default().push((slice, stack));
         }
         let mut steps = Vec::new();
-        self.analysis.trace(process, event, |step| steps.push(step_slice(&step)));
+        self.analysis.trace(process, event, |step| {
+            let variant = (process, step.variant.clone());
+            if let Some(stack) = self.samples.remove(&(process, step.stream)) {
+                self.variants.entry(variant.clone()).or_insert(stack);
+            }
+            let line = self.variants.get(&variant).and_then(|&it| self.lines.get(&(process, it)));
+            let mut slice = step_slice(&step);
+            slice.notes.extend(line.map(|line| ("line", line.clone())));
+            steps.push(slice)
+        });
         if let Some(label) = self.analysis.label(process) {
             steps.into_iter().for_each(|slice| self.tracks.add(label, slice));
         }
