@@ -16,6 +16,8 @@ use crate::state::loops::sums::{Loop, Shape};
 const LEAST_SHARE: f64 = 0.1;
 /// The host launches an operation in less than a third of this many nanoseconds.
 const LONG_OPERATION: f64 = 30_000.0;
+/// A GPU that is the bottleneck works for this share of the time.
+const BUSY: f64 = 0.7;
 const MANY_GRAPHS: f64 = 8.0;
 /// A wait that comes in fewer of the iterations is for logging.
 pub const REGULAR_WAIT: f64 = 0.5;
@@ -241,6 +243,7 @@ impl Subject<'_> {
     fn is_bound_by(&self, gpu_time: f64) -> bool {
         let now = self.own.iteration_time();
         match self.is_mostly_eager() {
+            _ if gpu_time < BUSY * now => false,
             true => now - self.own.prediction().as_graph < self.state.thresholds().loss * now,
             false => {
                 self.shape.graphs >= 1.0 && gpu_time >= LONG_OPERATION * self.shape.operations()

@@ -24,6 +24,8 @@ pub struct ContextState {
     pub flags: u32,
     /// A primary context keeps its handle while it is inactive.
     pub active: bool,
+    /// The calls of `cuCtxAttach` that have not been undone.
+    pub attachments: u32,
     pub legacy_stream: Option<Stream>,
     pub thread_streams: BTreeMap<ThreadIndex, Stream>,
     pub tails: BTreeMap<Id, Tail>,
@@ -46,6 +48,12 @@ impl Sim {
         let context = *self.thread().contexts.last().ok_or(Error::InvalidContext)?;
         let active = self.contexts.get(context).is_ok_and(|state| state.active);
         active.then_some(context).ok_or(Error::ContextIsDestroyed)
+    }
+
+    pub fn context_attach(&mut self) -> Res<Context> {
+        let context = self.current_context()?;
+        self.contexts.get_mut(context)?.attachments += 1;
+        Ok(context)
     }
 
     /// The context that owns what is created in `context`: for a green one, its primary context.
@@ -205,6 +213,15 @@ impl Call {
     pub fn drain_context(&mut self, context: Context) -> Res {
         let ops = self.context_tails(context)?;
         self.wait(&ops);
+        Ok(())
+    }
+
+    pub fn context_detach(&mut self, context: Context) -> Res {
+        let attachments = &mut self.contexts.get_mut(context)?.attachments;
+        match attachments.checked_sub(1) {
+            Some(fewer) => *attachments = fewer,
+            None => self.context_destroy(context)?,
+        }
         Ok(())
     }
 

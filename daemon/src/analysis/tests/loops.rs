@@ -152,3 +152,41 @@ fn many_tiny_graphs_and_a_large_input_copy_gain_nothing() {
     assert_speedup(only(&with_copy(300), FindingId::GraphNoGain), 3.9);
     assert_eq!(with_copy(20).findings, []);
 }
+
+#[test]
+fn a_loop_that_the_hosts_own_work_holds_back_gets_no_advice() {
+    for is_profiled in [false, true] {
+        let mut program = Program::repeat(100, |program, _| {
+            if is_profiled {
+                program.timed(TimedKind::LAUNCHES, 10, 40);
+            }
+            program.eager(1, 50).pause(9000).wait_at(1, 0);
+        });
+        assert_eq!(program.found(), [], "{is_profiled}");
+    }
+}
+
+#[test]
+fn the_loops_of_several_threads_are_not_taken_for_one() {
+    let mut program = Program::repeat(300, |program, number| {
+        program.thread = number % 3;
+        program.on(number % 3).pause(100).graph(number % 3 + 1, 0);
+        program.thread = (number + 2) % 3;
+        program.on((number + 2) % 3).wait_at(1, 100);
+    });
+    let report = program.report();
+    assert!(report.findings.is_empty() && report.processes[0].loops.is_empty(), "{report:#?}");
+}
+
+#[test]
+fn a_set_up_launch_in_the_first_iteration_does_not_hide_the_graphs_time() {
+    let report = Program::repeat(100, |program, number| {
+        if number == 0 {
+            let (work, began) = (Work { ops: 1, kernels: 1, ..work(1) }, program.now);
+            program.emit(EagerRun { stream: STREAM, began, work, ..EagerRun::default() });
+        }
+        program.timed(TimedKind::GRAPH, 1, 100).graph(1, 0).wait_at(1, 100);
+    })
+    .report();
+    assert!(report.processes[0].loops[0].gpu_us.is_some());
+}

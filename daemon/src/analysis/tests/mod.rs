@@ -31,6 +31,7 @@ struct Program {
     position: u64,
     /// Counted from `STREAM`.
     stream: u32,
+    thread: u32,
     execs: u32,
     /// Whether `--auto-graph` replays the eager launches.
     is_auto: bool,
@@ -45,8 +46,12 @@ fn work(shape: u32) -> Work {
 
 impl Program {
     fn emit(&mut self, body: impl Into<Body>) {
-        let event =
-            Event { time: self.now, thread: ThreadId(1), body: body.into(), data: Vec::new() };
+        let event = Event {
+            time: self.now,
+            thread: ThreadId(1 + self.thread),
+            body: body.into(),
+            data: Vec::new(),
+        };
         self.analysis.feed(ProcessKey(0), &event);
     }
 

@@ -1,6 +1,6 @@
 //! A process's launches, copies and waits, in the order in which the host made them.
 
-use graphwarden_core::event::{Body, Event, ExecId, Finished, StreamId, WaitCall};
+use graphwarden_core::event::{Body, Event, ExecId, Finished, StreamId, ThreadId, WaitCall};
 use graphwarden_core::hash::WordMap;
 
 const MAX_STREAMS: usize = 4096;
@@ -32,7 +32,7 @@ pub enum Kind {
     /// To or from the host.
     Copy { site: Site, bytes: u32 },
     /// It `drains` the stream if that has no later work. One that comes with a copy has its `bytes`.
-    Wait { site: Site, bytes: u32, call: WaitCall, drains: bool },
+    Wait { site: Site, bytes: u32, call: WaitCall, drains: bool, thread: ThreadId },
 }
 
 /// What the host did between earlier work and this.
@@ -99,7 +99,7 @@ impl Calls {
                 let began = event.time.saturating_sub(copy.waited);
                 return self.latest.push(Call { began, ended: event.time, kind });
             }
-            Body::Finished(wait) => return self.wait(wait, event.time),
+            Body::Finished(wait) => return self.wait(wait, event.time, event.thread),
             _ => return,
         };
         if self.positions.len() >= MAX_STREAMS {
@@ -124,7 +124,7 @@ impl Calls {
         self.latest.push(Call { began, ended, kind });
     }
 
-    fn wait(&mut self, wait: &Finished, ended: u64) {
+    fn wait(&mut self, wait: &Finished, ended: u64, thread: ThreadId) {
         // Allocators and loaders look at their events in passing.
         if wait.call == WaitCall::QUERY && wait.polls == 0 {
             return;
@@ -154,6 +154,10 @@ impl Calls {
         if drains {
             self.drained = Some((ended, site));
         }
-        self.latest.push(Call { began, ended, kind: Kind::Wait { site, bytes, call, drains } });
+        self.latest.push(Call {
+            began,
+            ended,
+            kind: Kind::Wait { site, bytes, call, drains, thread },
+        });
     }
 }

@@ -95,6 +95,13 @@ impl Loops {
         let mut loops = self.earlier.clone();
         self.add(&self.stretches(), &mut loops);
         loops.retain(|it| it.took > 0.0);
+        // Stretches of one thread's alone come about by chance then.
+        if loops.iter().filter(|it| it.is_mixed()).map(|it| it.took).sum::<f64>() * 2.0
+            > loops.iter().map(|it| it.took).sum()
+        {
+            loops.clear();
+        }
+        loops.retain(|it| !it.is_mixed());
         loops.sort_by(|one, other| other.total_time().total_cmp(&one.total_time()));
         loops
     }

@@ -16,8 +16,10 @@ const SHORTEST_NODE: f64 = 750.0;
 const EVENTS: f64 = 2500.0;
 /// The host's time in launching a graph, and in noticing its end.
 const REPLAY: f64 = 15_000.0;
-/// A prediction needs samples of this many whole iterations' operations.
-const FEWEST_SAMPLED: f64 = 1.0;
+/// A prediction needs samples of a whole iteration's operations, unless it has fewer than this.
+const RARE: f64 = 0.5;
+/// Without `--profile` a run's last 15 launches are not timed, and can seem a pause of this length.
+const UNTIMED_LAUNCHES: f64 = 225_000.0;
 
 #[derive(Clone, Copy)]
 pub struct Prediction {
@@ -52,11 +54,12 @@ impl Loop {
             TimedKind::GRAPH => (shape.graphs, each_operation(timed)),
             _ => (self.each(self.copies), each_operation(timed)),
         };
-        (timed.iter().map(|it| it.operations).sum::<f64>() >= FEWEST_SAMPLED * count)
+        (count < RARE || timed.iter().map(|it| it.operations).sum::<f64>() >= count)
             .then_some(count * each)
     }
 
     pub fn gpu_time(&self) -> Option<f64> {
+        self.gpu.iter().any(|it| !it.is_empty()).then_some(())?;
         let kernels =
             self.gpu_time_of(TimedKind::LAUNCHES)? + self.gpu_time_of(TimedKind::GRAPH)?;
         Some(kernels + self.gpu_time_of(TimedKind::COPY).unwrap_or(0.0))
@@ -70,7 +73,8 @@ impl Loop {
             None if self.has_backlog => now - SAVED_GAP * shape.eager,
             None => {
                 let waited = self.of_waits(|it| it.waited) - SAVED_GAP * shape.eager;
-                idle + waited.max(SHORTEST_NODE * shape.eager)
+                (idle + waited.max(SHORTEST_NODE * shape.eager))
+                    .max(self.each(self.between) - UNTIMED_LAUNCHES)
             }
         };
         Prediction { as_graph: (as_graph.max(0.0) + REPLAY).min(now), gpu_time }

@@ -31,7 +31,7 @@ impl Loops {
         let name = own.name.as_deref().map(|it| it.trim_end_matches([' ', '=', ':', '-', '_']));
         LoopReport {
             name: name.filter(|it| !it.is_empty()).map(String::from),
-            frames: shared_frames(&sampled),
+            frames: shared_frames(&sampled, shape.graphed * own.iterations),
             iterations: own.iterations.round() as u64,
             eager_launches: shape.eager_kernels,
             graph_launches: shape.graphs,
@@ -97,13 +97,19 @@ fn call_name(call: WaitCall) -> &'static str {
     }
 }
 
-/// The innermost frame that most launches are under, and its callers. A graph counts as one launch.
-fn shared_frames(sampled: &[(Vec<String>, u64)]) -> Vec<String> {
-    let (mut under, mut all) = (BTreeMap::<&[String], u64>::new(), 0);
-    for (frames, launches) in sampled {
-        all += launches.max(&1);
-        (0..frames.len())
-            .for_each(|depth| *under.entry(&frames[depth..]).or_default() += launches.max(&1));
+/// The innermost frame that most operations are under, and its callers. The lines that launch graphs
+/// share the `graphed` ones.
+fn shared_frames(sampled: &[(Vec<String>, u64)], graphed: f64) -> Vec<String> {
+    let of_a_graph =
+        graphed as u64 / sampled.iter().filter(|(_, eager)| *eager == 0).count().max(1) as u64;
+    let (mut under, mut all) = (BTreeMap::<&[String], u64>::new(), 0u64);
+    for (frames, eager) in sampled {
+        let operations = if *eager == 0 { of_a_graph } else { *eager };
+        all = all.saturating_add(operations);
+        for depth in 0..frames.len() {
+            let sum = under.entry(&frames[depth..]).or_default();
+            *sum = sum.saturating_add(operations);
+        }
     }
     let shared =
         under.iter().filter(|(_, launches)| **launches as f64 >= MOST_LAUNCHES * all as f64);

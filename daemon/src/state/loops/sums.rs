@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::AddAssign;
 
-use graphwarden_core::event::{ExecId, StackId, TimedKind, WaitCall};
+use graphwarden_core::event::{ExecId, StackId, ThreadId, TimedKind, WaitCall};
 
 use super::calls::{Call, Kind, Site};
 use super::iterations::is_near;
@@ -95,7 +95,7 @@ impl AddAssign for Timed {
 #[derive(Clone)]
 pub enum Sample {
     Timed(TimedKind, Timed),
-    /// Stands for that many eager launches, or with none for a graph's.
+    /// Stands for that many eager launches, or with none for graph launches.
     Launched(StackId, u32),
     Named(Box<str>),
 }
@@ -114,6 +114,9 @@ pub struct Loop {
     /// iterations.
     pub between: f64,
     pub waits: BTreeMap<Site, Waits>,
+    /// That of the latest wait, and how often one was on another thread than the one before.
+    waiting_thread: Option<ThreadId>,
+    changes_of_thread: f64,
     /// A wait has found the GPU more than an iteration behind.
     pub has_backlog: bool,
     /// By [`TimedKind`], the sums of the latest iterations that have samples.
@@ -162,7 +165,10 @@ impl Loop {
                     0
                 }
                 Kind::Copy { bytes, .. } => bytes,
-                Kind::Wait { site, bytes, call: how, .. } => {
+                Kind::Wait { site, bytes, call: how, thread, .. } => {
+                    self.changes_of_thread += f64::from(
+                        self.waiting_thread.replace(thread).is_some_and(|it| it != thread),
+                    );
                     if let Some(waits) = entry(&mut self.waits, site) {
                         waits.call = how;
                         waits.count += 1.0;
@@ -208,6 +214,11 @@ impl Loop {
     /// A sum over the timed iterations, for one of them.
     pub fn each(&self, sum: f64) -> f64 {
         sum / self.timed.max(1.0)
+    }
+
+    /// Its calls are those of several threads' loops, which have nothing to do with each other.
+    pub fn is_mixed(&self) -> bool {
+        self.each(self.changes_of_thread) >= 0.2
     }
 
     pub fn iteration_time(&self) -> f64 {

@@ -23,9 +23,10 @@ pub struct Work {
 }
 
 pub struct Open {
-    stream: Arc<Stream>,
+    pub stream: Arc<Stream>,
     work: Work,
-    thread: ThreadId,
+    /// That of its latest launch.
+    pub thread: ThreadId,
     began: u64,
     /// The stream's position before the batch.
     after: u64,

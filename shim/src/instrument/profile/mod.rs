@@ -8,7 +8,7 @@ mod holds;
 mod schedule;
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 
@@ -18,7 +18,7 @@ use self::batch::{Open, Submitted};
 use self::schedule::Schedule;
 use crate::state::stream::Stream;
 use crate::state::{captures, kernel};
-use crate::sys::{lock, os};
+use crate::sys::os;
 use crate::telemetry::EventWriter;
 
 pub use self::batch::Work;
@@ -26,10 +26,13 @@ pub use self::batch::Work;
 /// The most streams with an open batch, and the most batches that the GPU has yet to finish.
 const MOST_OPEN: usize = 8;
 const MOST_SUBMITTED: usize = 256;
+/// How many nanoseconds a thread waits for another to leave the profiler.
+const LONGEST_TURN: u64 = 1_000_000_000;
 
 /// How many launches may take the fast paths before the schedule is asked again.
 static UNWATCHED: AtomicU32 = AtomicU32::new(0);
 static HAS_BATCHES: AtomicBool = AtomicBool::new(false);
+static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
 static PROFILER: Mutex<Profiler> = Mutex::new(Profiler {
     schedule: Schedule::new(),
     open: Vec::new(),
@@ -58,30 +61,47 @@ pub fn is_busy() -> bool {
     UNWATCHED.load(Relaxed) == 0 || HAS_BATCHES.load(Relaxed)
 }
 
-/// Does nothing while another thread is at it, since that one's driver call could be waiting for this one's.
-fn with_profiler(work: impl FnOnce(&mut Profiler)) {
-    if let Ok(mut profiler) = PROFILER.try_lock() {
-        work(&mut profiler);
-        HAS_BATCHES.store(!profiler.open.is_empty() || !profiler.submitted.is_empty(), Relaxed);
+/// Does nothing while another thread is at it, since that one's driver call could be waiting for this
+/// one's. Says whether it got its turn.
+fn with_profiler(work: impl FnOnce(&mut Profiler)) -> bool {
+    let profiler = PROFILER.try_lock().ok().filter(|_| !HAS_GIVEN_UP.load(SeqCst));
+    let Some(mut profiler) = profiler else { return false };
+    work(&mut profiler);
+    HAS_BATCHES.store(!profiler.open.is_empty() || !profiler.submitted.is_empty(), Relaxed);
+    true
+}
+
+/// For a call after which the batches' streams or events must not be used. Where another thread stays
+/// in the driver, as at a full queue, nothing is ever used or sampled again.
+fn with_profiler_soon(mut work: impl FnMut(&mut Profiler)) {
+    let deadline = os::now() + LONGEST_TURN;
+    while !with_profiler(&mut work) && !HAS_GIVEN_UP.load(SeqCst) {
+        if os::now() > deadline {
+            return HAS_GIVEN_UP.store(true, SeqCst);
+        }
+        std::thread::yield_now();
     }
 }
 
 /// Comes before a launch, copy or memset on a stream that is not capturing.
 pub fn before_work(out: &mut EventWriter, stream: &Arc<Stream>, work: Work) {
     with_profiler(|profiler| {
-        let now = os::now();
+        let (now, handle) = (os::now(), stream.handle.0);
         let may_block = work.kind == TimedKind::COPY;
-        profiler.end_batches(out, |it| may_block || (it.is_on(stream) && !it.takes(work, now)));
+        profiler
+            .end_batches(out, handle, |it| may_block || (it.is_on(stream) && !it.takes(work, now)));
         if UNWATCHED.load(Relaxed) > 0 {
             return profiler.collect(out);
         }
         let begins_run = work.kind != TimedKind::LAUNCHES || !stream.has_open_run();
         if let Some(rest) = profiler.schedule.rest(now, begins_run, kernel::count()) {
             UNWATCHED.store(rest, Relaxed);
-            profiler.end_batches(out, |_| true);
+            profiler.end_batches(out, handle, |_| true);
             return profiler.collect(out);
         }
-        if profiler.schedule.is_sampling() && !profiler.open.iter().any(|it| it.is_on(stream)) {
+        if let Some(open) = profiler.open.iter_mut().find(|it| it.is_on(stream)) {
+            open.thread = out.id;
+        } else if profiler.schedule.is_sampling() {
             profiler.collect(out);
             let has_room =
                 profiler.open.len() < MOST_OPEN && profiler.submitted.len() < MOST_SUBMITTED;
@@ -89,47 +109,56 @@ pub fn before_work(out: &mut EventWriter, stream: &Arc<Stream>, work: Work) {
                 profiler.open.extend(Open::begin(out, stream, work, now));
             }
         }
-    })
+    });
 }
 
 /// Only eager launches share a batch, so any other ends with its call.
 pub fn after_work(out: &mut EventWriter) {
     let thread = out.id;
-    with_profiler(|profiler| profiler.end_batches(out, |it| it.ends_with_call_of(thread)))
+    with_profiler(|profiler| profiler.end_batches(out, 0, |it| it.ends_with_call_of(thread)));
 }
 
-/// Comes before any other call, which may wait for the held work or put order round it.
-pub fn before_other_call(out: &mut EventWriter) {
+/// Comes before any other call, which may wait for the held work or put order round it. `stream` is
+/// the handle that the call names, or zero.
+pub fn before_other_call(out: &mut EventWriter, stream: u64) {
     if HAS_BATCHES.load(Relaxed) {
         with_profiler(|profiler| {
-            profiler.end_batches(out, |_| true);
+            profiler.end_batches(out, stream, |_| true);
             profiler.collect(out);
-        })
+        });
     }
 }
 
-/// No event may be recorded on a stream once it captures.
-pub fn before_capture(out: &EventWriter) {
-    lock(&PROFILER).end_batches(out, |_| true);
+/// No event may be recorded on a stream once it captures, or has been destroyed.
+pub fn before_stream_changes(out: &EventWriter, stream: u64) {
+    with_profiler_soon(|profiler| profiler.end_batches(out, stream, |_| true));
 }
 
 /// The batches' events may be about to go with their context.
 pub fn before_context_ends(out: &mut EventWriter) {
-    let profiler = &mut *lock(&PROFILER);
-    profiler.end_batches(out, |_| true);
-    profiler.collect(out);
-    profiler.submitted.clear();
+    with_profiler_soon(|profiler| {
+        profiler.open.clear();
+        profiler.collect(out);
+        profiler.submitted.clear();
+    });
 }
 
 impl Profiler {
-    fn end_batches(&mut self, out: &EventWriter, is_due: impl Fn(&Open) -> bool) {
-        let ended = self.open.extract_if(.., |it| is_due(it));
-        self.submitted.extend(ended.filter_map(|it| it.end(out)));
+    /// Another thread's batch is only released, unless it is on the `named` stream: its queue may be
+    /// full, and waiting for this thread.
+    fn end_batches(&mut self, out: &EventWriter, named: u64, is_due: impl Fn(&Open) -> bool) {
+        for batch in self.open.extract_if(.., |it| is_due(it) && !HAS_GIVEN_UP.load(SeqCst)) {
+            if batch.thread == out.id || batch.stream.handle.0 == named {
+                self.submitted.extend(batch.end(out));
+            }
+        }
     }
 
     /// Sends the times of the oldest batches, as far as they have finished.
     fn collect(&mut self, out: &mut EventWriter) {
-        while self.submitted.front().is_some_and(|it| it.send_if_finished(out)) {
+        while !HAS_GIVEN_UP.load(SeqCst)
+            && self.submitted.front().is_some_and(|it| it.send_if_finished(out))
+        {
             self.submitted.pop_front();
         }
     }

@@ -104,6 +104,22 @@ pub fn destroy_context(call: Call, context: ContextHandle) -> Outcome {
     Ok(())
 }
 
+/// An entry for each `cuCtxAttach` that has yet to be detached.
+static ATTACHED: Mutex<Vec<ContextHandle>> = Mutex::new(Vec::new());
+
+pub fn attach_context(call: Call, context: cuda::Out<ContextHandle>) -> Outcome {
+    call.real.run()?;
+    lock(&ATTACHED).push(context.read()?);
+    Ok(())
+}
+
+/// The last one destroys the context, which is how PyCUDA ends its own.
+pub fn detach_context(call: Call, context: ContextHandle) -> Outcome {
+    let is_attached = lock(&ATTACHED).extract_if(.., |it| *it == context).next().is_some();
+    let is_primary = lock(&PRIMARY_CONTEXTS).iter().any(|(_, it)| *it == context);
+    if is_attached || is_primary { call.real.run() } else { destroy_context(call, context) }
+}
+
 pub fn convert_green(call: Call, context: cuda::Out<ContextHandle>) -> Outcome {
     call.real.run()?;
     let (context, out) = (context.read()?, &mut call.thread.out);
@@ -147,6 +163,7 @@ fn primary_of(device: Device) -> Option<ContextHandle> {
 /// those events are never used again.
 fn forget_context(out: &mut EventWriter, handle: ContextHandle) {
     captures::abandon(|capturing| capturing.context.is_covered_by(handle));
+    lock(&ATTACHED).retain(|it| *it != handle);
     KERNELS.retire_where(|_| true);
     modules::forget_context(handle);
     STREAMS.retire_where(|stream| stream.context.is_covered_by(handle));

@@ -27,23 +27,26 @@ fn work_of(thread: &mut Thread, info: &CallInfo) -> Option<Work> {
 
 #[cold]
 pub fn before_call(thread: &mut Thread, info: &CallInfo) {
-    if !profile::is_busy() {
-        return;
-    }
-    let work = work_of(thread, info);
-    let Thread { streams, out, .. } = thread;
-    let stream = work.and_then(|_| streams.get(info.stream?, info.default_stream, out).ok());
-    match (stream.filter(|it| !it.is_capturing()).zip(work), info.call().name()) {
-        (Some((stream, work)), _) => profile::before_work(out, stream, work),
-        (
-            None,
-            b"cuCtxDestroy"
-            | b"cuGreenCtxDestroy"
-            | b"cuDevicePrimaryCtxRelease"
-            | b"cuDevicePrimaryCtxReset",
-        ) => profile::before_context_ends(out),
-        (None, name) if name.starts_with(b"cuStreamBeginCapture") => profile::before_capture(out),
-        (None, _) => profile::before_other_call(out),
+    match info.call().name() {
+        b"cuCtxDestroy"
+        | b"cuCtxDetach"
+        | b"cuGreenCtxDestroy"
+        | b"cuDevicePrimaryCtxRelease"
+        | b"cuDevicePrimaryCtxReset" => profile::before_context_ends(&mut thread.out),
+        name if name == b"cuStreamDestroy" || name.starts_with(b"cuStreamBegin") => {
+            profile::before_stream_changes(&thread.out, info.stream_handle())
+        }
+        _ if profile::is_busy() => {
+            let work = work_of(thread, info);
+            let Thread { streams, out, .. } = thread;
+            let stream =
+                work.and_then(|_| streams.get(info.stream?, info.default_stream, out).ok());
+            match stream.filter(|it| !it.is_capturing()).zip(work) {
+                Some((stream, work)) => profile::before_work(out, stream, work),
+                None => profile::before_other_call(out, info.stream_handle()),
+            }
+        }
+        _ => {}
     }
 }
 

@@ -75,6 +75,8 @@ hooks! { DESTROYS, Destroy, call, real;
 
 hooks! { CONTEXTS, Other, call, real;
     [cuCtxDestroy, cuCtxDestroy_v2](context: ContextHandle) => lifetime::destroy_context(call, context);
+    [cuCtxAttach](context: Out<ContextHandle>, flags: u32) => lifetime::attach_context(call, context);
+    [cuCtxDetach](context: ContextHandle) => lifetime::detach_context(call, context);
     [cuCtxFromGreenCtx](context: Out<ContextHandle>, green: ContextHandle) => lifetime::convert_green(call, context);
     [cuGreenCtxDestroy](green: ContextHandle) => lifetime::destroy_context(call, driver::context_of_green(green).ok_or(Bypass::Refused)?);
     [cuLibraryGetKernel](kernel: Out<FunctionHandle>, library: ModuleHandle, name: Opaque) =>

@@ -30,8 +30,8 @@ exports! {
     cuArrayGetSparseProperties cuCheckpointProcessCheckpoint cuCheckpointProcessGetRestoreThreadId
     cuCheckpointProcessGetState cuCheckpointProcessLock cuCheckpointProcessRestore
     cuCheckpointProcessUnlock cuCoredumpGetAttribute cuCoredumpGetAttributeGlobal
-    cuCoredumpSetAttribute cuCoredumpSetAttributeGlobal cuCtxAttach cuCtxCreate_v2 cuCtxCreate_v3
-    cuCtxCreate_v4 cuCtxDetach cuCtxDisablePeerAccess cuCtxEnablePeerAccess
+    cuCoredumpSetAttribute cuCoredumpSetAttributeGlobal cuCtxCreate_v2 cuCtxCreate_v3
+    cuCtxCreate_v4 cuCtxDisablePeerAccess cuCtxEnablePeerAccess
     cuCtxResetPersistingL2Cache cuCtxSetCacheConfig cuCtxSetFlags cuCtxSetSharedMemConfig
     cuDestroyExternalMemory cuDestroyExternalSemaphore cuDevResourceGenerateDesc
     cuDevSmResourceSplitByCount cuDevicePrimaryCtxSetFlags cuDevicePrimaryCtxSetFlags_v2

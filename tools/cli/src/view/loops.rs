@@ -7,6 +7,8 @@ use graphwarden_daemon::units::{count, duration};
 use super::{BOLD, names, printable, shortened, table};
 
 const LAUNCH_SITES_SHOWN: usize = 6;
+/// In an iteration. Fewer would show as none.
+const RAREST_WAIT: f64 = 0.005;
 
 pub fn text(report: &Report) -> String {
     let mut text = String::new();
@@ -28,8 +30,15 @@ pub fn text(report: &Report) -> String {
     text
 }
 
+/// Without its file's folder, so that a row fits a narrow screen.
 fn line(frames: &[String]) -> String {
-    frames.first().map_or("unknown line".into(), |frame| shortened(&names::frame(frame)))
+    let Some(frame) = frames.first().map(|it| names::frame(it)) else {
+        return "unknown line".into();
+    };
+    let parts = frame
+        .split_once(" (/")
+        .and_then(|(function, path)| Some((function, path.rsplit_once('/')?.1)));
+    shortened(&parts.map_or(frame.clone(), |(function, file)| format!("{function} ({file}")))
 }
 
 fn indented(table: String) -> String {
@@ -54,8 +63,8 @@ fn one(own: &LoopReport, of_process: &str) -> String {
         own.speedup_at_most.map(|times| format!("at most {times:.1} times as fast as one graph")),
     ];
     text += &format!("  {}\n", Vec::from_iter(facts.into_iter().flatten()).join("; "));
-    if !own.waits.is_empty() {
-        let rows = own.waits.iter().map(|it| {
+    if own.waits.iter().any(|it| it.waits >= RAREST_WAIT) {
+        let rows = own.waits.iter().filter(|it| it.waits >= RAREST_WAIT).map(|it| {
             [
                 format!("{:.2}", it.waits),
                 time(it.waited_us),

@@ -3,7 +3,7 @@
 use graphwarden_daemon::Report;
 use graphwarden_daemon::report::loops::LoopReport;
 
-use crate::support::{ReportExt, Sandbox};
+use crate::support::{Launch, ReportExt, Sandbox};
 
 fn watch(options: &[&str], case: &str, twin: &str) -> Report {
     let sandbox = Sandbox::new();
@@ -83,4 +83,14 @@ fn a_keys_starvation_has_its_loops_line() {
     let last = report.only("graph-starvation").operations.last().unwrap();
     assert_under(&last.frames, "busiest_batch");
     assert!(last.bystander);
+}
+
+#[test]
+fn profile_never_uses_a_stream_that_another_thread_has_destroyed() {
+    let sandbox = Sandbox::new();
+    sandbox.compile("loops");
+    sandbox.write("driver.log", "");
+    let mut run = sandbox.run(&["--profile"], &["./loops", "destroys_streams", "faulty"]);
+    run.env("CUDA_LOG_FILE", "driver.log").ran().ok();
+    assert_eq!(sandbox.command("cat", &["driver.log"]).ran().ok().stdout, "");
 }

@@ -21,6 +21,7 @@ fn a_race_across_contexts_or_devices_is_repaired() {
 #[test]
 fn a_context_that_ends_with_work_pending_harms_nothing() {
     assert_race_repaired("after_destroy");
+    assert_race_repaired("after_detach");
     assert_race_repaired("after_reset");
 }
 

@@ -129,6 +129,8 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *, int device);
 CUresult cuDevicePrimaryCtxReset_v2(int device);
 CUresult cuCtxCreate_v2(CUcontext *, unsigned flags, int device);
 CUresult cuCtxDestroy_v2(CUcontext);
+CUresult cuCtxAttach(CUcontext *, unsigned flags);
+CUresult cuCtxDetach(CUcontext);
 CUresult cuCtxSetCurrent(CUcontext);
 CUresult cuCtxGetCurrent(CUcontext *);
 CUresult cuCtxSynchronize(void);

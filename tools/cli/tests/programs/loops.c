@@ -114,5 +114,32 @@ static void busiest_batch(void) {
     }
 }
 
+static _Atomic bool is_over;
+
+static void *launch_and_wait(void *unused) {
+    CHECK(cuCtxSetCurrent(context));
+    while (!is_over) {
+        launch(&COPY_KERNEL(source, result), b);
+        CHECK(cuStreamSynchronize(b));
+    }
+    return NULL;
+}
+
+static void destroys_streams(void) {
+    pthread_t other;
+    CUdeviceptr own = filled(0);
+    REQUIRE(!pthread_create(&other, NULL, launch_and_wait, NULL));
+    for (int round = 0; round < 500; round++) {
+        CUstream streams[40];
+        for (int i = 0; i < 40; i++) streams[i] = new_stream(CU_STREAM_NON_BLOCKING);
+        for (int i = 0; i < 40; i++) {
+            launch(&COPY_KERNEL(source, own), streams[i]);
+            CHECK(cuStreamDestroy_v2(streams[i]));
+        }
+    }
+    is_over = true;
+    REQUIRE(!pthread_join(other, NULL));
+}
+
 MAIN(CASE(eager), CASE(never_waits), CASE(waits_in_layers), CASE(polls_memory), CASE(lasting),
-     CASE(waits_unseen), CASE(busiest_batch))
+     CASE(waits_unseen), CASE(busiest_batch), CASE(destroys_streams))

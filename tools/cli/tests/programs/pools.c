@@ -59,15 +59,25 @@ static void leave_pending(void) {
 }
 
 // Pool memory outlives its context. The race afterwards gets the dead context's handles.
-static void after_destroy(void) {
+static void after_end(CUresult (*end)(CUcontext)) {
     CUcontext first = context;
     context = new_context();
     leave_pending();
-    CHECK(cuCtxDestroy_v2(context));
+    CHECK(end(context));
     CHECK(cuCtxSetCurrent(context = first));
     CHECK(cuMemFreeAsync(block, a));
     two_contexts();
 }
+
+static void after_destroy(void) { after_end(cuCtxDestroy_v2); }
+
+static CUresult attach_and_detach_twice(CUcontext own) {
+    CHECK(cuCtxAttach(&own, 0));
+    CHECK(cuCtxDetach(own));
+    return cuCtxDetach(own);
+}
+
+static void after_detach(void) { after_end(attach_and_detach_twice); }
 
 static void after_reset(void) {
     leave_pending();
@@ -121,5 +131,6 @@ static void freed_while_read(void) {
 }
 
 MAIN(CASE(explicit_pool), CASE(two_contexts), CASE(two_devices), CASE(after_destroy),
+     CASE(after_detach),
      CASE(after_reset), CASE(use_in_conditional_body), CASE(freed_by_host), CASE(freed_unused),
      CASE(freed_while_read))

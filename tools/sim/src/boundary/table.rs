@@ -67,6 +67,8 @@ before_init {
     cuCtxCreate_v4 @ 12050 (out: Ptr<Context>, _params: Ignored, flags: u32, device: Device) => out.receive(|| sim.context_create(flags, device));
     cuCtxDestroy @ 2000 (context: Context) => sim.context_destroy(context);
     cuCtxDestroy_v2 @ 4000 (context: Context) => sim.context_destroy(context);
+    cuCtxAttach @ 2000 (out: Ptr<Context>, _flags: u32) => out.receive(|| sim.context_attach());
+    cuCtxDetach @ 2000 (context: Context) => sim.context_detach(context);
     cuCtxPushCurrent @ 2000 (context: Context) => sim.context_push(context);
     cuCtxPushCurrent_v2 @ 4000 (context: Context) => sim.context_push(context);
     cuCtxPopCurrent @ 2000 (out: Ptr<Context>) => sim.context_pop().map(|context| out.write_if_given(context));
