@@ -4,17 +4,14 @@ use graphwarden_daemon::Report;
 use graphwarden_daemon::report::graphs::{GraphFigures, GraphSite};
 use graphwarden_daemon::units::{count, duration, size};
 
-use super::{BOLD, names, printable, shortened, table};
+use super::{BOLD, names, of_process, printable, shortened, table};
 
 const GRAPHS_SHOWN: usize = 16;
 
 pub fn text(report: &Report) -> String {
     let mut text = String::new();
     for process in &report.processes {
-        let of_process = match report.processes.len() {
-            1 => String::new(),
-            _ => format!(" of process {}", process.status.label),
-        };
+        let of_process = of_process(report, process);
         text.extend(process.graphs.iter().map(|it| site(it, &of_process)));
     }
     text

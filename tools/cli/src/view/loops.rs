@@ -4,7 +4,7 @@ use graphwarden_daemon::Report;
 use graphwarden_daemon::report::loops::{LoopReport, StallReport};
 use graphwarden_daemon::units::{count, duration};
 
-use super::{BOLD, names, printable, shortened, table};
+use super::{BOLD, names, of_process, printable, shortened, table};
 
 const LAUNCH_SITES_SHOWN: usize = 6;
 /// In an iteration. Fewer would show as none.
@@ -13,10 +13,7 @@ const RAREST_WAIT: f64 = 0.005;
 pub fn text(report: &Report) -> String {
     let mut text = String::new();
     for process in &report.processes {
-        let of_process = match report.processes.len() {
-            1 => String::new(),
-            _ => format!(" of process {}", process.status.label),
-        };
+        let of_process = of_process(report, process);
         text.extend(process.loops.iter().map(|it| one(it, &of_process)));
         if !process.stalls.is_empty() {
             let title = printable(&format!("stalls before a kernel's first launch{of_process}"));

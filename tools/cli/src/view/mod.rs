@@ -20,7 +20,9 @@ pub mod top;
 use std::ffi::OsStr;
 
 use anstyle::Style;
+use graphwarden_daemon::Report;
 use graphwarden_daemon::finding::Finding;
+use graphwarden_daemon::report::ProcessReport;
 use textwrap::{Options, WordSplitter};
 
 pub const BOLD: Style = Style::new().bold();
@@ -68,6 +70,14 @@ fn paragraph(lead: &str, indent: &str, text: &str) -> String {
 
 fn summary(finding: &Finding) -> String {
     shortened(&names::ShortNames::of_finding(finding).sentence(&finding.summary))
+}
+
+/// What a table's title says of its process, where the report has several.
+fn of_process(report: &Report, process: &ProcessReport) -> String {
+    match report.processes.len() {
+        1 => String::new(),
+        _ => format!(" of process {}", process.status.label),
+    }
 }
 
 /// A finding in one line.

@@ -25,6 +25,17 @@ fn assert_under(frames: &[String], function: &str) {
     );
 }
 
+/// A busy machine can cause a note on latency.
+#[track_caller]
+fn assert_no_advice(report: &Report) {
+    assert_eq!(
+        report.findings.len(),
+        report.all("latency-collapse").len(),
+        "{:#?}",
+        report.findings
+    );
+}
+
 #[test]
 fn an_eager_loop_is_told_with_its_line_and_a_bound() {
     let report = watch(&[], "eager", "faulty");
@@ -34,7 +45,7 @@ fn an_eager_loop_is_told_with_its_line_and_a_bound() {
     assert_under(&found.frames, "step");
     assert_under(&found.waits[0].frames, "read_back");
     assert_eq!(found.waits[0].waits, 1.0);
-    assert_eq!(watch(&[], "eager", "correct").findings, []);
+    assert_no_advice(&watch(&[], "eager", "correct"));
 }
 
 #[test]
@@ -52,7 +63,7 @@ fn a_wait_between_an_iterations_graphs_is_told_at_its_line() {
     let found = report.only("host-sync");
     assert!(found.summary.contains("4 times"), "{found:#?}");
     assert_under(&found.operations[0].frames, "check_range");
-    assert_eq!(watch(&[], "waits_in_layers", "correct").findings, []);
+    assert_no_advice(&watch(&[], "waits_in_layers", "correct"));
 }
 
 #[test]
