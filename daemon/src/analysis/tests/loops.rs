@@ -190,3 +190,14 @@ fn a_set_up_launch_in_the_first_iteration_does_not_hide_the_graphs_time() {
     .report();
     assert!(report.processes[0].loops[0].gpu_us.is_some());
 }
+
+#[test]
+fn a_graph_for_each_of_many_layers_is_one_iteration() {
+    let report = Program::repeat(100, |program, _| {
+        (1..=80).for_each(|layer| _ = program.graph(layer, 0).eager(1, 20));
+        program.wait_at(1, 100);
+    })
+    .report();
+    let found = &report.processes[0].loops[0];
+    assert_eq!((found.iterations, found.graph_launches), (100, 80.0));
+}

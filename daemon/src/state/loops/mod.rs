@@ -20,7 +20,12 @@ use period::Periods;
 use stretches::Stretch;
 use sums::{DRAWN_OUT, Loop, Sample, Shape, Timed};
 
-const MAX_CALLS: usize = 2048;
+/// Calls are gathered up to this many. That doubles, a few times, while they hold few iterations.
+const FEWEST_CALLS: usize = 256;
+const MOST_DOUBLINGS: u32 = 4;
+const ENOUGH_ITERATIONS: usize = 24;
+/// Once a loop has had this many iterations timed, only every seventh is.
+const WELL_TIMED: f64 = 4096.0;
 const MAX_SAMPLES: usize = 4096;
 const MAX_LOOPS: usize = 16;
 const MAX_SITES: usize = 4096;
@@ -36,6 +41,7 @@ pub struct Loops {
     earlier: Vec<Loop>,
     /// It has ended an earlier iteration, and stays to mark the beginning of the next.
     is_first_call_used: bool,
+    doublings: u32,
 }
 
 impl Loops {
@@ -59,7 +65,9 @@ impl Loops {
             }
             _ => {}
         }
-        if self.calls.latest.len() >= MAX_CALLS || self.samples.len() >= MAX_SAMPLES {
+        if self.calls.latest.len() >= FEWEST_CALLS << self.doublings
+            || self.samples.len() >= MAX_SAMPLES
+        {
             self.make_room();
         }
     }
@@ -76,10 +84,16 @@ impl Loops {
 
     #[cold]
     fn make_room(&mut self) {
+        let (calls, mut stretches) = (&self.calls.latest, self.stretches());
+        // Eager runs that recur may be the layers of one long iteration.
+        let sure = stretches.iter().filter(|it| !calls[it.calls.end - 1].is_eager());
+        let covered = sure.map(|it| it.calls.len()).sum::<usize>();
+        let is_enough = stretches.len() >= ENOUGH_ITERATIONS && 2 * covered > calls.len();
+        if !is_enough && self.doublings < MOST_DOUBLINGS && self.samples.len() < MAX_SAMPLES {
+            return self.doublings += 1;
+        }
         let mut loops = std::mem::take(&mut self.earlier);
         // The last calls stay, since their iteration is unfinished or its samples have yet to come.
-        let calls = &self.calls.latest;
-        let mut stretches = self.stretches();
         stretches.truncate(stretches.len().saturating_sub(1).max(1));
         self.add(&stretches, &mut loops);
         let used = stretches.last().map_or(0, |last| last.calls.end - 1).max(calls.len() / 2);
@@ -111,13 +125,17 @@ impl Loops {
         let shapes = Vec::from_iter(
             stretches.iter().map(|it| Shape::of(&calls[it.calls.clone()], it.iterations)),
         );
+        let mut known = Vec::from_iter(loops.iter().map(Loop::shape));
         let owners = Vec::from_iter(stretches.iter().enumerate().map(|(index, stretch)| {
-            let (own, shape) = (shapes[index], usual_shape(&shapes, index));
-            let like = |shape: Shape| loops.iter().position(|it| it.shape().is_like(&shape));
-            let (owner, shape) =
-                like(own).map_or_else(|| (like(shape), shape), |it| (Some(it), own));
+            let like = |shape: &Shape| known.iter().position(|it| it.is_like(shape));
+            let (own, mut shape) = (shapes[index], shapes[index]);
+            let owner = like(&own).or_else(|| {
+                shape = usual_shape(&shapes, index);
+                like(&shape)
+            });
             let owner = owner.or_else(|| {
                 (loops.len() < 2 * MAX_LOOPS).then(|| loops.push(Loop::default()))?;
+                known.push(shape);
                 Some(loops.len() - 1)
             })?;
             loops[owner].count(shape, stretch.iterations, stretch.span);
@@ -125,7 +143,8 @@ impl Loops {
         }));
         for (number, own) in loops.iter_mut().enumerate() {
             let owned = stretches.iter().zip(&owners).filter(|(_, owner)| **owner == Some(number));
-            time(own, &Vec::from_iter(owned.map(|(stretch, _)| stretch)), calls);
+            let stride = if own.timed < WELL_TIMED { 1 } else { 7 };
+            time(own, &Vec::from_iter(owned.step_by(stride).map(|(stretch, _)| stretch)), calls);
         }
         let mut timed = BTreeMap::<_, Timed>::new();
         for (time, sample) in &self.samples {
