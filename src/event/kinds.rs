@@ -531,6 +531,8 @@ events! {
         began: u64,
         took: u64,
     }
+    /// How many of `--auto-graph`'s runs of launches have ended so far for the reason in the text.
+    59 RunsEnded { count: u64 }
     /// The event's thread, in a process with a rank, has begun or ceased to wait for a socket or a pipe.
     64 InputAwaited { is_waiting: u64 }
     /// The data is a piece of a finding of the Python package's, which is JSON of `total` bytes.

@@ -297,6 +297,7 @@ impl Process {
                 deadline_flushes: totals.deadlines,
                 probes: totals.probes,
                 rests: totals.rests,
+                runs_ended_by: self.state.run_ends.clone(),
                 off_because: reason.clone(),
             }),
         };

@@ -246,6 +246,9 @@ pub struct AutoGraphReport {
     pub deadline_flushes: u64,
     pub probes: u64,
     pub rests: u64,
+    /// How many runs of launches were ended by each driver call, or for another reason.
+    #[serde(default)]
+    pub runs_ended_by: std::collections::BTreeMap<String, u64>,
     pub off_because: Option<String>,
 }
 

@@ -27,6 +27,8 @@ pub mod variant;
 pub mod waits;
 pub mod work;
 
+use std::collections::BTreeMap;
+
 use graphwarden_core::event::{AutoGraphed, Body, Event, Tally};
 
 use crate::framework::FrameworkHints;
@@ -44,6 +46,8 @@ use survey::Surveys;
 use waits::Waits;
 use work::GpuWork;
 
+const MAX_REASONS: usize = 256;
+
 #[derive(Default)]
 pub struct ProcessState {
     pub identity: Identity,
@@ -58,6 +62,8 @@ pub struct ProcessState {
     pub python_findings: PythonFindings,
     /// The latest totals of `--auto-graph`, and why it is off.
     pub auto_graph: Option<(AutoGraphed, Option<String>)>,
+    /// How many of its runs have ended, by reason.
+    pub run_ends: BTreeMap<String, u64>,
     /// The process has ended, or nothing more will be heard of it.
     pub has_ended: bool,
     tally: Tally,
@@ -106,6 +112,9 @@ impl ProcessState {
             Body::PythonFinding(piece) => self.python_findings.feed(piece, event),
             Body::Stalled(stall) => self.stalls.add(stall, event.time),
             Body::Tally(tally) => self.tally = *tally,
+            Body::RunsEnded(ended) if self.run_ends.len() < MAX_REASONS => {
+                self.run_ends.insert(event.text().into(), ended.count);
+            }
             Body::AutoGraphed(totals) => {
                 let earlier = self.auto_graph.take().and_then(|(_, reason)| reason);
                 let reason = (!event.data.is_empty()).then(|| event.text().into());

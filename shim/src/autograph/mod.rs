@@ -30,6 +30,7 @@ use crate::cuda::{Status, StreamHandle, driver, replay};
 use crate::state::stream::Stream;
 use crate::sys::panics::catching_panics;
 use crate::sys::{imports, os, phase, settings};
+use crate::telemetry::run_ends::{self, RunEnd};
 use crate::telemetry::{EventWriter, autograph_totals};
 pub use batch::LaunchCall;
 use effects::Effect;
@@ -100,7 +101,9 @@ pub fn stop(reason: &str) {
             os::keeping_errno(|| os::say(&format!("--auto-graph is off: {reason}.")));
         }
         if phase::is_on() {
-            autograph_totals::send(&mut EventWriter::new(), reason);
+            let out = &mut EventWriter::new();
+            autograph_totals::send(out, reason);
+            run_ends::send(out);
         }
     }
 }
@@ -153,18 +156,18 @@ fn check_imports() {
 /// Comes before any call that could see queued launches or be ordered against them.
 #[inline(always)]
 pub fn flush() {
-    flush_for(None);
+    flush_for(None, RunEnd::OtherCall);
 }
 
 /// The same for a call that may be confined to one stream.
 #[inline(always)]
-pub fn flush_for(stream: Option<StreamHandle>) {
+pub fn flush_for(stream: Option<StreamHandle>, why: RunEnd) {
     #[inline(never)]
-    fn flush_all(stream: Option<StreamHandle>) {
-        catching_panics(|| queues::flush_all(stream));
+    fn flush_all(stream: Option<StreamHandle>, why: RunEnd) {
+        catching_panics(|| queues::flush_all(stream, why));
     }
     if is_active() {
-        flush_all(stream);
+        flush_all(stream, why);
     }
 }
 
@@ -245,7 +248,7 @@ pub fn launch(real: Real, stream: &Arc<Stream>, call: Option<LaunchCall>) -> Out
     match queueable() {
         Some(queueable) => queueable.submit(real),
         None => {
-            queues::flush_all(Some(stream.handle));
+            queues::flush_all(Some(stream.handle), RunEnd::EagerLaunch);
             real.run()
         }
     }
@@ -263,6 +266,7 @@ impl Queueable<'_> {
                 queue.flush();
                 return None;
             }
+            queues::count_switch(*index);
             queue.prepare(queues::count_launch(*index));
             if queue.wants_to_build() {
                 queues::while_building(*index, |is_alone| queue.build_if_gpu_idle(is_alone));

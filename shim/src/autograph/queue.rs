@@ -18,6 +18,7 @@ use crate::cuda::{FunctionHandle, Status, driver, replay};
 use crate::state::stream::Stream;
 use crate::sys::{imports, os};
 use crate::telemetry::autograph_totals::TOTALS;
+use crate::telemetry::run_ends::{self, RunEnd};
 
 /// Chunks double from the first to the longest. The GPU starts after a few launches, and once
 /// the host is ahead of it, fewer and larger graphs cost both of them less.
@@ -91,6 +92,9 @@ impl LaunchQueue {
     /// queue's previous launch.
     #[inline]
     pub fn prepare(&mut self, continues: bool) {
+        if continues && self.run.launches >= LONGEST_RUN {
+            run_ends::count(RunEnd::Length);
+        }
         if !continues || self.run.launches >= LONGEST_RUN || self.mode == LaunchMode::BackOff {
             self.begin_run();
         }

@@ -18,6 +18,7 @@ use crate::cuda::{StreamHandle, driver};
 use crate::state::stream::Stream;
 use crate::sys::spin_lock::SpinLock;
 use crate::sys::{lock, os, spin_lock};
+use crate::telemetry::run_ends::{self, RunEnd};
 
 const COUNT: usize = u64::BITS as usize;
 /// A flush can block behind a kernel that waits for work on another stream. That work has no order
@@ -169,8 +170,10 @@ pub fn for_each(work: impl Fn(&mut LaunchQueue)) -> bool {
 /// Ends this thread's run, and gives the driver all that any thread has queued. `stream` is the one
 /// that the coming call is confined to, if it is.
 #[inline]
-pub fn flush_all(stream: Option<StreamHandle>) {
-    LAST_LAUNCH.set(None);
+pub fn flush_all(stream: Option<StreamHandle>, why: RunEnd) {
+    if LAST_LAUNCH.take().is_some() {
+        run_ends::count(why);
+    }
     flush(NON_EMPTY.get(), stream);
 }
 
@@ -253,6 +256,15 @@ pub fn count_launch(index: usize) -> bool {
     let launch_count = SLOTS[index].launch_count.load(Relaxed);
     SLOTS[index].launch_count.store(launch_count + 1, Relaxed);
     LAST_LAUNCH.replace(Some((index, launch_count + 1))) == Some((index, launch_count))
+}
+
+/// Comes before [`count_launch`], and counts the end of a run that no call of this thread's has ended.
+pub fn count_switch(index: usize) {
+    match LAST_LAUNCH.get() {
+        Some((last, _)) if last != index => run_ends::count(RunEnd::OtherStream),
+        Some(_) if !made_last_launch(index) => run_ends::count(RunEnd::OtherThread),
+        _ => {}
+    }
 }
 
 pub fn made_last_launch(index: usize) -> bool {

@@ -24,6 +24,7 @@ use crate::instrument::verify::running;
 use crate::sys::panics::catching_panics;
 use crate::sys::{os, phase, sabotage, settings};
 use crate::telemetry::process_info;
+use crate::telemetry::run_ends::RunEnd;
 
 pub struct Call<'a> {
     pub thread: &'a mut Thread,
@@ -66,7 +67,8 @@ pub fn follow(
             let _submitting =
                 (submits && autograph::is_active()).then(autograph::Submitting::begin);
             if !info().launches_kernel() {
-                autograph::flush_for(info().stream.map(|_| StreamHandle(info().stream_handle())));
+                let stream = info().stream.map(|_| StreamHandle(info().stream_handle()));
+                autograph::flush_for(stream, RunEnd::Call(info().call()));
             }
             let in_use =
                 sharing::enter(&mut thread.out, &mut thread.first_stacks, thread.repairs, &info());

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use graphwarden_core::event::AutoGraphed;
 
-use super::EventWriter;
+use super::{EventWriter, run_ends};
 
 pub struct Totals {
     pub launches: AtomicU64,
@@ -45,4 +45,7 @@ pub fn send(out: &mut EventWriter, reason: &str) {
         saved: TOTALS.saved.load(Relaxed),
     };
     out.emit_named(&event, reason.as_bytes());
+    if run_ends::are_due() {
+        run_ends::send(out);
+    }
 }

@@ -5,6 +5,7 @@ pub mod drawings;
 pub mod origin;
 pub mod privacy;
 pub mod process_info;
+pub mod run_ends;
 pub mod sampling;
 pub mod shared_memory;
 mod token_bucket;

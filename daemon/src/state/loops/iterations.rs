@@ -12,7 +12,7 @@ use graphwarden_core::hash::WordMap;
 
 use super::calls::{Call, Kind};
 
-const FEWEST_ITERATIONS: usize = 6;
+pub const FEWEST_ITERATIONS: usize = 6;
 const MOST_CANDIDATES: usize = 8;
 /// The share of the work that has to be in stretches like the one before.
 const REGULAR: f64 = 0.75;
@@ -43,7 +43,13 @@ fn cut_part(calls: &[Call], part: Range<usize>, depth: u32, iterations: &mut Vec
         false => reaches(calls, (part.start..first).rev(), work).unwrap_or(first),
     };
     let end = reaches(calls, last..part.end, work).map_or(last, |index| index + 1);
-    cut_part(calls, part.start..start, depth - 1, iterations);
+    // A shorter rest is a part of an iteration, whose layers are no loop.
+    let cut_rest = |rest: Range<usize>, iterations: &mut _| {
+        if rest.len() > 2 * usual {
+            cut_part(calls, rest, depth - 1, iterations)
+        }
+    };
+    cut_rest(part.start..start, iterations);
     split_at_waits(calls, start..first, work, iterations);
     for stretch in ends.windows(2).map(|pair| pair[0].0..pair[1].0) {
         match stretch.len() >= FOREIGN * usual {
@@ -52,7 +58,7 @@ fn cut_part(calls: &[Call], part: Range<usize>, depth: u32, iterations: &mut Vec
         }
     }
     iterations.extend((last < end).then_some(last..end));
-    cut_part(calls, end..part.end, depth - 1, iterations);
+    cut_rest(end..part.end, iterations);
 }
 
 /// The shim does not tell of a copy on an idle stream, so a wait ends an iteration too if it has that

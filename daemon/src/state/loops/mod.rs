@@ -39,8 +39,9 @@ pub struct Loops {
     stacks: WordMap<Site, StackId>,
     /// With all the calls before the latest.
     earlier: Vec<Loop>,
-    /// It has ended an earlier iteration, and stays to mark the beginning of the next.
-    is_first_call_used: bool,
+    /// The first calls are in `earlier` already. They stay, so that a loop's last few iterations
+    /// are still seen to recur.
+    used_calls: usize,
     doublings: u32,
 }
 
@@ -96,12 +97,18 @@ impl Loops {
         // The last calls stay, since their iteration is unfinished or its samples have yet to come.
         stretches.truncate(stretches.len().saturating_sub(1).max(1));
         self.add(&stretches, &mut loops);
-        let used = stretches.last().map_or(0, |last| last.calls.end - 1).max(calls.len() / 2);
-        let until = calls.get(used).map_or(u64::MAX, |first| first.ended);
-        self.calls.latest.drain(..used);
+        let used = stretches
+            .last()
+            .map_or(0, |last| last.calls.end)
+            .max(calls.len() / 2 + 1)
+            .min(calls.len());
+        let until = used.checked_sub(1).map_or(0, |last| calls[last].ended);
+        let recurring = stretches.iter().nth_back(iterations::FEWEST_ITERATIONS);
+        let kept = recurring.map_or(0, |it| it.calls.start).max(calls.len() / 2).min(used);
+        self.calls.latest.drain(..kept);
         self.samples.retain(|(time, _)| *time >= until);
         self.samples.drain(..self.samples.len().saturating_sub(MAX_SAMPLES / 2));
-        (self.earlier, self.is_first_call_used) = (loops, true);
+        (self.earlier, self.used_calls) = (loops, used - kept);
     }
 
     /// Those that have taken longest come first.

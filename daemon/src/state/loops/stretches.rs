@@ -40,7 +40,8 @@ impl Loops {
             periodic.get(next).is_none_or(|other| other.start >= it.end)
         };
         stretches.extend(iterations::cut(calls).into_iter().filter(is_apart).map(iteration));
-        stretches.retain(|it| it.calls.start > 0 || !self.is_first_call_used);
+        // The earlier calls may have been cut at another place in each iteration.
+        stretches.retain(|it| it.calls.start + it.calls.end > 2 * self.used_calls);
         stretches.sort_by_key(|it| it.calls.start);
         stretches
     }

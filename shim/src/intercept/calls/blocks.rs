@@ -18,6 +18,7 @@ use crate::state::memory::index;
 use crate::state::stream::{Operation, Stream};
 use crate::state::{cache, flags};
 use crate::sys::{lock, python};
+use crate::telemetry::run_ends::RunEnd;
 use crate::telemetry::{EventWriter, origin};
 use crate::{autograph, repair};
 
@@ -130,7 +131,7 @@ impl Submission {
         let has_output = self.named.iter().any(|it| it.pointer.by.direction == Direction::PRODUCES);
         self.named.iter().for_each(|it| it.find_conflicts(stream, has_output, &mut self.conflicts));
         if !self.conflicts.is_empty() {
-            autograph::flush_for(None);
+            autograph::flush_for(None, RunEnd::EagerLaunch);
             repair::blocks::repair(out, stream, &self.named, &mut self.conflicts);
         }
     }

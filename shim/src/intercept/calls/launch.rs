@@ -27,6 +27,7 @@ use crate::state::memory::index::Recent;
 use crate::state::memory::{Need, Usage, User, index};
 use crate::state::stream::{Operation, Stream};
 use crate::sys::{lock, os, settings};
+use crate::telemetry::run_ends::RunEnd;
 use crate::telemetry::{EventWriter, sampling};
 use crate::{autograph, repair};
 
@@ -92,7 +93,7 @@ pub fn kernel(
     let stream = streams.get(stream, call.default_stream, out)?;
     let recorded = kind.events();
     if stream.prepare().is_err() {
-        autograph::flush_for(Some(stream.handle));
+        autograph::flush_for(Some(stream.handle), RunEnd::EagerLaunch);
         call.real.run().inspect_err(|_| refusals.describe(launch, kind.cluster()))?;
         if let Some(kernel) = kernels.of(launch, out) {
             captures.add_node(stream, |node| kernel.describe_node(launch, kind.cluster(), node));
@@ -131,7 +132,7 @@ pub fn kernel(
         }
     };
     if !can_wait {
-        autograph::flush_for(Some(stream.handle));
+        autograph::flush_for(Some(stream.handle), RunEnd::EagerLaunch);
     }
     eager(out, scratch, run, stream, Role::Kernel(op), list)?;
     if let Some((_, last_active, began)) = first {

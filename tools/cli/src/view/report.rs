@@ -1,6 +1,9 @@
 //! The report as text: the verdict and the actions, the findings, and the counts last, where they
 //! stay on the screen.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use anstyle::{AnsiColor, Style};
 use graphwarden_daemon::Report;
 use graphwarden_daemon::finding::{Evidence, Finding, Severity};
@@ -12,6 +15,7 @@ use super::names::{self, ShortNames};
 use super::{BOLD, churn, gate, graphs, keys, loops, paragraph, printable, shortened, summary};
 
 const NOTES_SHOWN: usize = 4;
+const RUN_ENDS_SHOWN: usize = 3;
 
 /// How much is said of a finding.
 #[derive(Clone, Copy, PartialEq)]
@@ -203,7 +207,7 @@ pub fn auto_graph(ProcessReport { status, auto_graph, .. }: &ProcessReport) -> O
     let rests = (auto.rests > 0).then(|| format!(" It backed off {}.", count(auto.rests, "time")));
     let off = auto.off_because.as_ref().map(|why| format!(" It is off: {}.", printable(why)));
     Some(format!(
-        "graphwarden: --auto-graph replayed {} of {} of process {}, in {} with {}.{saved}{}{}\n",
+        "graphwarden: --auto-graph replayed {} of {} of process {}, in {} with {}.{saved}{}{}\n{}",
         totals.auto_launches,
         count(totals.kernel_launches, "kernel launch"),
         status.pid,
@@ -211,7 +215,22 @@ pub fn auto_graph(ProcessReport { status, auto_graph, .. }: &ProcessReport) -> O
         count(totals.auto_patches, "patch"),
         rests.unwrap_or_default(),
         off.unwrap_or_default(),
+        run_ends(&auto.runs_ended_by),
     ))
+}
+
+/// The commonest reasons. A graph cannot reach past the end of a run.
+fn run_ends(counts: &BTreeMap<String, u64>) -> String {
+    let (all, mut reasons) =
+        (counts.values().map(|&it| it as f64).sum::<f64>(), Vec::from_iter(counts));
+    reasons.sort_by_key(|(_, count)| Reverse(**count));
+    let share = |(reason, count): &(&String, &u64)| {
+        format!("{} ({:.0}%)", printable(reason), 100.0 * **count as f64 / all)
+    };
+    match Vec::from_iter(reasons.iter().take(RUN_ENDS_SHOWN).map(share)).join(", ") {
+        list if list.is_empty() => list,
+        list => format!("graphwarden: Its runs of launches were ended by {list}.\n"),
+    }
 }
 
 fn counts(report: &Report) -> String {

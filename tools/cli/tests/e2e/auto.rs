@@ -50,6 +50,21 @@ fn it_is_off_unless_asked_for_and_then_replays_what_has_recurred() {
 }
 
 #[test]
+fn the_report_says_why_runs_ended() {
+    let sandbox = compiled();
+    let watched = sandbox.watch(ALWAYS, &["./auto", "steps"]);
+    let (totals, auto) = tally(&watched);
+    assert_eq!(auto.runs_ended_by.values().sum::<u64>(), totals.eager_steps, "{auto:?}");
+    assert!(
+        watched.ran.stderr.contains("runs of launches were ended by cu"),
+        "{}",
+        watched.ran.stderr
+    );
+    let unknown = case(&sandbox, "by_dlsym").1.runs_ended_by;
+    assert!(unknown.contains_key("a call that is not followed"), "{unknown:?}");
+}
+
+#[test]
 fn an_unknown_entry_point_flushes_however_it_was_got() {
     let sandbox = compiled();
     for name in ["by_dlsym", "by_default_lookup", "by_resolver"] {
