@@ -1,12 +1,14 @@
 //! What the shim tells the daemon, and so what a recording holds.
 
 mod codes;
+mod fields;
 mod gaps;
 mod kinds;
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 pub use codes::*;
+pub use fields::*;
 pub use gaps::GapKind;
 pub use kinds::*;
 

@@ -1,4 +1,4 @@
-//! Every kind of event, and the structures that several of them hold.
+//! Every kind of event, by its number.
 //!
 //! A kind's number and fields never change; fields may be added at the end, where zero must
 //! mean "not known". Times are nanoseconds of the monotonic clock.
@@ -6,66 +6,11 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::codes::*;
+use super::fields::*;
 use super::{GapKind, Payload, events, zero_extended};
 use crate::hash::{KernelId, Work};
 use crate::settings::Repairs;
 use crate::status::Status;
-
-/// Where and when the program made a call.
-#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
-pub struct Origin {
-    pub time: u64,
-    pub thread: ThreadId,
-    pub stack: StackId,
-}
-
-/// Where the program made a call that it may make at every step.
-#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
-pub struct CallSite {
-    /// Of the two innermost Python lines, or else of the stack's depth. Several stacks can share one.
-    pub hash: u32,
-    /// Only some of the calls with one hash have it.
-    pub stack: StackId,
-}
-
-/// A node, as a report names it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
-pub struct NodeName {
-    pub kernel: KernelId,
-    pub kind: UseKind,
-    /// Its number in the graph's drawing.
-    pub number: u32,
-}
-
-/// An operation on a block of a framework's allocator: an eager one, or a graph's launch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
-pub struct BlockUse {
-    /// With `kind`, the operation or the graph's node that names the block.
-    pub kernel: KernelId,
-    pub kind: UseKind,
-    pub direction: Direction,
-    /// Where it was submitted.
-    pub stack: StackId,
-    /// For a graph, its executable and where it was captured.
-    pub exec: ExecId,
-    pub built: StackId,
-    pub reference: Reference,
-}
-
-/// A limit of the device or of a kernel that a launch has passed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
-pub struct PassedLimit {
-    pub limit: Limit,
-    /// 0 to 2 for x, y and z, where the limit is on one dimension.
-    pub axis: u32,
-    pub asked: u64,
-    pub allowed: u64,
-}
 
 events! {
     /// `cuInit` succeeded. The text is the program's name.
@@ -128,9 +73,9 @@ events! {
         waited: u64,
         site: CallSite,
         bytes: u64,
-        is_to_host: u64,
     }
-    /// The host saw the stream reach `position`, after waiting or polling for `waited`.
+    /// The host saw the stream reach `position`, after waiting or polling for `waited`. A copy's time
+    /// is in its `HostCopy` instead.
     13 Finished {
         stream: StreamId,
         reserved: u32,
@@ -140,8 +85,6 @@ events! {
         call: WaitCall,
         /// How often the thread had been told that the work was not ready.
         polls: u32,
-        /// When the call began. A copy's `waited` is in its `HostCopy`.
-        began: u64,
     }
     /// An operation, on the event's thread, has no visible order after one on another stream.
     14 Unordered {
@@ -591,13 +534,18 @@ events! {
     }
     /// Where the event's thread has just launched `exec`, or else an eager operation that was picked at
     /// random and stands for `launches` of them. A thread of a Python process may have no stack.
-    80 LaunchSampled { stream: StreamId, exec: ExecId, stack: StackId, launches: u32, kernel: KernelId }
+    80 LaunchSampled { stream: StreamId, exec: ExecId, stack: StackId, launches: u32 }
     /// The data has the 64-bit structure hashes of consecutive operations of the stream's open run.
     /// `earlier` of them came in the events before.
-    81 RunListed { stream: StreamId, earlier: u32 }
+    81 RunHashed { stream: StreamId, earlier: u32 }
     /// A kernel's first launch has returned, long after `since`, when the shim last knew its thread or
     /// stream to be launching. The call itself `took` this long.
     82 Stalled { since: u64, took: u64, kernel: KernelId, stack: StackId, reserved: u32 }
+}
+
+impl EagerRun {
+    /// In operations. A longer run is sent in pieces, so that a live report keeps up.
+    pub const LONGEST: u32 = 4096;
 }
 
 impl Stalled {

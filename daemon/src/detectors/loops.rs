@@ -68,36 +68,36 @@ where
     let least = lasting().next().map_or(0.0, |longest| LEAST_SHARE * longest.total_time());
     let mut has_judged_eager = false;
     for own in lasting().filter(|it| it.total_time() >= least) {
-        let subject = Subject {
+        let checks = LoopChecks {
             own,
             shape: own.shape(),
             report: state.loops.describe(own, &state.names),
             state,
         };
-        let replayed = subject.replayed(&loops);
-        let missed = replayed.and_then(|it| subject.missed_sizes(it));
+        let replayed = checks.replayed(&loops);
+        let missed = replayed.and_then(|it| checks.missed_sizes(it));
         // Such as warm-ups and prefills. A key's detectors know whether their variants recur.
         if replayed.is_some() && missed.is_none() {
             continue;
         }
-        match subject.eager(replayed, missed) {
+        match checks.eager(replayed, missed) {
             Some(eager) => all.collect(vec![eager]),
-            None => all.collect(Vec::from_iter(subject.inner_wait())),
+            None => all.collect(Vec::from_iter(checks.inner_wait())),
         }
-        all.collect(Vec::from_iter(subject.no_gain()));
-        has_judged_eager |= subject.is_mostly_eager();
+        all.collect(Vec::from_iter(checks.no_gain()));
+        has_judged_eager |= checks.is_mostly_eager();
     }
     has_judged_eager
 }
 
-struct Subject<'a> {
+struct LoopChecks<'a> {
     own: &'a Loop,
     shape: Shape,
     report: LoopReport,
     state: &'a ProcessState,
 }
 
-impl Subject<'_> {
+impl LoopChecks<'_> {
     /// `None` if saving that many nanoseconds in each iteration is not worth a user's time.
     fn saving(&self, id: FindingId, saved: f64) -> Option<Found> {
         let (own, thresholds) = (self.own, self.state.thresholds());

@@ -36,9 +36,7 @@ pub struct GraphFigures {
     pub timed_replays: u64,
     pub timed_ms: f64,
     /// The replays that `--profile` timed on the GPU, and the sum of their times.
-    #[serde(default)]
     pub profiled_replays: u64,
-    #[serde(default)]
     pub profiled_ms: f64,
     /// The segments that the capture added to a private pool. For a site, the most at one time.
     pub pool_segments: u64,

@@ -26,12 +26,11 @@ struct Live {
     /// Its place among its site's `graphs`.
     index: Option<usize>,
     is_replayed: bool,
-    held: Held,
+    held: PoolMemory,
 }
 
-/// Segments of private pools.
 #[derive(Clone, Copy, Default)]
-struct Held {
+struct PoolMemory {
     segments: u64,
     bytes: u64,
 }
@@ -39,7 +38,7 @@ struct Held {
 #[derive(Default)]
 struct Site {
     report: GraphSite,
-    held: Held,
+    held: PoolMemory,
 }
 
 #[derive(Default)]
@@ -134,7 +133,7 @@ impl Inventory {
             let (id, operations) = (built.exec.0, built.work.ops);
             site.graphs.push(GraphReport { id, operations, ..GraphReport::default() });
         }
-        let new = Live { stack, index, is_replayed: false, held: Held::default() };
+        let new = Live { stack, index, is_replayed: false, held: PoolMemory::default() };
         self.live.insert(built.exec, new);
     }
 
@@ -144,9 +143,11 @@ impl Inventory {
             figures.node_bytes = figures.node_bytes.max(memory.node_bytes);
         })?;
         let (segments, bytes) = (memory.segments.into(), memory.pool_bytes);
-        live.held = Held { segments, bytes };
-        *held =
-            Held { segments: held.segments + segments, bytes: held.bytes.saturating_add(bytes) };
+        live.held = PoolMemory { segments, bytes };
+        *held = PoolMemory {
+            segments: held.segments + segments,
+            bytes: held.bytes.saturating_add(bytes),
+        };
         let own = live.index.map(|index| (&mut report.graphs[index].figures, live.held));
         for (figures, held) in own.into_iter().chain([(&mut report.figures, *held)]) {
             if held.bytes > figures.pool_bytes {

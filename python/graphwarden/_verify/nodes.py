@@ -1,4 +1,4 @@
-"""Compares two captures by their nodes, as the shim lists them in `state/graph/listing.rs`."""
+"""Compares two captures by their nodes, as the shim's `state/graph/node_table.rs` gives them."""
 
 import itertools
 import math

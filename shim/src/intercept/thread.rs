@@ -24,7 +24,7 @@ use crate::state::memory::{Need, index};
 use crate::state::stream::Clock;
 use crate::state::streams::Streams;
 use crate::sys::{os, settings};
-use crate::telemetry::sampling::StallWatch;
+use crate::telemetry::stalls::StallWatch;
 use crate::telemetry::{EventWriter, shared_memory};
 use crate::{autograph, instrument};
 

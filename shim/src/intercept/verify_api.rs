@@ -8,7 +8,7 @@ use super::entry::with_thread;
 use super::thread::Thread;
 use crate::cuda::{ExecHandle, GraphHandle, StreamHandle};
 use crate::state::captures::{self, Capture};
-use crate::state::graph::{self, listing};
+use crate::state::graph::{self, node_table};
 
 /// The default value while the shim is off.
 fn ask<T: Default>(question: impl FnOnce(&mut Thread) -> Option<T>) -> T {
@@ -52,7 +52,7 @@ extern "C" fn graphwarden_executable_id(exec: ExecHandle) -> u64 {
 /// `receive` is not called for a graph that cannot be read.
 #[unsafe(no_mangle)]
 extern "C" fn graphwarden_list_nodes(graph: GraphHandle, receive: extern "C" fn(*const u8, usize)) {
-    let list = |thread: &mut Thread| listing::of(&mut thread.out, &mut thread.kernels, graph);
+    let list = |thread: &mut Thread| node_table::of(&mut thread.out, &mut thread.kernels, graph);
     if let Some(text) = ask(|thread| Some(list(thread))) {
         receive(text.as_ptr(), text.len());
     }

@@ -8,6 +8,7 @@ pub mod process_info;
 pub mod run_ends;
 pub mod sampling;
 pub mod shared_memory;
+pub mod stalls;
 mod token_bucket;
 pub mod traces;
 mod writer;

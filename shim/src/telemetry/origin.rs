@@ -28,16 +28,16 @@ const RESERVE: u64 = 5_000_000;
 pub struct Budget {
     nanoseconds: TokenBucket,
     most_frames: usize,
-    /// It adds no stack once its `pool` has this many, which leaves room for those of findings.
+    /// It adds no stack once its `quota` has this many, which leaves room for those of findings.
     most_stacks: usize,
-    pool: Pool,
+    quota: Quota,
     /// How many times its cost is charged for a stack that was known.
     repeat_price: u64,
 }
 
 /// Stacks that are counted together.
 #[derive(Clone, Copy)]
-enum Pool {
+enum Quota {
     Findings,
     EveryCall,
     /// A Python process gives these two only its Python frames.
@@ -67,11 +67,11 @@ pub static THREADS: Budget = Budget::new(DEEP, 12_288).frequent();
 static FORKS: Budget = Budget::new(DEEP, 6144).frequent();
 pub static FINDINGS: Budget = Budget::new(DEEP, 14_336);
 /// For `--shake` and `--verify`, whose stacks take no room from the others.
-static EVERY_CALL: Budget = Budget::new(SHALLOW + 16, 1 << 18).of(Pool::EveryCall);
+static EVERY_CALL: Budget = Budget::new(SHALLOW + 16, 1 << 18).of(Quota::EveryCall);
 /// For the host's waits and copies, and for samples of launches: by default, and under `--profile`.
 /// The daemon names all of these, and has a queue of 1,024 stacks.
-static WAITS: [Budget; 2] = Budget::for_loops(Pool::Waits, 256);
-static LAUNCHES: [Budget; 2] = Budget::for_loops(Pool::Launches, 512);
+static WAITS: [Budget; 2] = Budget::for_loops(Quota::Waits, 256);
+static LAUNCHES: [Budget; 2] = Budget::for_loops(Quota::Launches, 512);
 const MOST_PYTHON_SITES: usize = 1 << 14;
 
 enum Found {
@@ -87,7 +87,7 @@ struct Stacks {
     by_python_site: WordMap<u64, StackId>,
     /// By id, from 1, and whether the daemon has it.
     all: Vec<(Stack, bool)>,
-    /// For each `Pool`.
+    /// For each `Quota`.
     counts: [usize; 4],
 }
 
@@ -102,17 +102,17 @@ static STACKS: Mutex<Stacks> = Mutex::new(Stacks {
 impl Budget {
     const fn new(most_frames: usize, most_stacks: usize) -> Self {
         let nanoseconds = TokenBucket::new(PER_SECOND, BURST + RESERVE);
-        Self { nanoseconds, most_frames, most_stacks, pool: Pool::Findings, repeat_price: 1 }
+        Self { nanoseconds, most_frames, most_stacks, quota: Quota::Findings, repeat_price: 1 }
     }
 
-    const fn of(self, pool: Pool) -> Self {
-        Self { pool, ..self }
+    const fn of(self, quota: Quota) -> Self {
+        Self { quota, ..self }
     }
 
-    const fn for_loops(pool: Pool, most_stacks: usize) -> [Self; 2] {
+    const fn for_loops(quota: Quota, most_stacks: usize) -> [Self; 2] {
         let nanoseconds = TokenBucket::new(10 * PER_SECOND, 5 * BURST);
         let profiling = Self { nanoseconds, ..Self::new(SHALLOW, most_stacks) };
-        [Self::new(SHALLOW, most_stacks).frequent().of(pool), profiling.of(pool)]
+        [Self::new(SHALLOW, most_stacks).frequent().of(quota), profiling.of(quota)]
     }
 
     /// For calls that a program may make from one place at every step.
@@ -132,7 +132,7 @@ impl Budget {
 
     #[inline]
     fn stack_at(&self, time: u64) -> StackId {
-        if self.allows(time, is_new_depth) { self.buy(time) } else { StackId::NONE }
+        if self.allows(time, is_new_depth) { self.charged_stack(time) } else { StackId::NONE }
     }
 
     #[inline(always)]
@@ -142,7 +142,7 @@ impl Budget {
     }
 
     #[inline]
-    fn buy(&self, time: u64) -> StackId {
+    fn charged_stack(&self, time: u64) -> StackId {
         let (began, (stack, found)) = (os::now(), self.identify());
         // The limits keep the time for which the thread was preempted from emptying the budget.
         let (price, limit) = match found {
@@ -155,8 +155,8 @@ impl Budget {
     }
 
     #[cold]
-    fn buy_and_send(&self, out: &mut EventWriter, time: u64) -> StackId {
-        let stack = self.buy(time);
+    fn charged_and_sent_stack(&self, out: &mut EventWriter, time: u64) -> StackId {
+        let stack = self.charged_stack(time);
         send(out, [stack]);
         stack
     }
@@ -173,7 +173,7 @@ impl Budget {
         if shared_memory::region().is_none() {
             return result;
         }
-        if matches!(self.pool, Pool::Waits | Pool::Launches) && python::has_frames() {
+        if matches!(self.quota, Quota::Waits | Quota::Launches) && python::has_frames() {
             return python::call_site().map_or(result, |site| self.identify_in_python(site));
         }
         let context = mix(
@@ -318,14 +318,14 @@ pub fn of_wait(out: &mut EventWriter, time: Option<u64>) -> CallSite {
     let hash = mix(python::innermost_site().unwrap_or_else(depth), 0);
     let (budget, is_new) = (&WAITS[usize::from(settings::profiles())], is_new(hash));
     let time = time.or_else(|| is_new.then(os::now)).filter(|&it| budget.allows(it, || is_new));
-    let stack = time.map_or(StackId::NONE, |time| budget.buy_and_send(out, time));
+    let stack = time.map_or(StackId::NONE, |time| budget.charged_and_sent_stack(out, time));
     CallSite { hash: hash as u32 | 1, stack }
 }
 
 /// For a launch that stands for many. `None` if the budget is empty. One that `is_rare` may use the reserve.
 pub fn of_launch(out: &mut EventWriter, time: u64, is_rare: bool) -> Option<StackId> {
     let budget = &LAUNCHES[usize::from(settings::profiles())];
-    budget.allows(time, || is_rare).then(|| budget.buy_and_send(out, time))
+    budget.allows(time, || is_rare).then(|| budget.charged_and_sent_stack(out, time))
 }
 
 pub fn of_every_call(out: &EventWriter) -> Origin {
@@ -345,7 +345,7 @@ pub fn note_faulty_graph() {
 impl Stacks {
     fn intern(&mut self, stack: Stack, budget: &Budget) -> (StackId, Found) {
         let (hash, known) = (self.by_hash.hasher().hash_one(&stack), self.all.len());
-        let count = &mut self.counts[budget.pool as usize];
+        let count = &mut self.counts[budget.quota as usize];
         if *count < budget.most_stacks {
             self.by_hash.entry(hash).or_insert_with(|| {
                 *count += 1;

@@ -1,13 +1,13 @@
 //! Samples of a program's launches, from which the daemon learns their lines and a loop's period.
 
-mod listing;
+mod hashes;
 
-use graphwarden_core::event::{ExecId, LaunchSampled, Stalled, StreamId};
-use graphwarden_core::hash::{KernelId, Op, Work, mix};
+use graphwarden_core::event::{ExecId, LaunchSampled, StreamId};
+use graphwarden_core::hash::{Op, Work, mix};
 
 use super::{EventWriter, origin};
 use crate::sys::os;
-use listing::Lister;
+use hashes::HashRecorder;
 
 /// Up to this many launches lie between two samples. The distance is random, since a fixed one could
 /// meet the same line of a loop every time.
@@ -21,14 +21,14 @@ pub struct Sampler {
     /// Counted from the stream's first: the last one that a sample stands for, and the next to be picked.
     covered: u64,
     next: u64,
-    lister: Lister,
+    hashes: HashRecorder,
 }
 
 impl Sampler {
     /// The length at which a run that has this `length` next needs [`Self::checkpoint`].
     #[inline]
     pub fn next_checkpoint(&self, length: u32) -> u32 {
-        (self.next.saturating_sub(self.earlier) as u32).min(self.lister.next_checkpoint(length))
+        (self.next.saturating_sub(self.earlier) as u32).min(self.hashes.next_checkpoint(length))
     }
 
     /// `run` ends with `op`. If that is picked, gives the number of launches that it stands for.
@@ -39,7 +39,7 @@ impl Sampler {
         run: &Work,
         op: Op,
     ) -> Option<u32> {
-        self.lister.checkpoint(out, stream, run, op);
+        self.hashes.checkpoint(out, stream, run, op);
         let count = self.earlier + u64::from(run.ops);
         (count >= self.next).then(|| {
             self.next = count + 1 + mix(count, stream.0.into()) % LONGEST_STRIDE;
@@ -62,20 +62,15 @@ impl Sampler {
         now: u64,
     ) {
         self.earlier += u64::from(length);
-        self.lister.end_run(out, stream, is_whole, now);
+        self.hashes.end_run(out, stream, is_whole, now);
     }
 }
 
 /// Says whether the budget had room for it.
-pub fn send_eager(
-    out: &mut EventWriter,
-    stream: StreamId,
-    kernel: KernelId,
-    launches: u32,
-) -> bool {
+pub fn send_eager(out: &mut EventWriter, stream: StreamId, launches: u32) -> bool {
     let now = os::now();
     let Some(stack) = origin::of_launch(out, now, false) else { return false };
-    out.emit_at(now, &LaunchSampled { stream, exec: ExecId::NONE, stack, launches, kernel });
+    out.emit_at(now, &LaunchSampled { stream, exec: ExecId::NONE, stack, launches });
     true
 }
 
@@ -88,31 +83,6 @@ pub fn picks_graph_launch(number: u64) -> bool {
 #[cold]
 pub fn send_graph(out: &mut EventWriter, stream: StreamId, exec: ExecId, now: u64) {
     if let Some(stack) = origin::of_launch(out, now, true) {
-        out.emit_at(now, &LaunchSampled { stream, exec, stack, ..LaunchSampled::default() });
-    }
-}
-
-/// Compiling, tuning and loading all end in a kernel's first launch, so only those launches are timed.
-#[derive(Default)]
-pub struct StallWatch {
-    last_first_launch: u64,
-}
-
-impl StallWatch {
-    /// The launch has returned. It `began` on a stream that was last seen at work at `last_active`.
-    #[cold]
-    pub fn first_launch(
-        &mut self,
-        out: &mut EventWriter,
-        kernel: KernelId,
-        last_active: u64,
-        began: u64,
-    ) {
-        let now = os::now();
-        let since = std::mem::replace(&mut self.last_first_launch, now).max(last_active);
-        if now.saturating_sub(since) >= Stalled::SHORTEST {
-            let stack = origin::of_launch(out, now, true).unwrap_or_default();
-            out.emit_at(now, &Stalled { since, took: now - began, kernel, stack, reserved: 0 });
-        }
+        out.emit_at(now, &LaunchSampled { stream, exec, stack, launches: 0 });
     }
 }

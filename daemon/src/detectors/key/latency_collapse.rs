@@ -21,6 +21,8 @@ use crate::state::key::NewStep;
 const LOST_GRAPH_BEGINS_ABOVE: usize = 3;
 const DRIFT_BEGINS_ABOVE: usize = 8;
 const ENDS_AT: usize = 2;
+/// Whatever the cause, the worst episode needs more slow steps than this.
+const REPORTED_ABOVE: u64 = 8;
 /// A smaller difference, in nanoseconds, is within what scheduling does to any step.
 const NOISE: u64 = 50_000;
 
@@ -115,8 +117,7 @@ impl Collapses {
     }
 
     fn found(&self, stream: StreamId, cause: Cause, present: Present) -> Option<(Found, Collapse)> {
-        let (work, slow) =
-            Some(self.worst).filter(|(_, slow)| slow.steps > DRIFT_BEGINS_ABOVE as u64)?;
+        let (work, slow) = Some(self.worst).filter(|(_, slow)| slow.steps > REPORTED_ABOVE)?;
         let severity = match cause {
             Cause::LostGraph => self.episodes.severity(present),
             // The same launches can have more to do, through a length kept in device memory, so a

@@ -24,6 +24,10 @@ pub fn is_near(one: f64, other: f64) -> bool {
     (one - other).abs() <= 0.15 * one.max(other)
 }
 
+fn is_enough(operations: f64, wanted: f64) -> bool {
+    operations >= wanted || is_near(operations, wanted)
+}
+
 /// The iterations, in order.
 pub fn cut(calls: &[Call]) -> Vec<Range<usize>> {
     let mut iterations = Vec::new();
@@ -69,12 +73,12 @@ fn split_at_waits(
     work: f64,
     iterations: &mut Vec<Range<usize>>,
 ) {
-    let is_enough = |sum: u64| sum as f64 >= work || is_near(sum as f64, work);
     let (mut start, mut before) = (stretch.start, 0);
     let mut after = calls[stretch.clone()].iter().map(Call::operations).sum::<u64>();
     for index in stretch.clone() {
         (before, after) = (before + calls[index].operations(), after - calls[index].operations());
-        if calls[index].drains() && is_enough(before) && is_enough(after) {
+        if calls[index].drains() && is_enough(before as f64, work) && is_enough(after as f64, work)
+        {
             iterations.push(start..index + 1);
             (start, before) = (index + 1, 0);
         }
@@ -93,7 +97,7 @@ fn reaches(calls: &[Call], mut indices: impl Iterator<Item = usize>, work: f64) 
     let mut sum = 0.0;
     let index = indices.find(|&index| {
         sum += calls[index].operations() as f64;
-        sum >= work || is_near(sum, work)
+        is_enough(sum, work)
     });
     index.filter(|_| is_near(sum, work))
 }

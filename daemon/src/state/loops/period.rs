@@ -1,14 +1,14 @@
-//! The period of a loop that neither waits nor copies, from the listing of a long run.
+//! The period of a loop that neither waits nor copies, from the hashes of a long run's operations.
 
-use graphwarden_core::event::{RunListed, StreamId};
+use graphwarden_core::event::{RunHashed, StreamId};
 use graphwarden_core::hash::WordMap;
 
 const MAX_STREAMS: usize = 16;
-const MAX_LISTED: usize = 1 << 14;
+const MAX_OPERATIONS: usize = 1 << 14;
 const FEWEST_REPEATS: usize = 3;
 
 #[derive(Default)]
-struct Listing {
+struct Sequence {
     operations: Vec<u64>,
     /// For each prefix, the length of the longest other prefix that it ends with.
     borders: Vec<u32>,
@@ -16,22 +16,22 @@ struct Listing {
 }
 
 #[derive(Default)]
-pub struct Periods(WordMap<StreamId, Listing>);
+pub struct Periods(WordMap<StreamId, Sequence>);
 
 impl Periods {
-    pub fn feed(&mut self, listed: &RunListed, data: &[u8]) {
-        if self.0.len() >= MAX_STREAMS && !self.0.contains_key(&listed.stream) {
+    pub fn feed(&mut self, hashed: &RunHashed, data: &[u8]) {
+        if self.0.len() >= MAX_STREAMS && !self.0.contains_key(&hashed.stream) {
             self.0.clear();
         }
-        let listing = self.0.entry(listed.stream).or_default();
-        if listed.earlier == 0 {
-            *listing = Listing { period: listing.period, ..Listing::default() };
+        let sequence = self.0.entry(hashed.stream).or_default();
+        if hashed.earlier == 0 {
+            *sequence = Sequence { period: sequence.period, ..Sequence::default() };
         }
         // An event may have been dropped.
-        if listing.operations.len() == listed.earlier as usize
-            && listing.operations.len() < MAX_LISTED
+        if sequence.operations.len() == hashed.earlier as usize
+            && sequence.operations.len() < MAX_OPERATIONS
         {
-            data.as_chunks().0.iter().for_each(|&word| listing.push(u64::from_le_bytes(word)));
+            data.as_chunks().0.iter().for_each(|&word| sequence.push(u64::from_le_bytes(word)));
         }
     }
 
@@ -41,7 +41,7 @@ impl Periods {
     }
 }
 
-impl Listing {
+impl Sequence {
     /// Knuth, Morris and Pratt's prefix function.
     fn push(&mut self, operation: u64) {
         let mut border = self.borders.last().map_or(0, |&it| it as usize);
@@ -65,9 +65,9 @@ mod tests {
     use super::*;
 
     fn period(operations: impl Iterator<Item = u64>) -> Option<u32> {
-        let mut listing = Listing::default();
-        operations.for_each(|it| listing.push(it));
-        listing.period
+        let mut sequence = Sequence::default();
+        operations.for_each(|it| sequence.push(it));
+        sequence.period
     }
 
     #[test]

@@ -2,13 +2,10 @@
 
 use std::ops::Range;
 
-use graphwarden_core::event::ExecId;
+use graphwarden_core::event::{EagerRun, ExecId};
 
 use super::calls::Kind;
 use super::{Loops, iterations};
-
-/// The shim cuts a run at this length. So much work with no other call is searched for a period.
-const LONGEST_RUN: u64 = 4096;
 
 /// Calls that make up this many iterations.
 pub struct Stretch {
@@ -54,7 +51,8 @@ impl Loops {
                 is_cut = false;
                 continue;
             };
-            let goes_on = std::mem::replace(&mut is_cut, call.operations() >= LONGEST_RUN);
+            let goes_on =
+                std::mem::replace(&mut is_cut, call.operations() >= u64::from(EagerRun::LONGEST));
             if let Some(period) = self.periods.of(stream).filter(|_| is_cut || goes_on) {
                 let wait =
                     calls.get(index + 1).filter(|next| matches!(next.kind, Kind::Wait { .. }));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use graphwarden_core::event::{Finished, HostCopy, UseKind, WaitCall};
+use graphwarden_core::event::{CallSite, Finished, HostCopy, UseKind, WaitCall};
 use graphwarden_core::graph::operands::Operand;
 use graphwarden_core::graph::{Access, Role};
 
@@ -64,15 +64,14 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
     if waits {
         stream.copy_clock(&mut scratch.clock);
     }
-    let (mut _blocked, mut began) = (None, None);
+    let (mut _blocked, mut site) = (None, CallSite::default());
     if role.op().is_none() {
         stream.expect_copy(transfer.bytes);
-        let is_to_host = transfer.to.place == MemoryType::Host;
-        began = (waits || is_to_host).then(os::now);
-        let site = (completes || stream.has_open_step()).then(|| origin::of_wait(out, began));
-        let (site, bytes, is_to_host) =
-            (site.unwrap_or_default(), transfer.bytes, is_to_host.into());
-        scratch.host_copy = HostCopy { site, bytes, is_to_host, ..HostCopy::default() };
+        let began = (waits || transfer.to.place == MemoryType::Host).then(os::now);
+        if completes || stream.has_open_step() {
+            site = origin::of_wait(out, began);
+        }
+        scratch.host_copy = HostCopy { site, bytes: transfer.bytes, ..HostCopy::default() };
         _blocked = began.and_then(|began| may_block(flight, began));
     }
     launch::eager(
@@ -94,13 +93,7 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
         // The copy is next on the stream, unless another thread came between.
         let copy = scratch.clock.first().map_or(0, |last| last.position + 1);
         scratch.clock.raise(stream, copy);
-        let site = began.map(|_| scratch.host_copy.site).unwrap_or_default();
-        let wait = Finished {
-            site,
-            call: WaitCall::COPY,
-            began: began.unwrap_or(0),
-            ..Finished::default()
-        };
+        let wait = Finished { site, call: WaitCall::COPY, ..Finished::default() };
         wait::seen(out, &scratch.clock, os::now(), &wait);
     } else if waits {
         // CUDA documents that wait, but the call's length says nothing of it.

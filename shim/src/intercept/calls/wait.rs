@@ -228,8 +228,7 @@ fn host_for(
     };
     // Allocators query events all the time. Only a query that is repeated can be a wait.
     let site = site.or_else(|| (polls > 0).then(|| origin::of_wait(out, None))).unwrap_or_default();
-    let wait =
-        Finished { waited: now - began + polled, site, call, polls, began, ..Finished::default() };
+    let wait = Finished { waited: now - began + polled, site, call, polls, ..Finished::default() };
     ends.iter().for_each(|end| end.timeline.seen_at(out, end.position, now, &wait));
     seen(out, clock, now, &wait);
     poll.polling.end_if_finished(out);

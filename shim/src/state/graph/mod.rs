@@ -3,7 +3,7 @@
 pub mod additions;
 pub mod describe;
 mod edits;
-pub mod listing;
+pub mod node_table;
 pub mod reader;
 mod record;
 pub mod shadow;

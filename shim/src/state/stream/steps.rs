@@ -18,8 +18,6 @@ use crate::telemetry::{EventWriter, autograph_totals, privacy};
 
 /// Reading the clock costs as much as the rest of a launch, so only one in this many does.
 const LAUNCHES_PER_CLOCK_READ: u32 = 16;
-/// A longer run is sent in pieces, so that a live report keeps up.
-const LONGEST_RUN: u32 = 4096;
 
 /// The part that is read without the stream's lock.
 #[derive(Default)]
@@ -135,7 +133,7 @@ impl Stream {
     fn begin_run(&self, steps: &mut Steps, time: u64) {
         steps.run.began = if time == 0 { os::now() } else { time };
         steps.recorder.begin_run(steps.run.began);
-        steps.next_checkpoint = steps.sampler.next_checkpoint(0).min(LONGEST_RUN);
+        steps.next_checkpoint = steps.sampler.next_checkpoint(0).min(EagerRun::LONGEST);
         let only_counts = !steps.recorder.is_tracing() && !steps.recorder.wants_arguments();
         self.activity.only_counts.store(only_counts, Relaxed);
     }
@@ -166,16 +164,16 @@ impl Stream {
     fn checkpoint(&self, mut state: impl DerefMut<Target = State>, out: &mut EventWriter, op: Op) {
         let steps = &mut state.steps;
         let sample = steps.sampler.checkpoint(out, self.id, &steps.run.work, op);
-        if steps.run.work.ops >= LONGEST_RUN {
+        if steps.run.work.ops >= EagerRun::LONGEST {
             self.end_run(&mut state, out, os::now());
         } else {
             steps.next_checkpoint =
-                steps.sampler.next_checkpoint(steps.run.work.ops).min(LONGEST_RUN);
+                steps.sampler.next_checkpoint(steps.run.work.ops).min(EagerRun::LONGEST);
         }
         // Walking a stack takes too long for a spin lock.
         drop(state);
         if let Some(launches) = sample
-            && !sampling::send_eager(out, self.id, op.kernel, launches)
+            && !sampling::send_eager(out, self.id, launches)
         {
             lock(&self.state).steps.sampler.put_back(launches);
         }
@@ -266,10 +264,10 @@ impl Stream {
     #[cold]
     fn end_run(&self, state: &mut State, out: &mut EventWriter, now: u64) {
         let Steps { run, recorder, sampler, .. } = &mut state.steps;
-        sampler.end_run(out, self.id, (run.work.ops, run.work.ops < LONGEST_RUN), now);
+        sampler.end_run(out, self.id, (run.work.ops, run.work.ops < EagerRun::LONGEST), now);
         recorder.end_run(
             out,
-            (&run.work, run.work.ops < LONGEST_RUN),
+            (&run.work, run.work.ops < EagerRun::LONGEST),
             now,
             allocations::try_keep_addresses,
         );

@@ -6,7 +6,7 @@ use graphwarden_daemon::report::Totals;
 use graphwarden_daemon::units::{count, duration};
 
 use super::churn::short;
-use super::{BOLD, field, summary, table};
+use super::{BOLD, field, indented, summary, table};
 
 const LATENCIES_SHOWN: usize = 6;
 
@@ -34,7 +34,7 @@ pub fn comparison(report: &Report) -> String {
     });
     let rows = table(["", "baseline", "this run"], totals.into_iter().chain(latencies));
     let mut text = format!("{BOLD}Compared with the baseline{BOLD:#}\n");
-    text.extend(rows.lines().map(|line| format!("  {line}\n")));
+    text += &indented(&rows);
     let line =
         |label, it: &Finding| field(label, &format!("{}[{}]: {}", it.severity, it.id, summary(it)));
     text.extend(baseline.new.iter().filter_map(|&at| Some(line("new", report.findings.get(at)?))));

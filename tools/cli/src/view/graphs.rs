@@ -4,7 +4,7 @@ use graphwarden_daemon::Report;
 use graphwarden_daemon::report::graphs::{GraphFigures, GraphSite};
 use graphwarden_daemon::units::{count, duration, size};
 
-use super::{BOLD, names, of_process, printable, shortened, table};
+use super::{BOLD, indented, names, of_process, printable, shortened, table};
 
 const GRAPHS_SHOWN: usize = 16;
 
@@ -45,7 +45,7 @@ fn site(site: &GraphSite, of_process: &str) -> String {
         "on the GPU",
         "memory",
     ];
-    text.extend(table(header, rows.chain(all)).lines().map(|line| format!("  {line}\n")));
+    text += &indented(&table(header, rows.chain(all)));
     text + "\n"
 }
 

@@ -8,7 +8,7 @@ use graphwarden_daemon::units::{count, duration};
 
 use super::churn::{self, short};
 use super::names::ShortNames;
-use super::{BOLD, printable, table};
+use super::{BOLD, indented, printable, table};
 
 const KEYS_SHOWN: usize = 4;
 const VARIANTS_SHOWN: usize = 5;
@@ -75,7 +75,7 @@ fn body(key: &KeyReport, cut: &mut Cut) -> String {
         "replays/capture",
     ];
     let variants = table(header, cut.first(&key.variants, VARIANTS_SHOWN).iter().flat_map(rows));
-    let mut text = String::from_iter(variants.lines().map(|line| format!("  {line}\n")));
+    let mut text = indented(&variants);
     let mut field = |label: &str, value: &str| text += &super::field(label, value);
     if !key.pattern.is_empty() {
         field("pattern", &pattern(&key.pattern));

@@ -4,7 +4,7 @@ use graphwarden_daemon::Report;
 use graphwarden_daemon::report::loops::{LoopReport, StallReport};
 use graphwarden_daemon::units::{count, duration};
 
-use super::{BOLD, names, of_process, printable, shortened, table};
+use super::{BOLD, indented, names, of_process, printable, shortened, table};
 
 const LAUNCH_SITES_SHOWN: usize = 6;
 /// In an iteration. Fewer would show as none.
@@ -20,7 +20,7 @@ pub fn text(report: &Report) -> String {
             let rows = process.stalls.iter().map(stall);
             text += &format!(
                 "{BOLD}{title}{BOLD:#}\n{}\n",
-                indented(table(["at", "for", "in the launch", "line"], rows))
+                indented(&table(["at", "for", "in the launch", "line"], rows))
             );
         }
     }
@@ -36,10 +36,6 @@ fn line(frames: &[String]) -> String {
         .split_once(" (/")
         .and_then(|(function, path)| Some((function, path.rsplit_once('/')?.1)));
     shortened(&parts.map_or(frame.clone(), |(function, file)| format!("{function} ({file}")))
-}
-
-fn indented(table: String) -> String {
-    table.lines().map(|line| format!("  {line}\n")).collect()
 }
 
 fn one(own: &LoopReport, of_process: &str) -> String {
@@ -75,12 +71,12 @@ fn one(own: &LoopReport, of_process: &str) -> String {
                         .unwrap_or_default(),
             ]
         });
-        text += &indented(table(["waits", "waited", "GPU idle", "for", "line"], rows));
+        text += &indented(&table(["waits", "waited", "GPU idle", "for", "line"], rows));
     }
     if !own.launched_from.is_empty() {
         let sites = own.launched_from.iter().take(LAUNCH_SITES_SHOWN);
         let rows = sites.map(|it| [format!("{:.0}%", 100.0 * it.share), line(&it.frames)]);
-        text += &indented(table(["launches", "line"], rows));
+        text += &indented(&table(["launches", "line"], rows));
     }
     text + "\n"
 }

@@ -108,6 +108,10 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [Stri
         .fold(format!("{BOLD}{}{BOLD:#}\n", line(&header)), |text, row| text + &line(row) + "\n")
 }
 
+fn indented(text: &str) -> String {
+    textwrap::indent(text, "  ")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
