@@ -5,7 +5,10 @@
 
 use super::holds::LONGEST_HOLD;
 
-const REST_TO_BURST: u64 = 15;
+/// How many times as long as a burst the rest after it is: at first, so that a short program has
+/// samples too, and then for good.
+const RESTS_TO_BURST: [u64; 2] = [15, 47];
+const FIRST_BURSTS: u32 = 4;
 /// In nanoseconds. After the first, a burst ends with the next run of launches.
 const BURSTS: [u64; 2] = [15_000_000, 100_000_000];
 /// Launches between looks at the clock during a rest.
@@ -25,11 +28,13 @@ enum State {
 pub struct Schedule {
     state: State,
     kernels: u32,
+    /// Since the last new kernel.
+    bursts: u32,
 }
 
 impl Schedule {
     pub const fn new() -> Self {
-        Self { state: State::Resting { until: 0 }, kernels: 0 }
+        Self { state: State::Resting { until: 0 }, kernels: 0, bursts: 0 }
     }
 
     pub fn is_sampling(&self) -> bool {
@@ -41,13 +46,16 @@ impl Schedule {
     pub fn rest(&mut self, now: u64, begins_run: bool, kernels: u32) -> Option<u32> {
         let is_new = std::mem::replace(&mut self.kernels, kernels) != kernels;
         let quiet_until = if is_new { now + AFTER_NEW_KERNEL } else { 0 };
+        self.bursts = if is_new { 0 } else { self.bursts };
         let (state, rest) = match self.state {
             State::Sampling { launches, took, latest } => {
                 // Beyond that the hold is over, and the program is at other things.
                 let took = took + now.saturating_sub(latest).min(LONGEST_HOLD);
                 if is_new || took >= BURSTS[usize::from(!begins_run)] {
-                    let until = quiet_until.max(now + REST_TO_BURST * took);
-                    (State::Resting { until }, Some((REST_TO_BURST * launches) as u32))
+                    let factor = RESTS_TO_BURST[usize::from(self.bursts >= FIRST_BURSTS)];
+                    self.bursts = self.bursts.saturating_add(1);
+                    let until = quiet_until.max(now + factor * took);
+                    (State::Resting { until }, Some((factor * launches) as u32))
                 } else {
                     (State::Sampling { launches: launches + 1, took, latest: now }, None)
                 }
@@ -107,6 +115,12 @@ mod tests {
             assert!(shares.iter().all(|&it| it > 0.0 && it < 0.07), "{run}: {shares:?}");
             assert!(whole > 0 || run > PATIENCE.into(), "{run}");
         }
+    }
+
+    #[test]
+    fn a_long_loop_is_sampled_less() {
+        let (shares, _) = sample(300, |_| 1, |_| 5000);
+        assert!(shares.iter().all(|&it| it < 0.03), "{shares:?}");
     }
 
     #[test]
