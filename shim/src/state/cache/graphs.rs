@@ -126,7 +126,6 @@ impl GraphBlocks {
         old: Option<&Self>,
     ) -> Self {
         let table = &mut *lock_table();
-        table.has_graphs = true;
         let addresses = addresses(exec, built.stack, nodes, table);
         let captured = table.captured(built.time).unwrap_or_default();
         let own = OwnBlocks::new(&captured, &addresses);
@@ -153,9 +152,10 @@ impl GraphBlocks {
         let table = &mut *lock_table();
         self.is_outdated = true;
         for address in addresses {
-            if let Some(block) = table.at(address) {
+            if let Some(block) = table.at(address).cloned() {
                 block.is_named_by_a_graph.store(true, Relaxed);
-                self.older.insert(address, Arc::clone(block));
+                table.note_named(&block);
+                self.older.insert(address, block);
             }
         }
     }
@@ -169,6 +169,7 @@ impl GraphBlocks {
     fn derive(&mut self, table: &mut Table, addresses: &BTreeMap<u64, Address>, nodes: &[Node]) {
         let Self { own, older, is_inductors, .. } = self;
         older.retain(|at, _| addresses.contains_key(at) && !own.memory.contains(at));
+        older.values().chain(&own.outputs).for_each(|block| table.note_named(block));
         let (mut named, mut pool_inputs) = (Vec::<Named>::new(), Vec::new());
         let (mut footprint, mut watched) = (Footprint::default(), [Vec::new(), Vec::new()]);
         let blocks = BTreeMap::from_iter(older.values().map(|it| ((it.base, it.origin.time), it)));
@@ -264,6 +265,7 @@ impl GraphBlocks {
             if let Some(new) = owner.filter(|it| self.is_inductors && it.base == named.block.base) {
                 new.is_named_by_a_graph.store(true, Relaxed);
                 named.block = Arc::clone(new);
+                table.note_named(&named.block);
                 return true;
             }
             found.push(stale(named, owner, !named.block.is_from_a_capture()));

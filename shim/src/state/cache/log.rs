@@ -1,10 +1,13 @@
-//! Allocations and frees that the table has yet to take in. While one stream has all the work and no
-//! graph exists nothing looks at the table, and a batch costs far fewer cache misses than its calls would.
+//! Allocations and frees that the table has yet to take in. While one stream has all the work nothing
+//! looks at the table, and a batch costs far fewer cache misses than its calls would. A graph's launch
+//! goes by its own blocks and scratch memory, so the log takes no change to those.
 
+use std::hash::BuildHasherDefault;
 use std::ops::Range;
 
 use graphwarden_core::event::Origin;
-use graphwarden_core::hash::slot_of;
+use graphwarden_core::hash::{WordMap, slot_of};
+use rangemap::RangeSet;
 
 use super::repeats::Repeats;
 use super::table::Allocated;
@@ -14,6 +17,8 @@ use crate::sys::spin_lock::SpinLock;
 const LENGTH: usize = 1024;
 /// For the blocks that are alive at once, of those that are soon freed.
 const SLOTS: usize = 256;
+/// A pool's memory comes in multiples of this, so its scratch memory makes few ranges.
+const GRANULE: u64 = 2 << 20;
 
 pub enum Change {
     Allocated(Allocated),
@@ -45,6 +50,9 @@ struct Log {
     /// A block outside these has to widen the table's filter at once. Empty while the log is closed.
     bounds: Range<u64>,
     entries: Vec<Entry>,
+    /// Whole granules round the graphs' scratch memory, and the bases of the blocks that they name.
+    scratch: Option<RangeSet<u64>>,
+    named: WordMap<u64, ()>,
     repeats: Repeats,
     blocks: Vec<Allocated>,
     /// Of the latest block that had one.
@@ -55,16 +63,24 @@ static LOG: SpinLock<Log> = SpinLock::new(Log::new());
 
 impl Log {
     const fn new() -> Self {
-        let repeats = Repeats::new();
-        Self { bounds: 0..0, entries: Vec::new(), repeats, blocks: Vec::new(), time: 0 }
+        Self {
+            bounds: 0..0,
+            entries: Vec::new(),
+            scratch: None,
+            named: WordMap::with_hasher(BuildHasherDefault::new()),
+            repeats: Repeats::new(),
+            blocks: Vec::new(),
+            time: 0,
+        }
     }
 
     #[inline(always)]
     fn add(&mut self, entry: Entry, base: u64, bytes: u64) -> bool {
-        let Self { bounds, entries, .. } = self;
+        let (Self { bounds, entries, scratch, .. }, end) = (self, base.saturating_add(bytes));
         let fits = bounds.start <= base
-            && base.saturating_add(bytes) <= bounds.end
-            && entries.len() < entries.capacity();
+            && end <= bounds.end
+            && entries.len() < entries.capacity()
+            && scratch.as_ref().is_none_or(|it| !it.overlaps(&(base..end)));
         if fits {
             entries.push(entry);
         }
@@ -138,10 +154,27 @@ pub fn add_repeat(instructions: u64, base: u64, bytes: u32) -> bool {
 
 #[inline(always)]
 pub fn add_free(base: u64) -> bool {
-    lock(&LOG).add(Entry::Freed { base }, base, 1)
+    let log = &mut *lock(&LOG);
+    !log.named.contains_key(&base) && log.add(Entry::Freed { base }, base, 1)
 }
 
-/// The caller has the table's lock, as for [`close`].
+/// The caller has the table's lock, as for the rest of these.
+pub fn set_named(base: u64, is_named: bool) {
+    let named = &mut lock(&LOG).named;
+    _ = if is_named { named.insert(base, ()) } else { named.remove(&base) };
+}
+
+pub fn add_scratch(Range { start, end }: Range<u64>) {
+    let end = end.checked_next_multiple_of(GRANULE).unwrap_or(end);
+    lock(&LOG).scratch.get_or_insert_default().insert(start - start % GRANULE..end);
+}
+
+pub fn remove_scratch(range: Range<u64>) {
+    if let Some(scratch) = &mut lock(&LOG).scratch {
+        scratch.remove(range);
+    }
+}
+
 pub fn open(bounds: Range<u64>) {
     let log = &mut *lock(&LOG);
     log.entries.reserve_exact(LENGTH);

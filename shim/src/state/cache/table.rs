@@ -76,8 +76,6 @@ pub struct Table {
     scratch: [RangeSet<u64>; 2],
     /// The driver's allocations that are known to belong to a private pool.
     private: RangeSet<u64>,
-    /// A graph has been instantiated, whose launches go by [`changes`] without a look at the table.
-    pub has_graphs: bool,
     is_logging: bool,
     pub watch: Watch,
 }
@@ -89,7 +87,6 @@ static TABLE: LazyLock<Mutex<Table>> = LazyLock::new(|| {
         captures: VecDeque::new(),
         scratch: Default::default(),
         private: RangeSet::new(),
-        has_graphs: false,
         is_logging: false,
         watch: Watch::new(),
     })
@@ -144,10 +141,8 @@ fn allocated_now(new: Allocated, capture: Option<Origin>, operations: u32) {
     {
         widen_bounds(&range);
         table.unsorted.insert(new.base, new);
-        if !table.has_graphs {
-            table.is_logging = true;
-            log::open(LOWEST.load(Relaxed)..HIGHEST.load(Relaxed));
-        }
+        table.is_logging = true;
+        log::open(LOWEST.load(Relaxed)..HIGHEST.load(Relaxed));
     } else {
         table.add(
             Block { capture: capture.unwrap_or_default(), ..new.into() },
@@ -174,6 +169,7 @@ pub fn log_free(base: u64) -> bool {
 pub fn freed(base: u64, origin: impl FnOnce(&Block) -> Origin) -> Option<()> {
     let mut table = lock_table();
     let in_capture = captures::any_open();
+    log::set_named(base, false);
     if in_capture {
         table.sort();
     } else if table.unsorted.remove(&base).is_some() {
@@ -228,6 +224,7 @@ pub fn released(range: Range<u64>) {
     }
     let Table { scratch, private, .. } = table;
     scratch.iter_mut().chain([private]).for_each(|set| set.remove(range.clone()));
+    log::remove_scratch(range);
 }
 
 impl Table {
@@ -356,6 +353,14 @@ impl Table {
 
     pub fn add_scratch(&mut self, block: &Block) {
         self.scratch[usize::from(!block.is_private())].insert(block.range());
+        log::add_scratch(block.range());
+    }
+
+    /// A graph's launches will go by the block, with no look at the table.
+    pub fn note_named(&mut self, block: &Block) {
+        if block.is_live() {
+            log::set_named(block.base, true);
+        }
     }
 
     /// Counts a watched operation.

@@ -3,7 +3,7 @@
 use crate::support::{Launch, ReportExt, Sandbox};
 
 fn check(cases: &[&str], expected: &[&str]) {
-    check_with(&["sized", "unsized"], cases, expected);
+    check_with(&["sized", "unsized", "logged"], cases, expected);
 }
 
 fn check_with(sizes: &[&str], cases: &[&str], expected: &[&str]) {

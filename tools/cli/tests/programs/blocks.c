@@ -1,18 +1,23 @@
 // An allocator that carves blocks out of one allocation, and tells the shim of them.
 //
-//     blocks CASE sized|unsized
+//     blocks CASE sized|unsized|logged
 #include "../../../../include/graphwarden.h"
 #include "common.h"
 
 static CUdeviceptr arena;
 static CUstream stream;
-static bool is_sized;
+static bool is_sized, is_logged;
 
 static CUdeviceptr block(int slot) { return arena + slot * BYTES; }
 
-static void allocate(int slot) { graphwarden_block_allocated((void *)block(slot), is_sized ? BYTES : 0); }
+// Once one stream has long had all the work, the shim logs changes from any such block on.
+static void open_log(void) {
+    if (is_logged) graphwarden_block_allocated((void *)block(7), BYTES), graphwarden_block_freed((void *)block(7));
+}
 
-static void drop(int slot) { graphwarden_block_freed((void *)block(slot)); }
+static void allocate(int slot) { open_log(), graphwarden_block_allocated((void *)block(slot), is_sized ? BYTES : 0); }
+
+static void drop(int slot) { open_log(), graphwarden_block_freed((void *)block(slot)); }
 
 static void begin(void) { CHECK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL)); }
 
@@ -77,7 +82,7 @@ static CUgraphExec prepare(const char *name) {
 int main(int argc, char **argv) {
     REQUIRE(argc == 3);
     if (!graphwarden_block_freed) return puts("no shim"), 0;
-    is_sized = !strcmp(argv[2], "sized");
+    is_sized = strcmp(argv[2], "unsized");
     // Before cuInit, and nonsense.
     allocate(0);
     start();
@@ -87,6 +92,9 @@ int main(int argc, char **argv) {
     CHECK(cuMemAlloc_v2(&arena, 8 * BYTES));
     allocate(1), allocate(0), allocate(2), allocate(3);
     allocate(4), drop(4);
+    is_logged = !strcmp(argv[2], "logged");
+    for (int i = 0; is_logged && i < 12000; i++) copy(1, 3);
+    CHECK(cuStreamSynchronize(stream));
     CUgraphExec exec = prepare(argv[1]);
     graphwarden_name_key(stream, "draft");
     for (int i = 0; i < 3; i++) {

@@ -54,7 +54,10 @@ impl Block {
     /// Its free will get a stack, and count as a change.
     pub fn watch(&self) {
         match self {
-            Self::Framework(block) => block.is_named_by_a_graph.store(true, Relaxed),
+            Self::Framework(block) => {
+                block.is_named_by_a_graph.store(true, Relaxed);
+                table::lock_table().note_named(block);
+            }
             Self::Driver(allocation) => allocation.is_named_by_a_graph.store(true, Relaxed),
         }
     }
