@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from checks.turn_programs import Program
 from harness import samples, turns
-from harness.arms import Arm
+from harness.arms import OTHER_OUTPUT, Arm
 from harness.lab import Lab
 from harness.process import Command, Process
 from harness.report import Report, live_report, wrapper
@@ -48,6 +48,9 @@ class Comparison(ABC):
             wrap = [*wrap, "env", *settings]
         elif settings:
             wrap = ["env", *settings, *wrap]
+        return self.start_program(lab, arm, name, wrap)
+
+    def start_program(self, lab: Lab, arm: Arm, name: str, wrap: Command) -> Process:
         return self.program.start(lab, name, wrap, arm.env)
 
     def runners(self, lab: Lab) -> list[Runner]:
@@ -91,7 +94,7 @@ class Comparison(ABC):
         self, verdict: Verdict, runners: list[Runner], pairs: list[tuple[str, str]]
     ) -> dict[tuple[str, str], float]:
         """Expect equal output. Note the rates, and give each (arm, base) pair's ratio."""
-        turns.expect_same_output(verdict, runners)
+        turns.expect_same_output(verdict, [it for it in runners if it.arm not in OTHER_OUTPUT])
         rates = turns.timings(runners, self.program.rate_field)
         rounds = max(len(runner.turns[1:]) for runner in runners)
         medians = "; ".join(f"{arm} {each.describe_processes(1)}" for arm, each in rates.items())

@@ -70,14 +70,19 @@ class Differential:
     def run(self, lab: Lab, verdict: Verdict) -> None:
         bare = self.play(lab, "bare")
         expect_success(verdict, bare)
+        for mode in ("always", "on"):
+            if not verdict.problems:
+                self.compare(lab, verdict, bare, mode)
+
+    def compare(self, lab: Lab, verdict: Verdict, bare: Process, mode: str) -> None:
         # There is no recording, which would fill the archive.
-        path = lab.results / f"{self.name}.json"
-        options = ("--auto-graph=always", "--fail-on", "error", "--json", str(path))
-        auto = self.play(lab, "auto", lab.graphwarden, "run", *options, "--")
+        path = lab.results / f"{self.name}-{mode}.json"
+        options = (f"--auto-graph={mode}", "--fail-on", "error", "--json", str(path))
+        auto = self.play(lab, mode, lab.graphwarden, "run", *options, "--")
         expect_success(verdict, auto)
 
         if different := differences(bare, auto):
-            verdict.problems.append(f"--auto-graph changed {describe(different)}")
+            verdict.problems.append(f"--auto-graph={mode} changed {describe(different)}")
             unsteady = differences(bare, self.play(lab, "bare-again"))
             verdict.note(f"a second bare run changed {describe(unsteady) if unsteady else 'none'}")
         if verdict.problems:
@@ -86,13 +91,18 @@ class Differential:
 
         report = Report(self.name, json.loads(path.read_text()))
         launches, replayed = int(bare.stdout.split()[-1]), report.total("auto_launches")
-        graphs, patches = report.total("auto_graph_launches"), report.total("auto_patches")
+        patches, own = report.total("auto_patches"), report.data["processes"][0]["auto_graph"]
         verdict.expect(not report.data["simulated"], "it ran on the simulated driver")
-        verdict.expect(replayed >= LEAST_REPLAYED * launches, "too few launches were replayed")
-        verdict.expect(patches, "no executable was patched")
+        verdict.expect(own["worker_launches"], "the worker made no launch")
+        verdict.expect(own["reused_captures"], "no capture was spared")
+        if mode == "always":
+            verdict.expect(replayed >= LEAST_REPLAYED * launches, "too few launches were replayed")
+            verdict.expect(patches, "no executable was patched")
         verdict.note(
-            f"{PROGRAMS} programs agree; {replayed / launches:.0%} of {launches} launches ran in "
-            f"{graphs} graph launches, with {patches} patches; {report.describe()}"
+            f"{mode}: {PROGRAMS} programs agree; of {launches} launches {replayed / launches:.0%} "
+            f"were replayed and {own['worker_launches'] / launches:.0%} made by the worker; "
+            f"{patches} patches, {own['reused_captures']} captures spared, {own['rests']} "
+            f"back-offs; {report.describe()}"
         )
 
 

@@ -22,7 +22,7 @@ from harness.turns import (
 from harness.verdict import Verdict
 
 ARMS = ("eager", "graph", "profiled")
-SECONDS_EACH = 0.6
+SECONDS_EACH = 1.2
 SERVER_TURNS = 4
 MOST_ERROR = 0.25
 MOST_INVENTORY_ERROR = 0.1

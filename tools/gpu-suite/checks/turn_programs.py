@@ -123,6 +123,13 @@ DDP = Python(
     env={"CUBLAS_WORKSPACE_CONFIG": ":4096:8", "NCCL_SOCKET_IFNAME": "lo"},
     gib=1.8,
 )
+AMP_TRAINING, AMP_TRAINING_CAPTURED = (
+    Python("amp_training.py", ("torch",), (form,), gib=1.2) for form in ("eager", "graph")
+)
+RESNET_1, RESNET_1_CAPTURED = (
+    Python("eager_or_graphed.py", ("torchvision",), ("resnet-1", it)) for it in ("eager", "graph")
+)
+RESNET_128 = Python("eager_or_graphed.py", ("torchvision",), ("resnet-128", "eager"), gib=2)
 SERVER = Python("torch_server.py", ("torch",), ("64",), gib=1.5)
 CUPY = Python("cupy_loop.py", ("cupy",), gib=0.6, unit="operations/s")
 RANDOM = Compiled("random_launches.c", gib=0.6, unit="launches/s")

@@ -9,6 +9,8 @@ from pathlib import Path
 from harness.process import Env
 
 BARE, RUN, AUTO, OWN_GRAPHS = "bare", "run", "auto", "own-graphs"
+# The program with its launches dropped, and rewritten to capture its step.
+DROPPED, CAPTURED = OTHER_OUTPUT = "dropped", "captured"
 AUTO_GRAPH = ("--auto-graph",)
 
 SETTING = r"(?:[A-Z_][A-Z0-9_]*|binary|shim)="
@@ -60,7 +62,7 @@ def parse_arm(text: str) -> Arm:
             f"{text!r} is not NAME:VAR=VALUE,..., where VAR may be binary or shim"
         )
     name, settings = match.groups()
-    if name in (BARE, RUN, AUTO, OWN_GRAPHS):
+    if name in (BARE, RUN, AUTO, OWN_GRAPHS, *OTHER_OUTPUT):
         raise ArgumentTypeError(f"there is already an arm named {name}")
     env = dict(each.split("=", 1) for each in re.split(f",(?={SETTING})", settings))
     files = {key: Path(env.pop(key)).resolve() for key in ("binary", "shim") if key in env}

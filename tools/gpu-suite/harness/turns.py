@@ -31,6 +31,7 @@ class Runner:
     process: Process
     # The first is the warm-up.
     turns: list[Json] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
     failure: FailedError | None = None
     # The process that uses the GPU, if its stacks are sampled.
     sampled_pid: int | None = None
@@ -45,8 +46,10 @@ class Runner:
         try:
             timeout = lab.allow(f"a turn of {self.process.name}", TURN_SECONDS)
             self._toggle_sampler()
+            start = time.monotonic()
             self.process.send_line()
             self.turns.append(self.process.next_json(timeout))
+            self.seconds.append(time.monotonic() - start)
             self._toggle_sampler()
         except FailedError as failure:
             self._give_up(failure)
@@ -87,10 +90,9 @@ def take_rounds(lab: Lab, runners: list[Runner], seconds_each: float) -> None:
         order, lengths = working(), []
         first = number % len(order)
         for runner in order[first:] + order[:first]:
-            start = time.monotonic()
             runner.take_turn(lab)
             if not runner.failure:
-                lengths.append(time.monotonic() - start)
+                lengths.append(runner.seconds[-1])
         return sum(lengths) / max(len(lengths), 1)
 
     if working():
