@@ -1,252 +1,214 @@
-//! Decides whether `--auto-graph` pays on one stream.
+//! Decides whether `--auto-graph` pays.
 //!
-//! Replaying saves the host time, but holds work back from the GPU, and no formula tells which
-//! weighs more. So now and then a probe alternates eager and replayed steps, and compares those of
-//! the same kernels. A step goes from the first launch after a host wait until the host sees
-//! the stream drained, or where it never does, to the first launch after its next wait.
+//! Queueing saves the program's thread time, but takes a core and can hold work back from the GPU, and
+//! no formula tells which weighs more. So now and then a probe alternates eager and queued steps, and
+//! compares each eager one with the latest queued ones of about its length, by the time for an operation.
 
-use crate::hash::{WordMap, mix};
+use std::collections::{BTreeMap, VecDeque};
 
-/// Steps before the first probe.
-const FIRST_PROBE_AFTER: u64 = 32;
 /// Which steps of a probe are eager. A host's speed drifts, so the two have to be mixed, and
 /// in this order every position in a cycle of up to four steps gets both.
 const PROBE: [bool; 12] =
     [true, false, false, true, true, true, false, true, false, false, true, false];
-/// A probe also ends after this many nanoseconds.
-const LONGEST_PROBE: u64 = 1_000_000_000;
-/// The steps between probes double from the least to the most, for as long as replaying pays.
-const SPACINGS: std::ops::RangeInclusive<u64> = 48..=3072;
-/// A longer step holds idle time, or so much work that nothing here can matter to it.
+/// The steps between probes double from the least to the most, for as long as queueing pays.
+const SPACINGS: std::ops::RangeInclusive<u64> = 24..=1536;
+/// In nanoseconds. A longer step holds idle time, or so much work that nothing here can matter to it.
 const LONGEST_STEP: u64 = 500_000_000;
-/// How many probes in a row must find a loss, since a single one is mostly noise.
+/// How many probes in a row must find no gain, since a single one is mostly noise.
 const LOSSES_TO_BACK_OFF: u8 = 2;
-/// Each time this many launches have passed, an eighth must have been replayed, after allowing a
-/// few for each node that was built.
-const REVIEW_LAUNCHES: u64 = 16_384;
-const BUILD_COST: u64 = 4;
-/// Back-offs double from the first to the longest.
-const BACK_OFFS: std::ops::RangeInclusive<u64> = 250_000_000..=64_000_000_000;
-const MOST_SIGNATURES: usize = 256;
-const SAMPLES: usize = PROBE.len() / 2;
-/// A signature's gain is the mean of about this many probes.
-const PROBES_REMEMBERED: i64 = 16;
-/// A gain of this part of the time is beyond doubt, and counts as this many.
-const CLEAR_GAIN: (i64, u32) = (10, 3);
+/// In operations. Back-offs grow fourfold from the first to the longest.
+const BACK_OFFS: std::ops::RangeInclusive<u32> = 1 << 14..=1 << 22;
+/// The queued steps that an eager one is compared with, and the probes that the time saved goes by.
+const NEIGHBOURS: usize = 5;
+const PROBES_REMEMBERED: usize = 8;
+/// The share of the time that is worth a core. From the second on it is beyond doubt, and counts twice.
+const LEAST_GAIN: f64 = 0.02;
+const CLEAR_GAIN: f64 = 0.1;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LaunchMode {
-    #[default]
-    Replay,
+    Queue,
     /// Launch eagerly, to compare.
     Compare,
-    /// Launch eagerly, and bypass the queue.
-    BackOff,
+    /// Launch this many eagerly, and then [`PayoffMeter::resume`].
+    BackOff(u32),
 }
 
-/// Consecutive launches with no other call between them.
-#[derive(Clone, Copy, Default)]
-pub struct Run {
-    /// Equal for runs of the same kernels.
-    pub signature: u64,
-    pub launches: u32,
-    /// How many of them ran in graphs, and how many nodes were built meanwhile.
-    pub replayed: u32,
-    pub built: u32,
+#[derive(Clone, Copy)]
+pub enum Timing {
+    /// In nanoseconds, until the GPU had finished.
+    Took(u64),
+    GpuBehind,
 }
 
-/// The latest few durations.
-#[derive(Default)]
-struct Samples {
-    values: [u64; SAMPLES],
-    count: usize,
+/// A figure in nanoseconds for each operation, of a step with that many.
+#[derive(Clone, Copy)]
+struct Sample {
+    value: f64,
+    operations: u64,
 }
 
-impl Samples {
-    fn add(&mut self, value: u64) {
-        self.values[self.count % SAMPLES] = value;
-        self.count += 1;
+/// The mean of the middle half of the operations, which stray steps do not move.
+fn interquartile_mean(samples: impl Iterator<Item = Sample>) -> Option<f64> {
+    let mut samples = Vec::from_iter(samples);
+    samples.sort_unstable_by(|a, b| a.value.total_cmp(&b.value));
+    let all = samples.iter().map(|it| it.operations as f64).sum::<f64>();
+    let (mut before, mut sum) = (0.0, 0.0);
+    for Sample { value, operations } in samples {
+        let [start, end] =
+            [before, before + operations as f64].map(|it| it.clamp(all / 4.0, all * 0.75));
+        (before, sum) = (before + operations as f64, sum + value * (end - start));
     }
-
-    fn median(&self) -> Option<i64> {
-        let mut values = self.values;
-        let values = &mut values[..self.count.min(SAMPLES)];
-        values.sort_unstable();
-        Some((values.get(values.len().checked_sub(1)? / 2)? + values[values.len() / 2]) as i64 / 2)
-    }
+    (all > 0.0).then_some(sum / (all / 2.0))
 }
 
-/// The times of the steps with one sequence of kernels.
-#[derive(Default)]
-struct StepTimes {
-    eager: Samples,
-    replayed: Samples,
-    /// Its replayed steps, and those since the last probe.
-    steps: i64,
-    recent_steps: i64,
-    /// The nanoseconds that replaying saves a step.
-    gain: i64,
-    probes: i64,
+struct Probe {
+    /// What queueing would have saved each of its eager steps.
+    gains: Vec<Sample>,
+    /// Those that were queued since the probe before.
+    operations: u64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Phase {
     #[default]
-    Replaying,
+    Queueing,
     Probing,
     BackingOff,
 }
 
-/// What has happened since it was last asked for.
-#[derive(Default, PartialEq)]
+#[derive(Default)]
 pub struct PayoffCounts {
     pub probes: u64,
     pub back_offs: u64,
     /// In nanoseconds. A probe can correct the earlier figures downwards.
-    pub saved: i64,
+    pub saved: f64,
 }
 
 #[derive(Default)]
 pub struct PayoffMeter {
     phase: Phase,
-    /// The open step: when it began, and its runs as one.
-    began: Option<u64>,
-    step: Run,
-    by_signature: WordMap<u64, StepTimes>,
-    /// Steps of the present phase, and when a probe or a back-off is over at the latest.
+    /// Of the present phase.
     steps: u64,
-    until: u64,
-    /// How many probes in a row have found a gain, or a loss, and how many back-offs have not helped.
+    /// The times of the latest queued steps of each length, and of this probe's eager ones.
+    queued: BTreeMap<u64, VecDeque<Sample>>,
+    eager: Vec<Sample>,
+    probes: VecDeque<Probe>,
+    /// By those probes, in nanoseconds for each operation.
+    gain: f64,
+    /// Queued since the last probe.
+    operations: u64,
+    /// Whether in this probe the GPU has fallen behind a queued step.
+    has_fallen_behind: bool,
+    /// How many probes in a row have found a gain, or none, and how many back-offs have not helped.
     gains: u32,
     losses: u8,
     back_offs: u32,
-    /// Launches since `replays_enough` last decided, and how many were replayed, less the builds' cost.
-    launches: u64,
-    earned: i64,
-    counts: PayoffCounts,
+    pub counts: PayoffCounts,
+}
+
+/// Keeps its three highest bits.
+fn rounded(operations: u64) -> u64 {
+    let dropped = operations.ilog2().saturating_sub(2);
+    operations >> dropped << dropped
 }
 
 impl PayoffMeter {
-    /// `run` has ended, and the next begins `now`. `step_end` is present if the host has seen the
-    /// stream make progress since `run` began.
-    pub fn next(&mut self, run: Run, step_end: Option<u64>, now: u64) -> LaunchMode {
-        let has_waited = step_end.is_some();
-        if self.phase == Phase::BackingOff {
-            if now >= self.until {
-                self.enter(Phase::Replaying, 0);
-            }
-            return self.mode();
-        }
-        self.step.signature = mix(self.step.signature, run.signature);
-        self.step.replayed = self.step.replayed.saturating_add(run.replayed);
-        self.step.built = self.step.built.saturating_add(run.built);
-        if let Some(end) = step_end {
-            self.end_step(end);
-        }
-        if self.phase == Phase::Probing {
-            if self.steps >= PROBE.len() as u64 || now >= self.until {
-                self.end_probe(now);
-            }
-        } else if !self.replays_enough(run) {
-            self.back_off(now);
-        } else if has_waited && self.steps >= self.steps_to_probe() {
-            self.enter(Phase::Probing, now + LONGEST_PROBE);
-        }
-        if has_waited && self.phase != Phase::BackingOff {
-            self.began = Some(now);
-        }
-        self.mode()
-    }
-
-    pub fn take_counts(&mut self) -> PayoffCounts {
-        std::mem::take(&mut self.counts)
-    }
-
-    fn mode(&self) -> LaunchMode {
+    /// Of the next step.
+    pub fn mode(&self) -> LaunchMode {
         match self.phase {
             Phase::Probing if PROBE[self.steps as usize] => LaunchMode::Compare,
-            Phase::BackingOff => LaunchMode::BackOff,
-            _ => LaunchMode::Replay,
+            Phase::BackingOff => {
+                let length = u64::from(*BACK_OFFS.start()) << (2 * (self.back_offs - 1).min(16));
+                LaunchMode::BackOff(length.min((*BACK_OFFS.end()).into()) as u32)
+            }
+            _ => LaunchMode::Queue,
         }
     }
 
-    fn enter(&mut self, phase: Phase, until: u64) {
-        (self.phase, self.until, self.steps, self.began) = (phase, until, 0, None);
+    pub fn is_probing(&self) -> bool {
+        self.phase == Phase::Probing
     }
 
-    fn steps_to_probe(&self) -> u64 {
-        match self.gains {
-            0 => FIRST_PROBE_AFTER,
-            gains => (SPACINGS.start() << gains.min(16)).min(*SPACINGS.end()),
+    /// Ends a back-off, if there is one.
+    pub fn resume(&mut self) {
+        if self.phase == Phase::BackingOff {
+            self.enter(Phase::Queueing);
         }
     }
 
-    fn end_step(&mut self, now: u64) {
-        let (step, is_probe) = (std::mem::take(&mut self.step), self.phase == Phase::Probing);
-        let (took, mode) = (self.began.map(|began| now.saturating_sub(began)), self.mode());
-        self.steps += u64::from(is_probe || step.replayed > 0);
-        let Some(took) = took.filter(|&took| took < LONGEST_STEP && step.built == 0) else {
-            return;
-        };
-        if self.by_signature.len() >= MOST_SIGNATURES
-            && !self.by_signature.contains_key(&step.signature)
+    /// A step `is_helped` if most of it was taken off the program's thread or replayed. One in which
+    /// graphs were built has no timing.
+    pub fn end_step(&mut self, operations: u64, is_helped: bool, timing: Option<Timing>) {
+        let (is_eager, is_probe) = (self.mode() == LaunchMode::Compare, self.is_probing());
+        let operations = operations.max(1);
+        if !is_eager && is_helped {
+            self.operations += operations;
+            self.counts.saved += self.gain * operations as f64;
+        }
+        match timing {
+            Some(Timing::Took(took @ ..LONGEST_STEP)) => {
+                let sample = Sample { value: took as f64 / operations as f64, operations };
+                if is_eager {
+                    self.eager.push(sample);
+                } else {
+                    let latest = self.queued.entry(rounded(operations)).or_default();
+                    latest.truncate(NEIGHBOURS - 1);
+                    latest.push_front(sample);
+                }
+            }
+            Some(Timing::GpuBehind) => self.has_fallen_behind |= !is_eager,
+            _ => {}
+        }
+        self.steps += 1;
+        if is_probe && self.steps == PROBE.len() as u64 {
+            self.end_probe();
+        } else if !is_probe
+            && self.steps >= (SPACINGS.start() << self.gains.min(16)).min(*SPACINGS.end())
         {
-            self.by_signature.clear();
-        }
-        let times = self.by_signature.entry(step.signature).or_default();
-        if mode == LaunchMode::Compare {
-            times.eager.add(took);
-        } else if step.replayed > 0 {
-            (times.steps, times.recent_steps) = (times.steps + 1, times.recent_steps + 1);
-            self.counts.saved += times.gain;
-            if is_probe {
-                times.replayed.add(took);
-            }
+            self.enter(Phase::Probing);
         }
     }
 
-    fn end_probe(&mut self, now: u64) {
-        let (mut total, mut time) = (None, 0);
-        for times in self.by_signature.values_mut() {
-            let [eager, replayed] = [&mut times.eager, &mut times.replayed].map(std::mem::take);
-            let steps = std::mem::take(&mut times.recent_steps);
-            if let Some((eager, replayed)) = eager.median().zip(replayed.median()) {
-                *total.get_or_insert(0) += (eager - replayed) * steps;
-                time += eager * steps;
-                times.probes = PROBES_REMEMBERED.min(times.probes + 1);
-                let correction = (eager - replayed - times.gain) / times.probes;
-                times.gain += correction;
-                self.counts.saved += correction * times.steps;
-            }
-        }
+    fn enter(&mut self, phase: Phase) {
+        (self.phase, self.steps) = (phase, 0);
+        self.has_fallen_behind = false;
+    }
+
+    fn end_probe(&mut self) {
+        let eager = std::mem::take(&mut self.eager);
+        let gains = Vec::from_iter(eager.iter().filter_map(|eager| {
+            let queued = self.queued.get(&rounded(eager.operations))?.iter().copied();
+            Some(Sample { value: eager.value - interquartile_mean(queued)?, ..*eager })
+        }));
+        let time = interquartile_mean(eager.into_iter());
+        let share =
+            interquartile_mean(gains.iter().copied()).zip(time).map(|(gain, time)| gain / time);
+        self.correct_saving(gains);
         self.counts.probes += 1;
-        if total.is_some_and(|total| total < 0) {
-            (self.gains, self.losses) = (0, self.losses.saturating_add(1));
-        } else {
-            let is_clear = total.is_some_and(|total| total > time / CLEAR_GAIN.0);
-            self.gains = self.gains.saturating_add(if is_clear { CLEAR_GAIN.1 } else { 1 });
+        // The host was the limit, and no longer is.
+        let has_outrun_gpu = time.is_some() && self.has_fallen_behind;
+        if share.map_or(has_outrun_gpu, |share| share > LEAST_GAIN) {
+            self.gains = self.gains.saturating_add(1 + u32::from(share > Some(CLEAR_GAIN)));
             (self.losses, self.back_offs) = (0, self.back_offs / 2);
+        } else {
+            (self.gains, self.losses) = (0, self.losses.saturating_add(1));
         }
         if self.losses >= LOSSES_TO_BACK_OFF {
-            self.back_off(now)
-        } else {
-            self.enter(Phase::Replaying, 0)
+            self.back_offs = self.back_offs.saturating_add(1);
+            self.counts.back_offs += 1;
+            return self.enter(Phase::BackingOff);
         }
+        self.enter(Phase::Queueing);
     }
 
-    /// Whether enough is being replayed to repay matching each launch.
-    fn replays_enough(&mut self, run: Run) -> bool {
-        self.launches += u64::from(run.launches);
-        self.earned += i64::from(run.replayed) - (BUILD_COST * u64::from(run.built)) as i64;
-        self.launches < REVIEW_LAUNCHES
-            || 8 * std::mem::take(&mut self.earned) >= std::mem::take(&mut self.launches) as i64
-    }
-
-    fn back_off(&mut self, now: u64) {
-        let length = (BACK_OFFS.start() << self.back_offs.min(16)).min(*BACK_OFFS.end());
-        self.back_offs = self.back_offs.saturating_add(1);
-        self.counts.back_offs += 1;
-        self.enter(Phase::BackingOff, now + length);
+    fn correct_saving(&mut self, gains: Vec<Sample>) {
+        self.probes.truncate(PROBES_REMEMBERED - 1);
+        self.probes.push_front(Probe { gains, operations: std::mem::take(&mut self.operations) });
+        let all = self.probes.iter().flat_map(|probe| probe.gains.iter().copied());
+        let gain = interquartile_mean(all).unwrap_or(0.0);
+        let operations = self.probes.iter().map(|probe| probe.operations).sum::<u64>();
+        self.counts.saved += (gain - std::mem::replace(&mut self.gain, gain)) * operations as f64;
     }
 }
 
@@ -256,79 +218,106 @@ mod tests {
 
     const US: u64 = 1000;
 
-    /// How the steps went: the share that was replayed, the share that backed off, and the time saved.
-    fn drive(
-        steps: u64,
-        replayable: u32,
-        took: impl Fn(u64, LaunchMode) -> u64,
-    ) -> (f64, f64, i64) {
-        let (mut meter, mut now, mut mode) = (PayoffMeter::default(), 0, LaunchMode::Replay);
-        let (mut replayed, mut backed_off, mut saved) = (0, 0, 0);
-        for step in 0..steps {
-            now += took(step, mode) * US;
-            let replayed_now = if mode == LaunchMode::Replay { replayable } else { 0 };
-            replayed += u64::from(replayed_now > 0);
-            backed_off += u64::from(mode == LaunchMode::BackOff);
-            let run = Run { signature: step % 2, launches: 500, replayed: replayed_now, built: 0 };
-            mode = meter.next(run, Some(now), now);
-            saved += meter.take_counts().saved;
+    struct Outcome {
+        queued: f64,
+        backed_off: f64,
+        /// In microseconds.
+        saved: f64,
+    }
+
+    /// `step` is given its number and whether it is queued. The shares are of the steps.
+    fn drive(steps: u64, step: impl Fn(u64, bool) -> (u64, Timing)) -> Outcome {
+        let (mut meter, mut bypassed) = (PayoffMeter::default(), 0);
+        let (mut queued, mut backed_off) = (0, 0);
+        for number in 0..steps {
+            let mode = meter.mode();
+            let (operations, timing) = step(number, mode == LaunchMode::Queue);
+            if let LaunchMode::BackOff(length) = mode {
+                (backed_off, bypassed) = (backed_off + 1, bypassed + operations);
+                if bypassed >= length.into() {
+                    bypassed = 0;
+                    meter.resume();
+                }
+            } else {
+                queued += u64::from(mode == LaunchMode::Queue);
+                meter.end_step(operations, true, Some(timing));
+            }
         }
-        (replayed as f64 / steps as f64, backed_off as f64 / steps as f64, saved)
+        let [queued, backed_off] = [queued, backed_off].map(|it| it as f64 / steps as f64);
+        Outcome { queued, backed_off, saved: meter.counts.saved / US as f64 }
+    }
+
+    fn timed(steps: u64, took: impl Fn(u64, bool) -> u64) -> Outcome {
+        drive(steps, |step, is_queued| (500, Timing::Took(took(step, is_queued) * US)))
     }
 
     #[test]
-    fn a_gain_is_measured_and_seldom_probed() {
-        let took =
-            |step, mode| 5000 * (step % 2) + if mode == LaunchMode::Replay { 2000 } else { 3000 };
-        let (replayed, backed_off, saved) = drive(10_000, 500, took);
-        assert!(replayed > 0.99 && backed_off == 0.0, "{replayed} {backed_off}");
-        // The first step has no beginning.
-        assert_eq!(saved, ((replayed * 10_000.0).round() as i64 - 1) * 1000 * US as i64);
+    fn a_gain_is_measured_in_steps_of_two_kinds_and_seldom_probed() {
+        let it = drive(10_000, |step, is_queued| {
+            let (operations, eager) = [(460, 3000), (760, 8000)][step as usize % 2];
+            (operations, Timing::Took((eager - 1000 * u64::from(is_queued)) * US))
+        });
+        assert!(it.queued > 0.99 && it.backed_off == 0.0);
+        assert!((it.saved / (it.queued * 10_000.0 * 1000.0) - 1.0).abs() < 0.1, "{}", it.saved);
     }
 
     #[test]
     fn a_host_that_speeds_up_does_not_look_like_a_loss() {
-        let took =
-            |step, mode| if step < 32 { 9000 } else { 3000 } - 300 * u64::from(mode == LaunchMode::Replay);
-        let (replayed, _, saved) = drive(200, 500, took);
-        assert_eq!(saved, ((replayed * 200.0).round() as i64 - 1) * 300 * US as i64);
+        let it = timed(
+            200,
+            |step, is_queued| if step < 24 { 9000 } else { 3000 } - 300 * u64::from(is_queued),
+        );
+        assert_eq!(it.saved.round(), (it.queued * 200.0).round() * 300.0);
     }
 
     #[test]
-    fn a_loss_leads_to_longer_and_longer_back_offs() {
-        let (replayed, _, saved) =
-            drive(100_000, 500, |_, mode| if mode == LaunchMode::Replay { 3100 } else { 3000 });
-        assert!(replayed < 0.01 && saved < 0, "{replayed} {saved}");
+    fn a_loss_or_a_tiny_gain_leads_to_longer_and_longer_back_offs() {
+        for took in [3100, 2990] {
+            let it = timed(100_000, |_, is_queued| if is_queued { took } else { 3000 });
+            assert!(it.queued < 0.01 && (it.saved < 0.0) == (took > 3000), "{}", it.queued);
+        }
     }
 
     #[test]
-    fn a_loss_that_ends_lets_replays_resume() {
-        let took =
-            |step, mode| if (mode == LaunchMode::Replay) == (step < 1000) { 3000 } else { 2000 };
-        assert!(drive(20_000, 500, took).0 > 0.85);
+    fn a_loss_that_ends_lets_queueing_resume() {
+        let took = |step, is_queued| if is_queued == (step < 1000) { 3000 } else { 2000 };
+        assert!(timed(20_000, took).queued > 0.8);
     }
 
     #[test]
     fn pauses_and_stray_slow_steps_do_not_hide_a_gain() {
-        let took = |step, mode| {
-            let noise =
-                [(7, 20_000), (50, 2_000_000)].map(|(every, us)| us * u64::from(step % every == 0));
-            noise.iter().sum::<u64>() + if mode == LaunchMode::Replay { 2700 } else { 3000 }
+        let took = |step: u64, is_queued| {
+            let noise = [(7, 20_000), (50, 2_000_000)];
+            let noise = noise.map(|(every, us)| us * u64::from(step.is_multiple_of(every)));
+            noise.iter().sum::<u64>() + if is_queued { 2700 } else { 3000 }
         };
-        assert_eq!(drive(20_000, 500, took).1, 0.0);
+        assert_eq!(timed(20_000, took).backed_off, 0.0);
     }
 
     #[test]
-    fn work_that_never_recurs_is_mostly_bypassed() {
-        assert!(drive(100_000, 0, |_, _| 3000).1 > 0.99);
+    fn a_disturbed_first_probe_soon_counts_for_little() {
+        let noise = |step| if step < 40 { crate::hash::mix(step, 1) % 30_000 } else { 0 };
+        let it = timed(1000, |step, is_queued| noise(step) + if is_queued { 2000 } else { 3000 });
+        assert!((it.saved / (it.queued * 1000.0 * 1000.0) - 1.0).abs() < 0.25, "{}", it.saved);
     }
 
     #[test]
-    fn a_host_that_never_waits_is_never_probed() {
-        let (mut meter, run) =
-            (PayoffMeter::default(), Run { launches: 500, replayed: 500, ..Run::default() });
+    fn steps_that_never_repeat_are_compared_by_their_operations() {
+        let it = drive(20_000, |step, is_queued| {
+            let operations = 300 + crate::hash::mix(step, 1) % 400;
+            (operations, Timing::Took(operations * if is_queued { 8 } else { 10 } * US))
+        });
         assert!(
-            (0..10_000).all(|step| meter.next(run, None, step * 1000 * US) == LaunchMode::Replay)
+            it.queued > 0.98 && (it.saved / (it.queued * 20_000.0 * 1000.0) - 1.0).abs() < 0.02
         );
+    }
+
+    #[test]
+    fn a_gpu_that_is_behind_means_a_gain_only_if_eager_steps_leave_it_idle() {
+        assert!(drive(100_000, |_, _| (1000, Timing::GpuBehind)).backed_off > 0.98);
+        let it = drive(10_000, |_, is_queued| {
+            (1000, if is_queued { Timing::GpuBehind } else { Timing::Took(3000 * US) })
+        });
+        assert!(it.backed_off == 0.0 && it.saved == 0.0);
     }
 }

@@ -241,7 +241,13 @@ pub struct ProcessReport {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AutoGraphReport {
     pub executables_built: u64,
-    /// Launches that were queued and then made eagerly after all.
+    /// Kernel launches that its thread made one by one.
+    #[serde(default)]
+    pub worker_launches: u64,
+    /// The program's captures that were answered with a graph that it had destroyed.
+    #[serde(default)]
+    pub reused_captures: u64,
+    /// Launches that were held for a graph and then made eagerly after all.
     pub spilled_launches: u64,
     pub deadline_flushes: u64,
     pub probes: u64,

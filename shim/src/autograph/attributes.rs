@@ -5,7 +5,9 @@ use std::sync::Mutex;
 
 use graphwarden_core::hash::WordMap;
 
-use super::queues;
+use super::queue;
+use super::runs;
+use super::validated::Validated;
 use crate::cuda::replay::{self, MAX_DYNAMIC_SHARED};
 use crate::cuda::{ContextHandle, Device, FunctionHandle, Status, driver};
 use crate::state::context::CONTEXTS;
@@ -45,10 +47,11 @@ pub fn set(
         let known = values.get(&(function, attribute))?.iter().find(|it| it.scope == scope)?;
         Some((known.value, known.function))
     };
-    let Some(last) = catch_panic(recall).filter(|last| last.is_none_or(|(last, _)| last != value))
-    else {
-        return real();
-    };
+    let Some(last) = catch_panic(recall) else { return real() };
+    if last.is_some_and(|(last, _)| last == value) {
+        // The call takes a lock that the driver holds during each of the worker's launches.
+        return if runs::has_open_run() && !super::is_stopped() { Status::SUCCESS } else { real() };
+    }
     super::flush();
     let status = real();
     if status == Status::SUCCESS {
@@ -57,8 +60,14 @@ pub fn set(
             let handles = [function, resolved.unwrap_or(function)];
             // A kernel has a function in each context, and only the current one's can be asked for.
             let are_all = device.is_none() || (resolved.is_some() && CONTEXTS.all().len() <= 1);
-            queues::for_each(|queue| {
-                queue.attribute_set(are_all.then_some(handles), attribute == MAX_DYNAMIC_SHARED)
+            queue::exclusively(|producer, submitter| {
+                // A function's limit on shared memory is no part of a graph.
+                if producer.validated.invalidate_limits(are_all.then_some(handles))
+                    && attribute != MAX_DYNAMIC_SHARED
+                {
+                    producer.validated = Validated::new();
+                    submitter.drop_graphs();
+                }
             });
             let mut values = lock(&VALUES);
             if values.len() >= MOST_VALUES {

@@ -8,9 +8,10 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::batch::Batch;
-use super::validated::ValidatedLaunches;
+use super::validated::Function;
 use crate::cuda::StreamHandle;
 use crate::cuda::replay::Chain;
+use crate::sys::os;
 use crate::telemetry::autograph_totals::TOTALS;
 
 const MOST_EXECUTABLES: usize = 128;
@@ -94,9 +95,8 @@ impl ChunkGraphs {
     pub fn launch(
         &mut self,
         batch: &Batch,
-        validated: &ValidatedLaunches,
+        functions: &[Function],
         stream: StreamHandle,
-        now: u64,
     ) -> Replay {
         let count = self.executables.len();
         let in_turn = (0..count).map(|turn| (self.next + turn) % count);
@@ -109,9 +109,9 @@ impl ChunkGraphs {
             && self.would_repay_build(batch.argument_hashes(), distance);
         self.next = index + 1;
         let executable = &mut self.executables[index];
-        executable.last_used = now;
+        executable.last_used = os::now();
         if executable
-            .patch(batch, validated)
+            .patch(batch, functions)
             .and_then(|()| executable.chain.launch(stream))
             .is_none()
         {
@@ -147,11 +147,11 @@ impl ChunkGraphs {
     }
 
     /// False if the driver refused.
-    pub fn build(&mut self, batch: &Batch, validated: &ValidatedLaunches, now: u64) -> bool {
+    pub fn build(&mut self, batch: &Batch, functions: &[Function], now: u64) -> bool {
         if self.failures >= MOST_FAILURES {
             return false;
         }
-        let nodes = (0..batch.len()).map(|index| batch.node(index, validated));
+        let nodes = (0..batch.len()).map(|index| batch.node(index, functions));
         let Some(chain) = nodes.collect::<Option<Vec<_>>>().and_then(|nodes| Chain::build(&nodes))
         else {
             self.failures += 1;
@@ -161,7 +161,7 @@ impl ChunkGraphs {
             (batch.words().into(), batch.argument_hashes().into(), size_of_graph(batch));
         USED.fetch_add(size, Relaxed);
         TOTALS.built.fetch_add(1, Relaxed);
-        let clusters = batch.ids().map(|id| validated.cluster(id)).collect();
+        let clusters = batch.functions(functions).map(|it| it.cluster).collect();
         self.executables.push(Executable {
             chain,
             words,
@@ -179,16 +179,16 @@ impl ChunkGraphs {
 }
 
 impl Executable {
-    fn patch(&mut self, batch: &Batch, validated: &ValidatedLaunches) -> Option<()> {
+    fn patch(&mut self, batch: &Batch, functions: &[Function]) -> Option<()> {
         if self.words == batch.words() {
             return Some(());
         }
         let mut patches = 0;
-        for (index, id) in batch.ids().enumerate() {
+        for (index, function) in batch.functions(functions).enumerate() {
             let extent = batch.extent(index);
             if self.words[extent.clone()] != batch.words()[extent] {
-                (validated.cluster(id) == self.clusters[index]).then_some(())?;
-                self.chain.patch(index, &batch.node(index, validated)?)?;
+                (function.cluster == self.clusters[index]).then_some(())?;
+                self.chain.patch(index, &batch.node(index, functions)?)?;
                 patches += 1;
             }
         }

@@ -2,9 +2,10 @@
 
 use graphwarden_core::hash::WordMap;
 
-use super::batch::{Batch, LaunchCall, LaunchShape};
+use super::batch::Batch;
 use super::chunk_graphs::ChunkGraphs;
-use super::validated::{ValidatedId, ValidatedLaunches};
+use super::record::LaunchShape;
+use super::validated::Function;
 
 /// How often a chunk has to be seen before it gets a graph.
 const REPEATS: u8 = 3;
@@ -22,8 +23,6 @@ impl Prefix {
 #[derive(Default)]
 struct TrieNode {
     shape: LaunchShape,
-    /// For the function that was last launched here.
-    id: ValidatedId,
     /// The child that was last taken, or `EMPTY` for a leaf.
     likely: Prefix,
     graphs: Option<Box<ChunkGraphs>>,
@@ -33,38 +32,33 @@ pub struct ChunkTrie {
     nodes: Vec<TrieNode>,
     children: WordMap<(Prefix, LaunchShape), Prefix>,
     counts: WordMap<u64, u8>,
-    pub validated: ValidatedLaunches,
 }
 
 impl Default for ChunkTrie {
     fn default() -> Self {
-        let (children, counts, validated) = Default::default();
-        Self { nodes: vec![TrieNode::default()], children, counts, validated }
+        let (children, counts) = Default::default();
+        Self { nodes: vec![TrieNode::default()], children, counts }
     }
 }
 
 impl ChunkTrie {
-    /// The prefix after a launch, if that continues a recurring chunk and the driver would accept it.
-    #[inline]
-    pub fn follow(&mut self, from: Prefix, call: &LaunchCall) -> Option<(Prefix, ValidatedId)> {
-        let (LaunchCall { shape, launch, .. }, mut to) = (call, self.nodes[from.0 as usize].likely);
+    /// The prefix after a launch, if that continues a recurring chunk.
+    pub fn follow(&mut self, from: Prefix, shape: &LaunchShape) -> Option<Prefix> {
+        let mut to = self.nodes[from.0 as usize].likely;
         if to == Prefix::EMPTY || self.nodes[to.0 as usize].shape != *shape {
             to = *self.children.get(&(from, *shape))?;
             self.nodes[from.0 as usize].likely = to;
         }
-        let id = &mut self.nodes[to.0 as usize].id;
-        *id = self.validated.find(launch.function, shape, *id)?;
-        self.validated.would_accept(*id, shape, &launch.geometry).then_some((to, *id))
+        Some(to)
     }
 
     /// Whether no recurring chunk is longer.
-    #[inline]
     pub fn is_end(&self, prefix: Prefix) -> bool {
         self.nodes[prefix.0 as usize].likely == Prefix::EMPTY
     }
 
-    pub fn graphs(&mut self, prefix: Prefix) -> Option<(&mut ChunkGraphs, &ValidatedLaunches)> {
-        Some((self.nodes[prefix.0 as usize].graphs.as_deref_mut()?, &self.validated))
+    pub fn graphs(&mut self, prefix: Prefix) -> Option<&mut ChunkGraphs> {
+        self.nodes[prefix.0 as usize].graphs.as_deref_mut()
     }
 
     pub fn all_graphs(&mut self) -> impl Iterator<Item = &mut ChunkGraphs> {
@@ -72,11 +66,11 @@ impl ChunkTrie {
     }
 
     pub fn is_full(&self) -> bool {
-        self.nodes.len() >= MOST_NODES || self.validated.is_full()
+        self.nodes.len() >= MOST_NODES
     }
 
     /// Counts a chunk that the driver has accepted, and gives its prefix once it has recurred.
-    pub fn count(&mut self, batch: &Batch) -> Option<Prefix> {
+    pub fn count(&mut self, batch: &Batch, functions: &[Function]) -> Option<Prefix> {
         if self.counts.len() >= MOST_COUNTED {
             self.counts.clear();
         }
@@ -86,10 +80,9 @@ impl ChunkTrie {
             return None;
         }
         let mut at = Prefix::EMPTY;
-        for id in batch.ids() {
-            let shape = self.validated.shape_and_kernel(id).0;
+        for &Function { shape, .. } in batch.functions(functions) {
             let next = *self.children.entry((at, shape)).or_insert_with(|| {
-                self.nodes.push(TrieNode { shape, id, ..TrieNode::default() });
+                self.nodes.push(TrieNode { shape, ..TrieNode::default() });
                 Prefix(self.nodes.len() as u32 - 1)
             });
             self.nodes[at.0 as usize].likely = next;

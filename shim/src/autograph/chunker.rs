@@ -1,24 +1,20 @@
-//! One stream's launch queue. It cuts a run of launches into chunks, queues those that are known to
-//! recur, and counts the others.
+//! Cuts one stream's run of launches into chunks. It holds those back that are known to recur, to
+//! launch them as a graph, and makes and counts the others.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use graphwarden_core::hash::mix;
-use graphwarden_core::order::Timeline;
-use graphwarden_core::payoff::{LaunchMode, PayoffCounts, PayoffMeter, Run};
-
-use super::batch::{Batch, LaunchCall};
+use super::batch::Batch;
 use super::chunk_graphs::Replay;
 use super::chunk_trie::{ChunkTrie, Prefix};
 use super::pending_builds::PendingBuilds;
-use super::validated::ValidatedId;
-use super::{idle, refusals};
-use crate::cuda::{FunctionHandle, Status, driver, replay};
+use super::refusals;
+use super::validated::{Function, ValidatedId};
+use crate::cuda::replay::{self, DeviceTransfer};
+use crate::cuda::{ContextHandle, Status, StreamHandle, driver};
 use crate::state::stream::Stream;
-use crate::sys::{imports, os};
+use crate::sys::os;
 use crate::telemetry::autograph_totals::TOTALS;
-use crate::telemetry::run_ends::{self, RunEnd};
 
 /// Chunks double from the first to the longest. The GPU starts after a few launches, and once
 /// the host is ahead of it, fewer and larger graphs cost both of them less.
@@ -26,244 +22,187 @@ const FIRST_CHUNK: usize = 8;
 const LONGEST_CHUNK: usize = 64;
 /// A graph's launch costs about what a few eager ones do.
 const SHORTEST_CHUNK: usize = 4;
-/// A program that makes no other call still gets runs, so that the payoff is measured.
-const LONGEST_RUN: u32 = 1 << 14;
+/// In a run of launches alone, chunks end after this many and then after each multiple of the other.
+pub const CHUNK_ENDS: (u32, u32) = ((LONGEST_CHUNK - FIRST_CHUNK) as u32, LONGEST_CHUNK as u32);
 
-pub enum Decision {
-    Queued,
-    /// The caller launches it, and if the driver accepts, calls [`LaunchQueue::accepted`].
-    Eager,
-    /// The same, once the libraries that have been loaded since the last scan are checked.
-    CheckImports,
-    /// The caller launches it, and may bypass the queue for a while.
-    Bypass,
-}
-
-pub struct LaunchQueue {
-    stream: Arc<Stream>,
+pub struct Chunker {
+    pub stream: Arc<Stream>,
+    target: Target,
     trie: ChunkTrie,
     pending_builds: PendingBuilds,
-    meter: Option<PayoffMeter>,
-    mode: LaunchMode,
-    run: Run,
-    /// When the run began, and how far the host had seen the stream get by then.
-    now: u64,
-    finished: u64,
     /// The open chunk, how much of it the driver has, and how much of that it got as a graph.
     batch: Batch,
     sent: usize,
     replayed: usize,
     limit: usize,
-    /// The chunk's node in the trie, for as long as all of it is queued.
+    /// The chunk's node in the trie, for as long as all of it is held.
     prefix: Option<Prefix>,
-    /// A launch that was queued and then refused.
+    /// Whether the next chunks may become graphs.
+    pub uses_graphs: bool,
+    /// Of an operation that was queued and then refused.
     pub refusal: Option<Status>,
 }
 
-impl LaunchQueue {
-    pub fn new(stream: Arc<Stream>, measures_payoff: bool) -> Self {
+impl Chunker {
+    pub fn new(stream: Arc<Stream>) -> Self {
         Self {
+            target: Target { context: stream.context.handle, stream: stream.handle },
             stream,
             trie: ChunkTrie::default(),
             pending_builds: PendingBuilds::default(),
-            meter: measures_payoff.then(PayoffMeter::default),
-            mode: LaunchMode::Replay,
-            run: Run::default(),
-            now: 0,
-            finished: 0,
             batch: Batch::default(),
             sent: 0,
             replayed: 0,
             limit: FIRST_CHUNK,
             prefix: None,
+            uses_graphs: false,
             refusal: None,
         }
     }
 
-    pub fn is_for(&self, stream: &Arc<Stream>) -> bool {
-        Arc::ptr_eq(&self.stream, stream)
-    }
-
-    pub fn has_queued(&self) -> bool {
+    pub fn holds_any(&self) -> bool {
         self.sent < self.batch.len()
     }
 
-    /// Comes before each `try_queue`. `continues` says that the thread's previous call was the
-    /// queue's previous launch.
-    #[inline]
-    pub fn prepare(&mut self, continues: bool) {
-        if continues && self.run.launches >= LONGEST_RUN {
-            run_ends::count(RunEnd::Length);
-        }
-        if !continues || self.run.launches >= LONGEST_RUN || self.mode == LaunchMode::BackOff {
-            self.begin_run();
-        }
+    pub fn begin_run(&mut self, functions: &[Function]) {
+        self.close_chunk(functions);
+        self.limit = FIRST_CHUNK;
     }
 
-    #[inline]
-    pub fn try_queue(&mut self, call: &LaunchCall) -> Decision {
-        let Some(from) = self.prefix else {
-            return if self.mode == LaunchMode::BackOff {
-                Decision::Bypass
-            } else {
-                Decision::Eager
-            };
+    /// Gives the nanoseconds that the launch took, if it was made at once.
+    pub fn launch(
+        &mut self,
+        id: ValidatedId,
+        words: &[u64],
+        functions: &[Function],
+    ) -> Option<u64> {
+        let shape = &functions[id.0 as usize].shape;
+        let Some(next) = self.prefix.and_then(|from| self.trie.follow(from, shape)) else {
+            self.push_sent(id, words, functions);
+            let began = os::now();
+            self.launch_eagerly(self.sent - 1, functions);
+            let took = os::now() - began;
+            self.close_if_full(functions);
+            return Some(took);
         };
-        let next = self.trie.follow(from, call);
-        let is_first = from == Prefix::EMPTY && next.is_some();
-        if is_first && imports::have_changed() {
-            self.prefix = None;
-            return Decision::CheckImports;
-        }
-        // The driver also says no for the legacy stream while a blocking stream captures.
-        let next = next.filter(|_| !is_first || driver::is_outside_capture(self.stream.handle));
-        let Some(next) = next else {
-            self.flush();
-            return Decision::Eager;
-        };
-        self.push(call, next);
-        Decision::Queued
-    }
-
-    /// Queues a launch behind others of its run, or changes nothing.
-    #[inline(always)]
-    pub fn try_append(&mut self, call: &LaunchCall) -> Option<()> {
-        let from = self.prefix.filter(|_| self.has_queued() && self.run.launches < LONGEST_RUN)?;
-        let next = self.trie.follow(from, call)?;
-        self.push(call, next);
-        Some(())
-    }
-
-    #[inline(always)]
-    fn push(&mut self, call: &LaunchCall, (next, id): (Prefix, ValidatedId)) {
-        self.batch.push(call, id);
+        self.batch.push(id, words, functions);
         self.prefix = Some(next);
-        self.run.launches += 1;
-        if self.batch.len() == self.limit {
-            self.close_chunk();
-        } else if self.trie.is_end(next) {
-            self.flush();
+        if self.trie.is_end(next) {
+            self.flush(functions);
         }
+        self.close_if_full(functions);
+        None
     }
 
-    /// The driver has taken the launch that `try_queue` last left to the caller.
-    pub fn accepted(&mut self, call: &LaunchCall) {
-        self.run.launches += 1;
-        let id = self.trie.validated.accept(call);
-        self.batch.push(call, id);
+    /// The program's thread has made this launch.
+    pub fn count(&mut self, id: ValidatedId, words: &[u64], functions: &[Function]) {
+        self.push_sent(id, words, functions);
+        self.close_if_full(functions);
+    }
+
+    fn push_sent(&mut self, id: ValidatedId, words: &[u64], functions: &[Function]) {
+        self.flush(functions);
+        self.batch.push(id, words, functions);
         self.sent = self.batch.len();
-        if self.batch.len() >= self.limit {
-            self.close_chunk();
-        }
     }
 
-    fn begin_run(&mut self) {
-        self.close_chunk();
-        let (run, finished) = (std::mem::take(&mut self.run), self.stream.finished());
-        let began = std::mem::replace(&mut self.now, os::now());
-        let has_waited = std::mem::replace(&mut self.finished, finished) != finished;
-        if let Some(meter) = &mut self.meter {
-            let drained =
-                Some(self.stream.activity.drained_at.load(Relaxed)).filter(|&time| time > began);
-            self.mode = meter.next(run, has_waited.then(|| drained.unwrap_or(self.now)), self.now);
-            let counts = meter.take_counts();
-            if counts != PayoffCounts::default() {
-                TOTALS.probes.fetch_add(counts.probes, Relaxed);
-                TOTALS.rests.fetch_add(counts.back_offs, Relaxed);
-                TOTALS.saved.fetch_add(counts.saved, Relaxed);
+    pub fn transfer(&mut self, transfer: DeviceTransfer, functions: &[Function]) {
+        self.close_chunk(functions);
+        let status = self.target.call(|stream| transfer.submit(stream));
+        self.note(status);
+    }
+
+    fn launch_eagerly(&mut self, index: usize, functions: &[Function]) {
+        let launch = self.batch.launch(index, functions);
+        let status = self.target.call(|stream| replay::launch(&launch, stream));
+        self.note(status);
+    }
+
+    fn note(&mut self, status: Status) {
+        if status.is_failure() && self.refusal.is_none() {
+            self.refusal = Some(status);
+            // The driver repeats a sticky error by itself, until the context is reset.
+            if !status.is_sticky() {
+                refusals::add(&self.stream, status);
             }
         }
-        (self.limit, self.prefix) = (FIRST_CHUNK, self.start());
     }
 
-    fn start(&self) -> Option<Prefix> {
-        (self.mode == LaunchMode::Replay).then_some(Prefix::EMPTY)
-    }
-
-    /// Gives the driver all that is queued. The rest of the chunk will be eager.
-    pub fn flush(&mut self) {
+    /// Gives the driver all that is held. The rest of the chunk will be eager.
+    pub fn flush(&mut self, functions: &[Function]) {
         let prefix = self.prefix.take();
-        if !self.has_queued() {
+        if !self.holds_any() {
             return;
         }
-        let (stream, count) = (self.stream.handle, self.batch.len());
         // Before the driver is called, so that not even a panic can launch anything twice.
-        self.sent = count;
-        let context = self.stream.context.handle;
-        let mut submit = || {
-            let graphs = prefix.and_then(|prefix| self.trie.graphs(prefix));
-            let outcome = graphs.map_or(Replay::Failed, |(graphs, validated)| {
-                graphs.launch(&self.batch, validated, stream, self.now)
-            });
-            if let Some(prefix) = prefix.filter(|_| outcome == Replay::NeedsOwnExec) {
-                self.pending_builds.add(prefix, &self.batch);
-            }
-            if outcome != Replay::Failed {
-                self.replayed = count;
-                self.run.replayed += count as u32;
-                self.stream.activity.auto_replayed.fetch_add(count as u32, Relaxed);
-                TOTALS.launches.fetch_add(count as u64, Relaxed);
-                TOTALS.graph_launches.fetch_add(1, Relaxed);
-                return;
-            }
-            for index in 0..count {
-                let status =
-                    replay::launch(&self.batch.launch(index, &self.trie.validated), stream);
-                if status.is_failure() && self.refusal.is_none() {
-                    self.refusal = Some(status);
-                    // The driver repeats a sticky error by itself, until the context is reset.
-                    if !status.is_sticky() {
-                        refusals::add(&self.stream, status);
-                    }
-                }
-            }
-            TOTALS.spilled.fetch_add(count as u64, Relaxed);
+        self.sent = self.batch.len();
+        let Self { stream, target, trie, batch, sent: count, .. } = self;
+        let outcome = match prefix.and_then(|prefix| trie.graphs(prefix)) {
+            Some(graphs) => target.call(|stream| graphs.launch(batch, functions, stream)),
+            None => Replay::Failed,
         };
-        // If the context cannot be made current, the launches fail and the program gets their error.
-        driver::in_context(context, &mut submit).unwrap_or_else(submit);
+        if let Some(prefix) = prefix.filter(|_| outcome == Replay::NeedsOwnExec) {
+            self.pending_builds.add(prefix, batch);
+        }
+        if outcome == Replay::Failed {
+            TOTALS.spilled.fetch_add(*count as u64, Relaxed);
+            return (0..*count).for_each(|index| self.launch_eagerly(index, functions));
+        }
+        self.replayed = *count;
+        stream.activity.auto_replayed.fetch_add(*count as u32, Relaxed);
+        TOTALS.launches.fetch_add(*count as u64, Relaxed);
+        TOTALS.graph_launches.fetch_add(1, Relaxed);
     }
 
-    fn close_chunk(&mut self) {
-        self.flush();
+    fn close_if_full(&mut self, functions: &[Function]) {
+        if self.batch.len() >= self.limit {
+            self.close_chunk(functions);
+            self.limit = LONGEST_CHUNK.min(2 * self.limit);
+        }
+    }
+
+    fn close_chunk(&mut self, functions: &[Function]) {
+        self.flush(functions);
         let count = self.batch.len();
         if self.trie.is_full() {
             (self.trie, self.pending_builds) = Default::default();
-        } else if count >= SHORTEST_CHUNK
+        } else if self.uses_graphs
+            && count >= SHORTEST_CHUNK
             && self.replayed < count
-            && let Some(prefix) = self.trie.count(&self.batch)
-            && self.trie.graphs(prefix).is_some_and(|(graphs, _)| graphs.needs_first_exec())
+            && let Some(prefix) = self.trie.count(&self.batch, functions)
+            && self.trie.graphs(prefix).is_some_and(|graphs| graphs.needs_first_exec())
             && !self.pending_builds.has(prefix)
         {
             self.pending_builds.add(prefix, &self.batch);
         }
-        self.run.signature = mix(self.run.signature, self.batch.structure());
         self.batch.clear();
-        (self.sent, self.replayed, self.prefix) = (0, 0, self.start());
-        self.limit = LONGEST_CHUNK.min(2 * self.limit);
+        (self.sent, self.replayed) = (0, 0);
+        self.prefix = self.uses_graphs.then_some(Prefix::EMPTY);
     }
 
-    #[inline]
-    pub fn wants_to_build(&mut self) -> bool {
-        self.prefix == Some(Prefix::EMPTY) && self.pending_builds.are_due(|| self.stream.is_idle())
+    /// Comes between runs, with nothing held.
+    pub fn wants_to_build(&mut self, functions: &[Function]) -> bool {
+        self.close_chunk(functions);
+        self.pending_builds.are_due(|| self.stream.is_idle())
     }
 
+    /// Says whether it built any.
     #[cold]
-    pub fn build_if_gpu_idle(&mut self, is_alone: bool) {
-        let is_gpu_idle = is_alone && idle::is_gpu_idle(&self.stream);
-        self.run.built += self.pending_builds.build_some(is_gpu_idle, &mut self.trie);
+    pub fn build(&mut self, is_gpu_idle: bool, functions: &[Function]) -> bool {
+        self.pending_builds.build_some(is_gpu_idle, &mut self.trie, functions)
     }
+}
 
-    /// An attribute of a function has changed. Its limit on shared memory is no part of a graph.
-    pub fn attribute_set(&mut self, handles: Option<[FunctionHandle; 2]>, is_limit: bool) {
-        self.flush();
-        if self.trie.validated.invalidate_limits(handles) && !is_limit {
-            self.drop_graphs();
-        }
-    }
+/// Copied from the [`Stream`], whose cache lines the program's thread writes at every launch.
+#[derive(Clone, Copy)]
+struct Target {
+    context: ContextHandle,
+    stream: StreamHandle,
+}
 
-    pub fn drop_graphs(&mut self) {
-        self.flush();
-        self.batch.clear();
-        (self.sent, self.replayed, self.trie, self.pending_builds) = Default::default();
+impl Target {
+    /// If the context cannot be made current, the call fails and the program gets its error.
+    fn call<T>(self, mut call: impl FnMut(StreamHandle) -> T) -> T {
+        driver::in_context(self.context, || call(self.stream)).unwrap_or_else(|| call(self.stream))
     }
 }

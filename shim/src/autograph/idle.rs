@@ -5,6 +5,7 @@
 
 use graphwarden_core::event::StreamKind;
 
+use super::streams;
 use crate::cuda::driver;
 use crate::state::fence::QUERYING;
 use crate::state::registry::Object;
@@ -18,17 +19,27 @@ const GRACE: u64 = 30_000;
 pub fn is_gpu_idle(own: &Stream) -> bool {
     let (streams, until) = (own.context.active_streams(), os::now() + GRACE);
     let _querying = lock(&QUERYING);
-    let has_finished = |stream: &Stream| {
-        if stream.kind == StreamKind::PER_THREAD || stream.retired().get() {
-            // This thread cannot query it.
-            return !stream.has_unseen_work();
-        }
-        let mut answers = std::iter::repeat_with(|| driver::is_idle(stream.handle));
-        !captures::any_open()
-            && driver::is_outside_capture(stream.handle)
-            && answers.find(|&finished| finished || os::now() > until) == Some(true)
-    };
-    streams.iter().all(|stream| stream.is_idle() || has_finished(stream))
+    // The driver can get a queued operation before the stream's state has it.
+    let is_known_idle = |it: &Stream| it.is_idle() && streams::index_of(it).is_none();
+    streams.iter().all(|it| is_known_idle(it) || finishes_by(it, until))
+}
+
+/// Whether a stream of the current context runs out of work within so many nanoseconds.
+pub fn has_caught_up(stream: &Stream, grace: u64) -> bool {
+    let _querying = lock(&QUERYING);
+    driver::current_context() == Some(stream.context.handle)
+        && finishes_by(stream, os::now() + grace)
+}
+
+fn finishes_by(stream: &Stream, until: u64) -> bool {
+    if stream.kind == StreamKind::PER_THREAD || stream.retired().get() {
+        // This thread cannot query it.
+        return !stream.has_unseen_work();
+    }
+    let mut answers = std::iter::repeat_with(|| driver::is_idle(stream.handle));
+    !captures::any_open()
+        && driver::is_outside_capture(stream.handle)
+        && answers.find(|&finished| finished || os::now() > until) == Some(true)
 }
 
 /// Asks the driver even where the shim knows of no work on this thread's `own` stream.

@@ -1,46 +1,52 @@
-//! `--auto-graph`: queues eager launches that recur, and launches them as graphs.
+//! `--auto-graph`: queues eager launches, and has a worker thread make them, as graphs where that pays.
 //!
-//! A queue's lock is held across driver calls, and comes before any other lock of the shim's.
-//! Nothing under it looks a symbol up, since a thread in `dlopen` may be waiting for it.
+//! [`runs`] writes the [`queue`], and the [`submitter`] reads it. The queue's locks come before any
+//! other of the shim's. Nothing under them looks a symbol up, since a thread in `dlopen` may be waiting.
 
 pub mod attributes;
 mod batch;
 mod chunk_graphs;
 mod chunk_trie;
-mod deadline;
+mod chunker;
 pub mod effects;
 pub mod idle;
-mod non_empty;
+mod pace;
 mod pending_builds;
 mod queue;
-mod queues;
+pub mod recapture;
+mod record;
 pub mod refusals;
+mod ring;
+mod runs;
+mod spare_core;
+mod steps;
+mod streams;
+mod submitter;
 mod validated;
+mod worker;
 
 use std::ffi::CStr;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::sync::{Arc, OnceLock};
 
-use graphwarden_core::event::StreamKind;
 use graphwarden_core::settings::{AutoGraph, Repairs};
 
 use crate::cuda::real::{Outcome, Real};
-use crate::cuda::{Status, StreamHandle, driver, replay};
+use crate::cuda::{Status, StreamHandle, replay};
+use crate::state::captures;
 use crate::state::stream::Stream;
 use crate::sys::panics::catching_panics;
 use crate::sys::{imports, os, phase, settings};
 use crate::telemetry::run_ends::{self, RunEnd};
 use crate::telemetry::{EventWriter, autograph_totals};
-pub use batch::LaunchCall;
 use effects::Effect;
-use non_empty::NON_EMPTY;
-use queue::{Decision, LaunchQueue};
-use queues::SLOTS;
-pub use queues::{Submitting, release_queue};
-
-/// A queue that is backing off checks the time once in this many launches.
-const BYPASSED_LAUNCHES: u32 = 1024;
+pub use queue::Submitting;
+pub use record::LaunchCall;
+use runs::NotQueued;
+pub use runs::{Operation, has_open_run};
+pub use validated::TransferCall;
+use validated::Validated;
 
 /// Launches may be queued, now or still: other calls have to flush.
 static ACTIVE: AtomicBool = AtomicBool::new(false);
@@ -65,6 +71,10 @@ pub fn is_active() -> bool {
     ACTIVE.load(Acquire)
 }
 
+fn is_stopped() -> bool {
+    STOPPED.get().is_some()
+}
+
 /// Comes after the shim has started.
 pub fn start(interposition: Interposition) {
     if !is_wanted() || INTERPOSITION.set(interposition).is_err() {
@@ -84,10 +94,10 @@ pub fn start(interposition: Interposition) {
         return stop("another preloaded library catches launches, and would miss the queued ones");
     }
     check_imports();
-    if STOPPED.get().is_none() && deadline::start().is_none() {
+    if !is_stopped() && worker::start().is_none() {
         return stop("its thread could not be started");
     }
-    ACTIVE.store(STOPPED.get().is_none(), SeqCst);
+    ACTIVE.store(!is_stopped(), SeqCst);
 }
 
 /// Turns the mode off for good, and says why unless `reason` is empty.
@@ -108,20 +118,23 @@ pub fn stop(reason: &str) {
     }
 }
 
-/// Comes after `STOPPED` is set, which a launch checks under its queue's lock. So a flushed
-/// queue stays empty, and later calls have nothing to flush.
+/// The pause never ends. So the queue stays empty, and later calls have nothing to flush.
 fn deactivate(is_exiting: bool) {
-    // The graphs go first: nothing will tell the queues that a module or a context has ended. At the
-    // exit that would only cost time.
+    if queue::holds_lock() {
+        return runs::end_any();
+    }
+    std::mem::forget(runs::Pause::begin());
+    // The graphs go first: nothing will tell of the end of a module or a context. At the exit that
+    // would only cost time.
     if is_exiting {
-        queues::for_each(LaunchQueue::flush);
-    } else if queues::for_each(LaunchQueue::drop_graphs) {
-        attributes::clear();
+        queue::drain_unless(|| true);
+    } else {
+        drop_graphs();
         ACTIVE.store(false, SeqCst);
     }
 }
 
-/// The child has neither the driver nor the threads that hold the queues.
+/// The child has neither the driver nor the worker.
 pub fn forked() {
     ACTIVE.store(false, SeqCst);
 }
@@ -153,35 +166,91 @@ fn check_imports() {
     }
 }
 
-/// Comes before any call that could see queued launches or be ordered against them.
-#[inline(always)]
-pub fn flush() {
-    flush_for(None, RunEnd::OtherCall);
+/// What a call can see or be ordered against.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    Everything,
+    Stream(StreamHandle),
+    /// An event's record is never queued, so no queued operation matters to it.
+    Event,
 }
 
-/// The same for a call that may be confined to one stream.
+/// Comes before a call that could see queued launches, be ordered against them, or change what they do.
+pub fn flush() {
+    flush_for(Scope::Everything, RunEnd::OtherCall);
+    if is_active() {
+        os::keeping_errno(|| catching_panics(recapture::forget_all));
+    }
+}
+
+/// Ends this thread's run, and gives the driver what any thread has queued.
 #[inline(always)]
-pub fn flush_for(stream: Option<StreamHandle>, why: RunEnd) {
+pub fn flush_for(scope: Scope, why: RunEnd) {
     #[inline(never)]
-    fn flush_all(stream: Option<StreamHandle>, why: RunEnd) {
-        catching_panics(|| queues::flush_all(stream, why));
+    fn flush_now(scope: Scope, why: RunEnd) {
+        catching_panics(|| {
+            runs::end_own(why);
+            recapture::interrupt();
+            match scope {
+                Scope::Everything => queue::drain(None),
+                Scope::Stream(stream) => queue::drain(Some(stream)),
+                // The GPU should not idle while the thread waits.
+                Scope::Event => runs::is_last_writer() && queue::drain(None),
+            };
+        });
     }
     if is_active() {
-        flush_all(stream, why);
+        flush_now(scope, why);
+    }
+}
+
+/// Comes before an operation that cannot be queued.
+#[inline(always)]
+pub fn before_eager(stream: &Stream) {
+    flush_for(Scope::Stream(stream.handle), RunEnd::EagerLaunch);
+}
+
+/// Comes after a new capture is in the shim's state, and before the driver's call. Another thread's
+/// run would go on without a look at it.
+pub fn before_capture() {
+    if is_active() && !queue::holds_lock() {
+        drop(runs::Pause::begin());
+    }
+}
+
+/// Its imports are checked when the next run begins.
+pub fn before_loading_library() {
+    if is_active() {
+        runs::end_own(RunEnd::OtherCall);
+        runs::end_any();
+        flush();
     }
 }
 
 /// Comes before a call that ends functions or contexts.
 pub fn drop_graphs() {
     if is_active() {
-        queues::for_each(LaunchQueue::drop_graphs);
+        recapture::forget_all();
+        queue::exclusively(|producer, submitter| {
+            producer.validated = Validated::new();
+            submitter.drop_graphs();
+        });
         attributes::clear();
+    }
+}
+
+/// The stream has been destroyed.
+pub fn release_queue(stream: &Stream) {
+    if let Some(index) = streams::make_ineligible(stream) {
+        queue::exclusively(|_, submitter| streams::release(index, submitter));
     }
 }
 
 /// Comes before a call that has no hook.
 pub fn before_other_call(effect: Effect) {
-    flush();
+    if effect != Effect::None {
+        flush();
+    }
     match effect {
         Effect::DropGraphs => drop_graphs(),
         Effect::Stop if is_active() => {
@@ -191,103 +260,66 @@ pub fn before_other_call(effect: Effect) {
     }
 }
 
-/// For a kernel launch that bypasses the queues. `None` if it may be queued or needs a flush first.
+/// For a launch that is made at once. `None` if it may be queued, or needs a flush first.
 #[inline(always)]
 pub fn bypass(stream: &Stream, is_captured: bool) -> Option<Submitting> {
-    if !is_captured {
-        queues::count_bypass(stream)?;
+    if !is_captured && !streams::is_ineligible(stream) {
+        runs::count_bypass()?;
     }
-    Some(Submitting::begin()).filter(|_| NON_EMPTY.get() == 0)
+    Some(Submitting::begin()).filter(|_| queue::is_clear())
 }
 
-/// The queue of `stream`, if it alone has launches queued and this thread's last call was one of them.
+/// The same for a graph's launch, which ends the thread's run.
 #[inline(always)]
-pub fn open_queue(stream: &Stream) -> Option<usize> {
-    queues::assigned(stream)
-        .filter(|&queue| NON_EMPTY.get() == 1 << queue && queues::made_last_launch(queue))
+pub fn bypass_for_graph(why: RunEnd) -> Option<Submitting> {
+    runs::end_own(why);
+    Some(Submitting::begin()).filter(|_| queue::is_clear())
 }
 
-/// Queues a launch on an [`open_queue`], or changes nothing. The thread need not count as
-/// [`Submitting`], since the launches before this one keep the stream from counting as idle.
+/// Queues a launch in the thread's open run, or changes nothing.
 #[inline(always)]
-pub fn try_append(index: usize, stream: &Arc<Stream>, call: &LaunchCall) -> Option<()> {
-    (driver::current_context()? == stream.context.handle).then_some(())?;
-    queues::with_locked(index, |queue| {
-        (STOPPED.get().is_none() && queue.is_for(stream) && queues::made_last_launch(index))
-            .then_some(())?;
-        queue.try_append(call).inspect(|()| _ = queues::count_launch(index))
-    })?
+pub fn try_append(stream: &Stream, call: LaunchCall) -> Option<()> {
+    runs::is_current(stream).then(|| runs::append(stream, &Operation::Launch(call)).ok())?
 }
 
-/// A launch that a graph could make, with its stream's queue.
-struct Queueable<'a> {
-    queue: usize,
-    stream: &'a Arc<Stream>,
-    call: LaunchCall<'a>,
-}
-
-/// Every other kernel launch comes here while the mode is active, and is queued or made. `call`
-/// is `None` for one that has to be eager.
+/// Every other launch, memset or copy comes here while the mode is active, and is queued or made.
+/// `operation` is `None` for one that has to be eager.
 #[inline(never)]
-pub fn launch(real: Real, stream: &Arc<Stream>, call: Option<LaunchCall>) -> Outcome {
-    let queueable = || {
-        STOPPED.get().is_none().then_some(())?;
-        let is_current = || driver::current_context() == Some(stream.context.handle);
-        let queue = queues::assign(stream, || {
-            // No other thread could flush a per-thread stream, and a graph would leave a green
-            // context's share of the GPU.
-            let is_eligible =
-                stream.kind != StreamKind::PER_THREAD && !replay::is_green(stream.handle);
-            is_eligible.then(|| {
-                LaunchQueue::new(Arc::clone(stream), settings::auto_graph() == AutoGraph::On)
-            })
-        })?;
-        let call = call.filter(|_| queues::count_bypass(stream).is_none() && is_current())?;
-        Some(Queueable { queue, stream, call })
+pub fn submit(real: Real, stream: &Arc<Stream>, operation: Option<Operation>) -> Outcome {
+    let may_queue = !streams::is_ineligible(stream)
+        && !is_stopped()
+        && !queue::holds_lock()
+        && !captures::any_open()
+        && runs::is_current(stream);
+    let Some(operation) = operation.filter(|_| may_queue) else {
+        before_eager(stream);
+        return real.run();
     };
-    match queueable() {
-        Some(queueable) => queueable.submit(real),
-        None => {
-            queues::flush_all(Some(stream.handle), RunEnd::EagerLaunch);
-            real.run()
+    let (mut may_begin, drain) =
+        (runs::count_bypass().is_none(), || queue::drain(Some(stream.handle)));
+    loop {
+        match runs::append(stream, &operation) {
+            Ok(()) => return real.replace(|| Status::SUCCESS),
+            Err(NotQueued::NoRoom) => runs::make_room(&operation),
+            Err(NotQueued::NoRun) => {
+                if !(drain() && std::mem::take(&mut may_begin) && begin_run(stream, &operation)) {
+                    return real.run();
+                }
+            }
+            Err(NotQueued::NotValidated) => break,
         }
     }
+    drain();
+    real.run()?;
+    if runs::accept(stream, &operation) {
+        drop_graphs();
+    }
+    Ok(())
 }
 
-impl Queueable<'_> {
-    #[inline]
-    fn submit(&self, real: Real) -> Outcome {
-        let Self { queue: index, stream, call } = self;
-        // The deadline thread may be the one that is blocked.
-        let may_queue = queues::flush_others(*index, stream.handle);
-        let decision = queues::with_locked(*index, |queue| {
-            if !may_queue || STOPPED.get().is_some() || !queue.is_for(stream) {
-                queues::end_run();
-                queue.flush();
-                return None;
-            }
-            queues::count_switch(*index);
-            queue.prepare(queues::count_launch(*index));
-            if queue.wants_to_build() {
-                queues::while_building(*index, |is_alone| queue.build_if_gpu_idle(is_alone));
-            }
-            Some(queue.try_queue(call))
-        });
-        match decision.flatten() {
-            Some(Decision::Queued) => return real.replace(|| Status::SUCCESS),
-            Some(Decision::Eager) => {}
-            Some(Decision::CheckImports) => check_imports(),
-            Some(Decision::Bypass) => {
-                SLOTS[*index].bypasses.store(BYPASSED_LAUNCHES, Relaxed);
-                return real.run();
-            }
-            None => return real.run(),
-        }
-        real.run().inspect_err(|_| queues::end_run())?;
-        // Another thread may have used the queue meanwhile, and begun a run of its own.
-        queues::with_locked(*index, |queue| {
-            queues::made_last_launch(*index).then(|| queue.accepted(call))
-        });
-        Ok(())
+fn begin_run(stream: &Arc<Stream>, operation: &Operation) -> bool {
+    if imports::have_changed() {
+        check_imports();
     }
+    !is_stopped() && runs::begin(stream, operation)
 }

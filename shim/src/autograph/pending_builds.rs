@@ -1,8 +1,9 @@
-//! The executables that a queue is waiting to build, until the GPU is idle.
+//! The executables that a stream is waiting to build, until the GPU is idle.
 
 use super::batch::Batch;
 use super::chunk_graphs;
 use super::chunk_trie::{ChunkTrie, Prefix};
+use super::validated::Function;
 use crate::sys::os;
 
 const MOST_PENDING: usize = 256;
@@ -34,18 +35,22 @@ impl PendingBuilds {
     }
 
     /// Always for a stream that the host has just waited for, since the GPU is most likely idle then.
-    #[inline]
     pub fn are_due(&self, is_idle: impl FnOnce() -> bool) -> bool {
         !self.builds.is_empty() && (os::now() >= self.next_check || is_idle())
     }
 
-    /// Builds some, if the GPU is idle, and gives the number of their nodes.
-    pub fn build_some(&mut self, is_gpu_idle: bool, trie: &mut ChunkTrie) -> u32 {
+    /// Builds some, if the GPU is idle, and says whether it has.
+    pub fn build_some(
+        &mut self,
+        is_gpu_idle: bool,
+        trie: &mut ChunkTrie,
+        functions: &[Function],
+    ) -> bool {
         let now = os::now();
         self.busy_checks = if is_gpu_idle { 0 } else { self.busy_checks.saturating_add(1) };
         self.next_check = now + (PAUSES.start() << self.busy_checks.min(16)).min(*PAUSES.end());
-        let (count, mut nodes) =
-            (if is_gpu_idle { self.builds.len().min(MOST_AT_ONCE) } else { 0 }, 0);
+        let count = if is_gpu_idle { self.builds.len().min(MOST_AT_ONCE) } else { 0 };
+        let mut has_built = false;
         for (prefix, batch) in self.builds.drain(..count) {
             if !chunk_graphs::has_room_for(&batch) && now - self.evicted_at > STALE / 2 {
                 self.evicted_at = now;
@@ -53,12 +58,11 @@ impl PendingBuilds {
                 trie.all_graphs().for_each(|graphs| graphs.drop_unused_since(since));
             }
             if chunk_graphs::has_room_for(&batch)
-                && let Some((graphs, validated)) = trie.graphs(prefix)
-                && graphs.build(&batch, validated, now)
+                && let Some(graphs) = trie.graphs(prefix)
             {
-                nodes += batch.len() as u32;
+                has_built |= graphs.build(&batch, functions, now);
             }
         }
-        nodes
+        has_built
     }
 }

@@ -15,7 +15,7 @@ use crate::sys::lock;
 
 struct Refusal {
     stream: Arc<Stream>,
-    /// Where the stream was when the queue was flushed.
+    /// Where the stream was when the driver refused.
     position: u64,
     status: Status,
 }
@@ -24,7 +24,7 @@ struct Refusal {
 static REFUSALS: Mutex<Vec<Refusal>> = Mutex::new(Vec::new());
 static HAS_ANY: AtomicBool = AtomicBool::new(false);
 
-/// Comes while the queue is locked, since a wait on another thread goes ahead once it is released.
+/// Comes before the launch counts as submitted, since a wait on another thread then goes ahead.
 #[cold]
 pub(super) fn add(stream: &Arc<Stream>, status: Status) {
     let refusal = Refusal { stream: Arc::clone(stream), position: stream.position(), status };

@@ -58,23 +58,10 @@ fn argument<'a>(
     }
 }
 
-/// The size of the buffer, where the arguments come as one. `None` if they come in both ways, or
-/// in neither.
-#[inline]
-pub fn buffer_bytes(
-    layout: &[Parameter],
-    parameters: &PointerList,
-    extra: &PointerList,
-) -> Option<Option<u32>> {
-    match (parameters.0.is_null(), extra.0.is_null()) {
-        (true, false) => Some(Some(extra.buffer()?.len() as u32)),
-        (true, true) if layout.is_empty() => Some(None),
-        (false, true) => Some(None),
-        _ => None,
-    }
-}
+/// Of arguments, as CUDA allows them.
+const MOST_BYTES: usize = 32 << 10;
 
-/// A parameter, and where it lies among the gathered words. CUDA allows 32 KiB of them.
+/// A parameter, and where it lies among the gathered words.
 #[derive(Clone, Copy)]
 struct Position {
     index: u16,
@@ -94,13 +81,9 @@ pub struct Layout {
     words: usize,
 }
 
-/// The arguments of a launch, each padded to whole words, and after them whatever was there.
+/// Room for a copy of a launch's arguments.
 #[derive(Default)]
-pub struct Gathered {
-    pub words: Vec<u64>,
-    /// Whether all were there. What was not is zeros.
-    pub is_whole: bool,
-}
+pub struct Gathered(Vec<u64>);
 
 /// Where a launch's arguments are. One that is missing is empty, or cut short.
 trait Arguments: Copy {
@@ -192,10 +175,6 @@ impl Layout {
         &self.parameters
     }
 
-    pub fn words(&self) -> usize {
-        self.words
-    }
-
     /// Hashes the arguments. `found` gets each whole word of them that is `wanted`, with its
     /// parameter and, if that is a struct, its index there.
     #[inline(always)]
@@ -233,27 +212,43 @@ impl Layout {
         (hasher.finish(), counts)
     }
 
-    /// Copies the arguments.
-    #[inline]
-    pub fn gather(&self, launch: &KernelNodeV1, into: &mut Gathered) {
-        if into.words.len() < self.words {
-            into.words.resize(self.words, 0);
+    /// Copies the arguments: each padded to whole words, or a buffer as it is, and then with its size.
+    /// `None` if one is missing, or they come in both ways.
+    #[inline(always)]
+    pub fn save<'a>(
+        &self,
+        launch: &KernelNodeV1,
+        Gathered(room): &'a mut Gathered,
+    ) -> Option<(&'a [u64], Option<u32>)> {
+        let buffer = match (launch.parameters.0.is_null(), launch.extra.0.is_null()) {
+            (true, false) => Some(launch.extra.buffer()?),
+            (true, true) if self.parameters.is_empty() => None,
+            (false, true) => None,
+            _ => return None,
+        };
+        let length = buffer.map_or(self.words, |it| it.len().div_ceil(8));
+        if room.len() < length {
+            room.resize(length, 0);
         }
-        let [longs, ints, others] = self.by_size();
-        with_arguments!(launch, |arguments| {
-            let is_there = |it: &Position| Arguments::get(&arguments, it).len() == it.bytes.into();
-            into.is_whole = self.positions.iter().all(is_there);
-            longs
-                .iter()
-                .for_each(|it| into.words[usize::from(it.word)] = scalar::<8>(&arguments, it));
-            ints.iter()
-                .for_each(|it| into.words[usize::from(it.word)] = scalar::<4>(&arguments, it));
-            for position in others {
-                let room =
-                    &mut into.words[position.word.into()..][..position.bytes.div_ceil(8).into()];
-                copy_padded(Arguments::get(&arguments, position), room);
+        let words = &mut room[..length];
+        if let Some(buffer) = buffer {
+            let end = self.parameters.last().map_or(0, |it| it.offset + it.bytes);
+            copy_padded(buffer, words);
+            return (end as usize..=MOST_BYTES)
+                .contains(&buffer.len())
+                .then_some((words, Some(buffer.len() as u32)));
+        }
+        for position in &self.positions {
+            let (argument, words) =
+                (launch.parameters.get(position), &mut words[position.word.into()..]);
+            match *argument {
+                [] => return None,
+                [a, b, c, d] => words[0] = u32::from_le_bytes([a, b, c, d]).into(),
+                [a, b, c, d, e, f, g, h] => words[0] = u64::from_le_bytes([a, b, c, d, e, f, g, h]),
+                _ => copy_padded(argument, &mut words[..argument.len().div_ceil(8)]),
             }
-        })
+        }
+        (length <= MOST_BYTES / 8).then_some((words, None))
     }
 }
 
@@ -282,7 +277,8 @@ fn scan(
     hasher
 }
 
-pub fn copy_padded(bytes: &[u8], words: &mut [u64]) {
+#[inline(always)]
+fn copy_padded(bytes: &[u8], words: &mut [u64]) {
     let (filled, padding) = words.as_mut_bytes().split_at_mut(bytes.len());
     filled.copy_from_slice(bytes);
     padding.fill(0);
@@ -356,9 +352,12 @@ mod tests {
                 KernelNodeV1 { parameters: *parameters, extra: *extra, ..Default::default() };
             let whole = layout.scan(&launch, |_| true, |word, _, _| words.push(word));
             assert_eq!(layout.scan(&launch, |_| false, |_, _, _| unreachable!()), whole);
-            layout.gather(&launch, &mut gathered);
-            assert!(gathered.is_whole && words.iter().all(|word| gathered.words.contains(word)));
-            (whole, words, gathered.words)
+            let (saved, size) = layout.save(&launch, &mut gathered).unwrap();
+            match size {
+                Some(size) => assert_eq!((saved, size as usize), (&buffer[..], len)),
+                None => assert!(words.iter().all(|word| saved.contains(word))),
+            }
+            (whole, words)
         });
         assert_eq!(hashes[0], hashes[1]);
         assert_eq!(

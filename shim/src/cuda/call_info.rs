@@ -80,6 +80,8 @@ pub struct CallInfo {
     /// The first handle other than a stream, or an address that is the first parameter.
     pub object: (ObjectKind, u64),
     pub at_first_parameter: bool,
+    /// Its handler sees to `--auto-graph`'s held launches, as a kernel launch's does.
+    pub flushes_itself: bool,
 }
 
 impl CallInfo {
@@ -88,7 +90,7 @@ impl CallInfo {
         number: &'static AtomicU16,
         target: usize,
         class: CallClass,
-        per_thread: bool,
+        [per_thread, flushes_itself]: [bool; 2],
     ) -> Self {
         Self {
             number,
@@ -105,6 +107,7 @@ impl CallInfo {
             nodes: [None; 2],
             object: (ObjectKind::NONE, 0),
             at_first_parameter: true,
+            flushes_itself,
         }
     }
 
@@ -118,6 +121,19 @@ impl CallInfo {
     #[inline(always)]
     pub fn call(&self) -> CallNumber {
         CallNumber(self.number.load(Relaxed))
+    }
+
+    /// Whether all that it does is ask about an event, wait for it or destroy it.
+    #[inline(always)]
+    pub fn is_about_event(&self) -> bool {
+        self.object.0 == ObjectKind::EVENT && self.class.may_be_forbidden()
+    }
+
+    /// Whether it changes a graph, or a node of an executable.
+    #[inline(always)]
+    pub fn edits_nodes(&self) -> bool {
+        self.class == CallClass::Edit
+            && (self.nodes[0].is_some() || (self.graphs[0].is_some() && self.exec.is_none()))
     }
 
     #[inline(always)]

@@ -1,4 +1,4 @@
-//! The driver calls of `--auto-graph`. They are made under a launch queue's lock, which is safe
+//! The driver calls of `--auto-graph`. They are made under the launch queue's locks, which is safe
 //! because every `call!` is looked up at `cuInit`.
 
 use std::ptr::null;
@@ -108,6 +108,32 @@ pub fn launch(launch: &SavedLaunch, stream: StreamHandle) -> Status {
     launch.with_node(|KernelNode { v1, .. }| {
         call!(cuLaunchKernelEx(&config => &LaunchConfig, v1.function => F, v1.parameters => PointerList, v1.extra => PointerList))
     })
+}
+
+/// A memset or a copy that stays on the device.
+#[derive(Clone, Copy)]
+pub enum DeviceTransfer {
+    Memset { to: u64, value: u32, element_bytes: u32, count: u64 },
+    Copy { to: u64, from: u64, bytes: u64 },
+}
+
+impl DeviceTransfer {
+    pub fn submit(self, on: StreamHandle) -> Status {
+        match self {
+            Self::Memset { to, value, element_bytes: 1, count } => {
+                call!(cuMemsetD8Async(to => u64, value as u8 => u8, count => u64, on => StreamHandle))
+            }
+            Self::Memset { to, value, element_bytes: 2, count } => {
+                call!(cuMemsetD16Async(to => u64, value as u16 => u16, count => u64, on => StreamHandle))
+            }
+            Self::Memset { to, value, count, .. } => {
+                call!(cuMemsetD32Async(to => u64, value => u32, count => u64, on => StreamHandle))
+            }
+            Self::Copy { to, from, bytes } => {
+                call!(cuMemcpyDtoDAsync_v2(to => u64, from => u64, bytes => u64, on => StreamHandle))
+            }
+        }
+    }
 }
 
 /// An executable of kernels that follow one another. Its graph is kept for the nodes' handles.

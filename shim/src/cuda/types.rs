@@ -118,6 +118,10 @@ impl<T: Copy> Out<T> {
         Self(std::ptr::null_mut())
     }
 
+    pub fn is_null(self) -> bool {
+        self.0.is_null()
+    }
+
     /// # Safety
     /// The program has lent room for `len` results, and the call has not returned.
     pub unsafe fn slice<'a>(self, len: usize) -> &'a mut [T] {

@@ -27,7 +27,7 @@ fn before_loading(file: &CStr, flags: c_int, caller: usize) {
     let is_deep = flags & libc::RTLD_DEEPBIND != 0;
     // The driver loads its own parts with its locks held, so it must not be called back.
     if (autograph::is_wanted() || is_deep) && !loaded_files::is_driver(caller) {
-        autograph::flush();
+        autograph::before_loading_library();
         let name = loaded_files::file_name(&file.to_string_lossy());
         if is_deep && !loaded_files::is_drivers_name(&name) {
             deep_binding::opening(file);

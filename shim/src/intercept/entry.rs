@@ -12,7 +12,7 @@ use super::calls::steady::{Launch, Submit};
 use super::calls::{instrumented, profiled};
 use super::local;
 use super::thread::Thread;
-use crate::autograph;
+use crate::autograph::{self, Scope};
 use crate::checks::captures::blame;
 use crate::checks::captures::guard::{self, Guard};
 use crate::checks::{failures, refusals, sharing};
@@ -66,9 +66,16 @@ pub fn follow(
             let submits = info().submits_to_stream();
             let _submitting =
                 (submits && autograph::is_active()).then(autograph::Submitting::begin);
-            if !info().launches_kernel() {
-                let stream = info().stream.map(|_| StreamHandle(info().stream_handle()));
-                autograph::flush_for(stream, RunEnd::Call(info().call()));
+            if !info().launches_kernel() && !info().flushes_itself {
+                let scope = match info().stream {
+                    Some(_) => Scope::Stream(StreamHandle(info().stream_handle())),
+                    None if info().is_about_event() => Scope::Event,
+                    None => Scope::Everything,
+                };
+                autograph::flush_for(scope, RunEnd::Call(info().call()));
+            }
+            if info().edits_nodes() {
+                autograph::recapture::forget_edited();
             }
             let in_use =
                 sharing::enter(&mut thread.out, &mut thread.first_stacks, thread.repairs, &info());

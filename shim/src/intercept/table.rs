@@ -156,6 +156,13 @@ pub const fn uses_per_thread_stream(name: &str) -> bool {
     )
 }
 
+/// The memsets and copies that `--auto-graph` can queue, and the end of a capture.
+pub const fn flushes_itself(name: &str) -> bool {
+    let Some((start, _)) = name.as_bytes().split_first_chunk() else { return false };
+    matches!(start, b"cuMemsetD8Asyn" | b"cuMemsetD16Asy" | b"cuMemsetD32Asy" | b"cuStreamEndCap")
+        || matches!(name.as_bytes().first_chunk(), Some(b"cuMemcpyDtoDAsync"))
+}
+
 /// Declares a table of hooks. In an entry's body `$real` is the function to forward to.
 ///
 /// A `raw` body gives the call's result, and a `launch` body a
@@ -249,8 +256,9 @@ macro_rules! hooks {
     }};
     (@info $class:ident, $name:ident, $address:ident, $($argument:ident),*) => {{
         use $crate::cuda::call_info::{CallInfo, CallClass};
-        let per_thread = const { $crate::intercept::table::uses_per_thread_stream(stringify!($name)) };
-        let info = CallInfo::new(&HOOK.number, $address, CallClass::$class, per_thread);
+        use $crate::intercept::table::{flushes_itself, uses_per_thread_stream};
+        let traits = const { [uses_per_thread_stream(stringify!($name)), flushes_itself(stringify!($name))] };
+        let info = CallInfo::new(&HOOK.number, $address, CallClass::$class, traits);
         $(let info = $crate::intercept::argument::add(info, &$argument);)*
         info
     }};

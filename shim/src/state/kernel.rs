@@ -78,6 +78,8 @@ pub struct Kernel {
     is_described: bool,
     /// It is NCCL's, or has been given the host's memory to poll. So each launch is looked at.
     pub may_poll: AtomicBool,
+    /// `--auto-graph`'s number for the shape that it was last launched in.
+    pub likely_validated: AtomicU32,
     pub id: KernelId,
     /// Whether it is a broadcast or a receive. `None` unless it is one of NCCL's.
     pub may_receive: Option<bool>,
@@ -223,9 +225,15 @@ impl Kernel {
         Role::Kernel(op)
     }
 
+    /// A copy of the arguments, with the size of the buffer if they came as one. `None` if they cannot
+    /// be copied.
     #[inline(always)]
-    pub fn gather(&self, launch: &KernelNodeV1, gathered: &mut Gathered) {
-        self.layout.gather(launch, gathered);
+    pub fn save_arguments<'a>(
+        &self,
+        launch: &KernelNodeV1,
+        room: &'a mut Gathered,
+    ) -> Option<(&'a [u64], Option<u32>)> {
+        self.is_described.then(|| self.layout.save(launch, room))?
     }
 
     #[cold]
@@ -263,18 +271,6 @@ impl Kernel {
             self.type_of(parameter),
             Some(ParameterType::Pointer | ParameterType::ConstPointer)
         )
-    }
-
-    /// How many words its gathered arguments take.
-    pub fn words(&self) -> usize {
-        self.layout.words()
-    }
-
-    /// `None` for a launch whose arguments cannot be copied. See [`arguments::buffer_bytes`].
-    #[inline]
-    pub fn buffer(&self, launch: &KernelNodeV1) -> Option<Option<u32>> {
-        arguments::buffer_bytes(self.layout(), &launch.parameters, &launch.extra)
-            .filter(|_| self.is_described)
     }
 
     /// `None` where the kernel's name does not tell.
@@ -324,6 +320,7 @@ fn learn(launch: &KernelNodeV1, out: &mut EventWriter) -> Option<Arc<Kernel>> {
         id,
         family: Family::of(&name, &Vec::from_iter(layout.iter().flatten().map(|it| it.bytes))),
         is_described: layout.is_some(),
+        likely_validated: AtomicU32::new(0),
         may_poll: is_collective(&name).into(),
         may_receive: is_collective(&name).then(|| may_receive(&name)),
         layout: Layout::new(layout.unwrap_or_default()),

@@ -45,8 +45,10 @@ impl<T> SpinLock<T> {
         SpinGuard { is_held: &self.is_held, value: self.value.get() }
     }
 
-    pub fn is_free(&self) -> bool {
-        !self.is_held.load(Acquire)
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<SpinGuard<'_, T>> {
+        let is_taken = !self.is_held.load(Relaxed) && !self.is_held.swap(true, Acquire);
+        is_taken.then(|| SpinGuard { is_held: &self.is_held, value: self.value.get() })
     }
 }
 
@@ -106,7 +108,7 @@ mod tests {
             }
         };
         std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(count)));
-        assert!(lock.is_free());
-        assert_eq!(*lock.lock(), 80_000);
+        let held = lock.try_lock().unwrap();
+        assert!(*held == 80_000 && lock.try_lock().is_none());
     }
 }

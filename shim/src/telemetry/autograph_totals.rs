@@ -1,13 +1,17 @@
 //! What `--auto-graph` has done so far, for the report.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
-use graphwarden_core::event::AutoGraphed;
+use graphwarden_core::event::{AutoGraphed, AutoSpared};
 
 use super::{EventWriter, run_ends};
 
+/// The worker writes it at every launch, so it shares its cache lines with nothing.
+#[repr(align(128))]
 pub struct Totals {
+    pub by_worker: AtomicU64,
+    pub reused_captures: AtomicU64,
     pub launches: AtomicU64,
     pub graph_launches: AtomicU64,
     pub built: AtomicU64,
@@ -20,6 +24,8 @@ pub struct Totals {
 }
 
 pub static TOTALS: Totals = Totals {
+    by_worker: AtomicU64::new(0),
+    reused_captures: AtomicU64::new(0),
     launches: AtomicU64::new(0),
     graph_launches: AtomicU64::new(0),
     built: AtomicU64::new(0),
@@ -30,6 +36,16 @@ pub static TOTALS: Totals = Totals {
     probes: AtomicU64::new(0),
     saved: AtomicI64::new(0),
 };
+
+static IS_DUE: AtomicBool = AtomicBool::new(false);
+
+pub fn make_due() {
+    IS_DUE.store(true, Relaxed);
+}
+
+pub fn is_due() -> bool {
+    IS_DUE.load(Relaxed)
+}
 
 /// `reason` is why the mode has been turned off, if it has.
 pub fn send(out: &mut EventWriter, reason: &str) {
@@ -44,7 +60,12 @@ pub fn send(out: &mut EventWriter, reason: &str) {
         probes: TOTALS.probes.load(Relaxed),
         saved: TOTALS.saved.load(Relaxed),
     };
+    IS_DUE.store(false, Relaxed);
     out.emit_named(&event, reason.as_bytes());
+    out.emit(&AutoSpared {
+        worker_launches: TOTALS.by_worker.load(Relaxed),
+        reused_captures: TOTALS.reused_captures.load(Relaxed),
+    });
     if run_ends::are_due() {
         run_ends::send(out);
     }

@@ -1,4 +1,4 @@
-//! Why the runs of launches that `--auto-graph` can replay have ended.
+//! Why the runs of launches that `--auto-graph` can queue have ended.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,16 +13,14 @@ pub enum RunEnd {
     Call(CallNumber),
     OtherCall,
     EagerLaunch,
-    OtherStream,
     OtherThread,
     Length,
 }
 
 /// In the order of the variants after the first.
-const REASONS: [&str; 5] = [
+const REASONS: [&str; 4] = [
     "a call that is not followed",
     "a launch that has to be eager",
-    "a launch on another stream",
     "a launch by another thread",
     "their length",
 ];
@@ -36,9 +34,8 @@ pub fn count(end: RunEnd) {
     let index = match end {
         RunEnd::OtherCall => 0,
         RunEnd::EagerLaunch => 1,
-        RunEnd::OtherStream => 2,
-        RunEnd::OtherThread => 3,
-        RunEnd::Length => 4,
+        RunEnd::OtherThread => 2,
+        RunEnd::Length => 3,
         RunEnd::Call(call) => REASONS.len() + usize::from(call.0),
     };
     COUNTS.get(index).unwrap_or(&COUNTS[0]).fetch_add(1, Relaxed);

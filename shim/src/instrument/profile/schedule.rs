@@ -8,7 +8,7 @@ use super::holds::LONGEST_HOLD;
 /// How many times as long as a burst the rest after it is: at first, so that a short program has
 /// samples too, and then for good.
 const RESTS_TO_BURST: [u64; 2] = [15, 47];
-const FIRST_BURSTS: u32 = 4;
+const FIRST_BURSTS: u32 = 2;
 /// In nanoseconds. After the first, a burst ends with the next run of launches.
 const BURSTS: [u64; 2] = [15_000_000, 100_000_000];
 /// Launches between looks at the clock during a rest.

@@ -149,7 +149,7 @@ impl Submission {
         let has_output = self.named.iter().any(|it| it.pointer.by.direction == Direction::PRODUCES);
         self.named.iter().for_each(|it| it.find_conflicts(stream, has_output, &mut self.conflicts));
         if !self.conflicts.is_empty() {
-            autograph::flush_for(None, RunEnd::EagerLaunch);
+            autograph::flush_for(autograph::Scope::Everything, RunEnd::EagerLaunch);
             repair::blocks::repair(out, stream, &self.named, &mut self.conflicts);
         }
     }

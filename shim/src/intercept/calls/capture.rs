@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use graphwarden_core::event::CaptureMode;
 use graphwarden_core::settings::Repairs;
 
-use crate::autograph::idle;
+use crate::autograph::{self, idle, recapture};
 use crate::checks::captures::escapes;
 use crate::cuda;
 use crate::cuda::real::{Bypass, Outcome};
@@ -28,7 +28,8 @@ pub fn begin(
     mode: CaptureMode,
     into: Option<GraphHandle>,
 ) -> Outcome {
-    let Thread { out, streams, captures: own, repairs, .. } = call.thread;
+    let Thread { out, streams, captures: own, repairs, is_instrumented, is_profiled, .. } =
+        call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
     // The driver is going to refuse.
     if stream.member.capture().is_some() {
@@ -44,6 +45,7 @@ pub fn begin(
     });
     // Other threads must know of the capture before the driver can refuse them for it.
     let capture = own.begin(out, stream, (mode, into.is_some()), lock_guard);
+    autograph::before_capture();
     idle::await_stream_queries();
     if into.is_some() {
         graph::not_modelled(into, "a capture into an existing graph");
@@ -56,6 +58,9 @@ pub fn begin(
     }
     capture.confirm();
     stream.suspect_capture();
+    if into.is_none() && !*is_instrumented && !*is_profiled {
+        recapture::begin(stream, out.id);
+    }
     Ok(())
 }
 
@@ -78,10 +83,13 @@ pub fn set_dependencies(call: Call, stream: StreamHandle) -> Outcome {
 pub fn end(call: Call, stream: StreamHandle, captured: cuda::Out<GraphHandle>) -> Outcome {
     let Thread { out, streams, kernels, captures: own, repairs, .. } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
-    let capture = own.take_begun_on(stream).ok_or(Bypass::UnknownObject)?;
+    let Some(capture) = own.take_begun_on(stream) else {
+        recapture::interrupt();
+        return Err(Bypass::UnknownObject);
+    };
     capture.prepare_to_end();
 
-    let ended = call.real.run();
+    let ended = recapture::end((stream.handle, out.id), captured, || call.real.run());
 
     if ended.is_err() && stream.is_capturing() {
         capture.resume();

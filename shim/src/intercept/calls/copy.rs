@@ -7,18 +7,21 @@ use graphwarden_core::graph::operands::Operand;
 use graphwarden_core::graph::{Access, Role};
 
 use super::{launch, wait};
+use crate::autograph::{self, Operation, TransferCall};
 use crate::checks::captures::escapes;
 use crate::checks::waits::may_block;
 use crate::checks::waste;
-use crate::cuda::real::{Bypass, Outcome};
+use crate::cuda::real::{Bypass, Outcome, Real};
+use crate::cuda::replay::DeviceTransfer;
 use crate::cuda::{ContextHandle, MemoryType, MemsetNode, Side, StreamHandle, Transfer};
 use crate::instrument::verify::pointer_tables;
 use crate::intercept::entry::Call;
 use crate::intercept::thread::Thread;
 use crate::state::cache::inputs;
+use crate::state::captures;
 use crate::state::graph::describe;
 use crate::state::memory::index;
-use crate::state::stream::Clock;
+use crate::state::stream::{Clock, Stream};
 use crate::state::streams::legacy_of;
 use crate::sys::{os, settings};
 use crate::telemetry::{origin, traces};
@@ -30,13 +33,46 @@ pub enum Blocking {
     No,
 }
 
+/// For a call that nothing has flushed `--auto-graph`'s queue for, if it has a `transfer`.
+fn to_queue(stream: &Stream, transfer: Option<DeviceTransfer>) -> Option<TransferCall> {
+    let transfer = transfer.filter(|_| autograph::is_active())?;
+    let call = (!captures::any_open()).then(|| TransferCall::new(transfer)).flatten();
+    if call.is_none() {
+        autograph::before_eager(stream);
+    }
+    call
+}
+
+fn run_or_queue(real: Real, stream: &Arc<Stream>, call: Option<TransferCall>) -> Outcome {
+    match call {
+        Some(call) => autograph::submit(real, stream, Some(Operation::Transfer(call))),
+        None => real.run(),
+    }
+}
+
 pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Transfer) -> Outcome {
+    copy(call, stream, blocking, transfer, None)
+}
+
+pub fn on_device(call: Call, stream: StreamHandle, to: u64, from: u64, bytes: u64) -> Outcome {
+    let transfer = Transfer::linear(Side::device(to), Side::device(from), bytes);
+    copy(call, stream, Blocking::No, transfer, Some(DeviceTransfer::Copy { to, from, bytes }))
+}
+
+fn copy(
+    call: Call,
+    stream: StreamHandle,
+    blocking: Blocking,
+    transfer: Transfer,
+    queueable: Option<DeviceTransfer>,
+) -> Outcome {
     let transfer = describe::resolved(transfer);
     if transfer.to.place != MemoryType::Host {
         call.thread.note_write(transfer.to.address, transfer.bytes);
     }
     let Thread { out, streams, scratch, captures, flight, numbers, .. } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
+    let queueable = to_queue(stream, queueable);
     let is_captured = stream.prepare() == Err(Bypass::Captured);
     if let (Some(numbers), Blocking::No) = (numbers, &blocking) {
         numbers.transfer(
@@ -82,7 +118,7 @@ pub fn one(call: Call, stream: StreamHandle, blocking: Blocking, transfer: Trans
     launch::eager(
         out,
         scratch,
-        || call.real.run(),
+        || run_or_queue(call.real, stream, queueable),
         stream,
         role,
         |trace| traces::copy(&transfer, trace),
@@ -149,24 +185,44 @@ pub fn batch(call: Call, stream: StreamHandle, ends: [&[u64]; 2]) -> Outcome {
     launch::eager(out, scratch, || call.real.run(), stream, Role::Copy(None), |_| {})
 }
 
-pub fn memset<V: Into<u32>>(
+fn memset_node<V: Into<u32>>(to: u64, value: V, [pitch, width, height]: [u64; 3]) -> MemsetNode {
+    let element_bytes = size_of::<V>() as u32;
+    MemsetNode { to, pitch, value: value.into(), element_bytes, width, height }
+}
+
+/// `extent` is the pitch, the width and the height.
+pub fn memset(
     call: Call,
     stream: StreamHandle,
     to: u64,
-    value: V,
-    [pitch, width, height]: [u64; 3],
+    value: impl Into<u32>,
+    extent: [u64; 3],
 ) -> Outcome {
-    let memset = MemsetNode {
-        to,
-        pitch,
-        value: value.into(),
-        element_bytes: size_of::<V>() as u32,
-        width,
-        height,
-    };
+    set(call, stream, memset_node(to, value, extent), None)
+}
+
+pub fn linear_memset(
+    call: Call,
+    stream: StreamHandle,
+    to: u64,
+    value: impl Into<u32>,
+    count: u64,
+) -> Outcome {
+    let memset @ MemsetNode { value, element_bytes, .. } = memset_node(to, value, [0, count, 1]);
+    set(call, stream, memset, Some(DeviceTransfer::Memset { to, value, element_bytes, count }))
+}
+
+fn set(
+    call: Call,
+    stream: StreamHandle,
+    memset: MemsetNode,
+    queueable: Option<DeviceTransfer>,
+) -> Outcome {
+    let MemsetNode { to, height, .. } = memset;
     call.thread.note_write(to, memset.bytes());
     let Thread { out, streams, scratch, captures, numbers, .. } = call.thread;
     let stream = streams.get(stream, call.default_stream, out)?;
+    let queueable = to_queue(stream, queueable);
     let is_captured = stream.prepare() == Err(Bypass::Captured);
     if let Some(numbers) = numbers {
         numbers.transfer(out, stream, UseKind::MEMSET, memset.bytes(), &[to]);
@@ -180,7 +236,7 @@ pub fn memset<V: Into<u32>>(
     launch::eager(
         out,
         scratch,
-        || call.real.run(),
+        || run_or_queue(call.real, stream, queueable),
         stream,
         role,
         |trace| traces::memset(&memset, trace),

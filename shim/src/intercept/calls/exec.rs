@@ -8,6 +8,7 @@ use graphwarden_core::graph::{Edge, Graph, Node, Role};
 use graphwarden_core::hash::Work;
 use graphwarden_core::settings::Repairs;
 
+use crate::autograph::{self, recapture};
 use crate::checks::{self, shadows, stale_kernels};
 use crate::cuda::nodes::NodeParameters;
 use crate::cuda::real::{Bypass, Outcome, Real};
@@ -180,7 +181,14 @@ pub fn update(
 
     // The driver wants the same edges on both sides. With none inserted, nothing precedes the call.
     let (resolved, updated) = if old.inserted.is_empty() && !is_reordered && !additions::any() {
-        let updated = call.real.run().ok();
+        let Real { forward, result: status } = call.real;
+        let update = || Real { forward, result: status }.run();
+        let updated = recapture::update(exec.id, source, update).unwrap_or_else(|| {
+            result.set(0);
+            status.set(Some(cuda::Status::SUCCESS));
+            Ok(())
+        });
+        let updated = updated.ok();
         let is_plain = !cache::is_followed() && !thread.repairs.contains(Repairs::HAZARDS);
         let from_shadow = || {
             graph::with_shadow(reader.out.id, source, |it, built| old.updated(source, it, built))
@@ -191,6 +199,7 @@ pub fn update(
         }
         (reader.resolved(source).ok_or(Bypass::Refused)?, updated.map(|()| (Vec::new(), None)))
     } else {
+        recapture::forget_edited();
         let resolved = reader.resolved_from_driver(source).ok_or(Bypass::Refused)?;
         let updated = updates::with_same_edges(call.real, (&exec, handle), &old, &resolved);
         (resolved, updated)
@@ -259,6 +268,9 @@ fn load(
         stack: version.built.stack,
         ..built
     };
+    if capturing > 0 && autograph::is_active() && lock(&exec.launch).work == built.work {
+        recapture::note_needless_update(work.kernels as usize);
+    }
     if settings::verifies() {
         pointer_tables::built(&version);
     }

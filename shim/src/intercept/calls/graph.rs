@@ -3,6 +3,7 @@
 use graphwarden_core::event::ThreadId;
 use graphwarden_core::graph::Role;
 
+use crate::autograph::recapture;
 use crate::cuda::nodes::{self, AnyNode, NodeParameters};
 use crate::cuda::real::{Bypass, Outcome, Real};
 use crate::cuda::{self, Attributes, GraphHandle, KernelNodeV1, NodeHandle, Status};
@@ -45,7 +46,7 @@ pub fn clone(call: Call, created: cuda::Out<GraphHandle>, original: GraphHandle)
 pub fn destroy(call: Call, destroyed: GraphHandle) -> Outcome {
     graph::forget(call.thread.out.id, destroyed);
     node_owners::forget_graph(destroyed);
-    if replaced::holds_back(destroyed) {
+    if replaced::holds_back(destroyed) || recapture::keeps(destroyed) {
         return call.real.replace(|| Status::SUCCESS);
     }
     call.real.run()

@@ -8,13 +8,15 @@ use graphwarden_core::graph::{Access, Memory, Role};
 use graphwarden_core::trace::Trace;
 
 use super::allocate;
-use crate::autograph::LaunchCall;
+use crate::autograph::{LaunchCall, Operation::Launch, recapture};
 use crate::checks::captures::escapes;
 use crate::checks::graph_faults;
 use crate::checks::waits::{FirstLaunch, receives, requests};
 use crate::checks::waste;
 use crate::cuda::real::{Bypass, Outcome};
-use crate::cuda::{Attributes, EventHandle, ExecHandle, KernelNodeV1, LaunchConfig, StreamHandle};
+use crate::cuda::{
+    Attributes, EventHandle, ExecHandle, KernelNodeV1, LaunchConfig, Status, StreamHandle,
+};
 use crate::instrument::verify::launches::Marked;
 use crate::instrument::verify::pointer_tables;
 use crate::intercept::entry::Call;
@@ -27,7 +29,6 @@ use crate::state::memory::index::Recent;
 use crate::state::memory::{Need, Usage, User, index};
 use crate::state::stream::{Operation, Stream};
 use crate::sys::{lock, os, settings};
-use crate::telemetry::run_ends::RunEnd;
 use crate::telemetry::{EventWriter, sampling};
 use crate::{autograph, repair};
 
@@ -94,8 +95,14 @@ pub fn kernel(
     let stream = streams.get(stream, call.default_stream, out)?;
     let recorded = kind.events();
     if stream.prepare().is_err() {
-        autograph::flush_for(Some(stream.handle), RunEnd::EagerLaunch);
-        call.real.run().inspect_err(|_| refusals.describe(launch, kind.cluster()))?;
+        let is_held = recapture::is_open() && {
+            let parts = kernels.of(launch, out).zip(kind.attributes());
+            let call =
+                parts.and_then(|(kernel, all)| LaunchCall::new(kernel, launch, all, gathered));
+            recapture::hold(stream, out.id, call)
+        };
+        let made = if is_held { call.real.replace(|| Status::SUCCESS) } else { call.real.run() };
+        made.inspect_err(|_| refusals.describe(launch, kind.cluster()))?;
         if let Some(kernel) = kernels.of(launch, out) {
             captures.add_node(stream, |node| kernel.describe_node(launch, kind.cluster(), node));
             if let Some(numbers) = numbers {
@@ -116,25 +123,26 @@ pub fn kernel(
     let op = kernel.describe(launch, |it| is_cached(it) || is_indexed(it), &mut scratch.accesses);
     let list = |trace: &mut Trace| kernel.list(launch, trace);
     // Memory that the host or another stream may be watching, or that needs a fence directly
-    // after its use, cannot wait in a queue.
+    // after its use, cannot wait in a queue. Nor can a collective, whose order ranks have to agree on.
     let is_small =
         |it: &Access| index::find(it.address).is_none_or(|it| it.memory() == Memory::Small);
-    let can_wait = autograph::is_active() && scratch.accesses.iter().all(is_small);
+    let can_wait = autograph::is_active()
+        && kernel.may_receive.is_none()
+        && scratch.accesses.iter().all(is_small);
     let marked = (*is_instrumented && settings::verifies())
         .then(|| Marked::of_kernel(out, stream, kernel, launch));
     let run = || match (autograph::is_active(), marked.flatten()) {
         (_, Some(marked)) => marked.run(stream, || call.real.run()),
         (false, None) => call.real.run(),
         (true, None) => {
-            kernel.gather(launch, gathered);
             let attributes = kind.attributes().filter(|_| can_wait);
             let launch_call =
-                attributes.and_then(|all| LaunchCall::new(kernel, launch, gathered, all, op));
-            autograph::launch(call.real, stream, launch_call)
+                attributes.and_then(|all| LaunchCall::new(kernel, launch, all, gathered));
+            autograph::submit(call.real, stream, launch_call.map(Launch))
         }
     };
     if !can_wait {
-        autograph::flush_for(Some(stream.handle), RunEnd::EagerLaunch);
+        autograph::before_eager(stream);
     }
     eager(out, scratch, run, stream, Role::Kernel(op), list)?;
     if let Some((_, last_active, began)) = first {

@@ -11,16 +11,16 @@ use graphwarden_core::graph::Role;
 use graphwarden_core::hash::Op;
 use graphwarden_core::settings::Repairs;
 
-use super::copy::{self, Blocking};
+use super::copy;
 use super::launch;
 use super::launch::LaunchKind;
 use crate::autograph;
-use crate::autograph::LaunchCall;
+use crate::autograph::{LaunchCall, recapture};
 use crate::checks::sharing;
 use crate::cuda::arguments::Gathered;
 use crate::cuda::call_info::CallInfo;
 use crate::cuda::real::Outcome;
-use crate::cuda::{ExecHandle, KernelNodeV1, Side, Status, StreamHandle, Transfer};
+use crate::cuda::{ExecHandle, KernelNodeV1, Status, StreamHandle};
 use crate::intercept::entry::Call;
 use crate::intercept::thread::Thread;
 use crate::state::cache;
@@ -31,6 +31,7 @@ use crate::state::stream::Stream;
 use crate::state::streams::Streams;
 use crate::sys::{lock, os};
 use crate::telemetry::EventWriter;
+use crate::telemetry::run_ends::RunEnd;
 
 /// The driver call, and where its result goes.
 pub struct Submit<'a, F> {
@@ -83,18 +84,36 @@ impl KernelLaunch<'_> {
         stream: &Arc<Stream>,
         kernel: &Arc<Kernel>,
         gathered: &mut Gathered,
-        queue: usize,
         result: &mut Option<Status>,
     ) -> Option<()> {
-        let op = kernel.hash(&self.node, index::filter(true))?;
-        kernel.gather(&self.node, gathered);
-        let launch_call =
-            LaunchCall::new(kernel, &self.node, gathered, self.kind.attributes()?, op)?;
+        let call = LaunchCall::new(kernel, &self.node, self.kind.attributes()?, gathered)?;
+        if call.arguments.iter().copied().any(index::filter(true)) {
+            return None;
+        }
+        let op = match stream.wants_argument_hashes() {
+            true => hash_arguments(kernel, &self.node)?,
+            false => Op::kernel(kernel.id, self.node.geometry, 0),
+        };
         let time = stream.launch_time();
-        autograph::try_append(queue, stream, &launch_call)?;
+        autograph::try_append(stream, call)?;
         *result = Some(Status::SUCCESS);
         self.count(out, stream, kernel, op, time);
         Some(())
+    }
+
+    #[inline(never)]
+    fn hold(
+        &self,
+        out: &EventWriter,
+        stream: &Stream,
+        kernel: &Arc<Kernel>,
+        gathered: &mut Gathered,
+    ) -> bool {
+        let call = self
+            .kind
+            .attributes()
+            .and_then(|all| LaunchCall::new(kernel, &self.node, all, gathered));
+        recapture::hold(stream, out.id, call)
     }
 
     #[inline(always)]
@@ -189,14 +208,16 @@ impl Launch for KernelLaunch<'_> {
         flight.as_ref()?.identify(kernel.id.0);
         let mut _submitting = None;
         if autograph::is_active() {
-            if let Some(queue) = autograph::open_queue(stream).filter(|_| !is_captured) {
-                return self.queue(out, stream, kernel, gathered, queue, submit.result);
+            _submitting = autograph::bypass(stream, is_captured);
+            if _submitting.is_none() {
+                (!is_captured && autograph::has_open_run()).then_some(())?;
+                return self.queue(out, stream, kernel, gathered, submit.result);
             }
-            _submitting = Some(autograph::bypass(stream, is_captured)?);
         }
         if let Some(capture) = capture {
             stream.member.count_operation();
-            match submit.run() {
+            let is_held = recapture::is_open() && self.hold(out, stream, kernel, gathered);
+            match if is_held { submit.result.insert(Status::SUCCESS).ok() } else { submit.run() } {
                 Some(()) => record_captured(capture, stream, kernel, &self),
                 None => refusals.describe(&self.node, self.kind.cluster()),
             }
@@ -247,8 +268,7 @@ impl Launch for DeviceCopy {
 
     #[inline(always)]
     fn follow(self, call: Call) -> Outcome {
-        let transfer = Transfer::linear(Side::device(self.to), Side::device(self.from), self.bytes);
-        copy::one(call, self.stream, Blocking::No, transfer)
+        copy::on_device(call, self.stream, self.to, self.from, self.bytes)
     }
 }
 
@@ -268,9 +288,13 @@ impl Launch for GraphLaunch {
         let Thread { out, streams, execs, flight, first_stacks, repairs, .. } = thread;
         let stream = streams.known(self.stream, info.default_stream)?;
         let exec = execs.known(self.exec)?;
-        if !stream.is_ready() || autograph::is_active() || repairs.contains(Repairs::LOCKS) {
+        if !stream.is_ready() || repairs.contains(Repairs::LOCKS) {
             return None;
         }
+        let _submitting = match autograph::is_active() {
+            true => Some(autograph::bypass_for_graph(RunEnd::Call(info.call()))?),
+            false => None,
+        };
         let in_use = sharing::enter_alone(first_stacks, out, info)?;
         lock(&exec.launch).is_routine_on(stream).then_some(())?;
         flight.as_ref()?.identify(exec.id.0.into());

@@ -4,10 +4,13 @@ use graphwarden_core::event::CaptureMode;
 use graphwarden_core::graph::Role;
 
 use super::given;
+use crate::autograph::recapture;
 use crate::cuda::nodes::{AnyNode, NodeParameters};
 use crate::cuda::*;
 use crate::intercept::calls::{capture, exec, graph, instrumented, pass};
 use crate::intercept::table::hooks;
+use crate::sys::os;
+use crate::sys::panics::catching_panics;
 
 hooks! { CAPTURES, Edit, call, real;
     [cuStreamBeginCapture, cuStreamBeginCapture_ptsz](stream: StreamHandle) =>
@@ -30,6 +33,24 @@ hooks! { CAPTURES, Edit, call, real;
     ) => capture::set_dependencies(call, stream);
     [cuStreamEndCapture, cuStreamEndCapture_ptsz](stream: StreamHandle, captured: Out<GraphHandle>) =>
         capture::end(call, stream, captured);
+}
+
+fn seeing_capture(query: impl FnOnce() -> Status) -> Status {
+    if recapture::is_open() {
+        os::keeping_errno(|| catching_panics(recapture::interrupt));
+    }
+    query()
+}
+
+hooks! { CAPTURE_QUERIES, raw, call, real;
+    [cuStreamGetCaptureInfo, cuStreamGetCaptureInfo_ptsz](stream: StreamHandle, status: Opaque, id: Opaque) =>
+        real(stream, status, id);
+    [cuStreamGetCaptureInfo_v2, cuStreamGetCaptureInfo_v2_ptsz](
+        stream: StreamHandle, status: Opaque, id: Opaque, graph: Opaque, nodes: Opaque, count: Opaque
+    ) => seeing_capture(|| real(stream, status, id, graph, nodes, count));
+    [cuStreamGetCaptureInfo_v3, cuStreamGetCaptureInfo_v3_ptsz](
+        stream: StreamHandle, status: Opaque, id: Opaque, graph: Opaque, nodes: Opaque, edge_data: Opaque, count: Opaque
+    ) => seeing_capture(|| real(stream, status, id, graph, nodes, edge_data, count));
 }
 
 hooks! { GRAPHS, Other, call, real;

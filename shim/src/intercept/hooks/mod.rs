@@ -17,6 +17,7 @@ use crate::cuda::*;
 pub const TABLES: &[&[&Hook]] = &[
     STARTUP,
     ATTRIBUTES,
+    graphs::CAPTURE_QUERIES,
     work::LAUNCHES,
     work::OTHER_LAUNCHES,
     work::COPIES,

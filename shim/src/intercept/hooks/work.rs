@@ -110,11 +110,11 @@ hooks! { COPIES, Work, call, real;
     [cuMemsetD32_v2, cuMemsetD32_v2_ptds](to: u64, value: u32, count: u64) =>
         copy::memset(call, DEFAULT, to, value, [0, count, 1]);
     [cuMemsetD8Async, cuMemsetD8Async_ptsz](to: u64, value: u8, count: u64, stream: StreamHandle) =>
-        copy::memset(call, stream, to, value, [0, count, 1]);
+        copy::linear_memset(call, stream, to, value, count);
     [cuMemsetD16Async, cuMemsetD16Async_ptsz](to: u64, value: u16, count: u64, stream: StreamHandle) =>
-        copy::memset(call, stream, to, value, [0, count, 1]);
+        copy::linear_memset(call, stream, to, value, count);
     [cuMemsetD32Async, cuMemsetD32Async_ptsz](to: u64, value: u32, count: u64, stream: StreamHandle) =>
-        copy::memset(call, stream, to, value, [0, count, 1]);
+        copy::linear_memset(call, stream, to, value, count);
     [cuMemsetD2D8_v2, cuMemsetD2D8_v2_ptds](to: u64, pitch: u64, value: u8, width: u64, height: u64) =>
         copy::memset(call, DEFAULT, to, value, [pitch, width, height]);
     [cuMemsetD2D16_v2, cuMemsetD2D16_v2_ptds](to: u64, pitch: u64, value: u16, width: u64, height: u64) =>

@@ -30,7 +30,7 @@ pub use order::{Clock, Operation};
 pub struct Stream {
     retired: Retired,
     maybe_capturing: AtomicBool,
-    /// Which of `--auto-graph`'s launch queues it has.
+    /// Its index in `--auto-graph`'s launch queue.
     pub queue_index: AtomicU8,
     pub kind: StreamKind,
     pub context: Arc<Context>,

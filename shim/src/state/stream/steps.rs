@@ -284,7 +284,7 @@ impl Stream {
             ..std::mem::take(&mut state.steps.run)
         };
         out.emit_at(now, &run);
-        if auto_replayed > 0 {
+        if auto_replayed > 0 || autograph_totals::is_due() {
             autograph_totals::send(out, "");
         }
         self.activity.run_length.store(0, Relaxed);

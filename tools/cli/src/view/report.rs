@@ -210,10 +210,18 @@ pub fn auto_graph(ProcessReport { status, auto_graph, .. }: &ProcessReport) -> O
         ..0 => format!(" That cost {time}, measured against eager steps."),
         _ => format!(" That saved {time}, measured against eager steps."),
     };
+    let by_worker = match auto.worker_launches {
+        0 => String::new(),
+        launches => format!(" Its worker thread made {launches} more one by one."),
+    };
+    let reused = match auto.reused_captures {
+        0 => String::new(),
+        captures => format!(" It spared the driver {}.", count(captures, "repeated capture")),
+    };
     let rests = (auto.rests > 0).then(|| format!(" It backed off {}.", count(auto.rests, "time")));
     let off = auto.off_because.as_ref().map(|why| format!(" It is off: {}.", printable(why)));
     Some(format!(
-        "graphwarden: --auto-graph replayed {} of {} of process {}, in {} with {}.{saved}{}{}\n{}",
+        "graphwarden: --auto-graph replayed {} of {} of process {}, in {} with {}.{by_worker}{saved}{reused}{}{}\n{}",
         totals.auto_launches,
         count(totals.kernel_launches, "kernel launch"),
         status.pid,

@@ -19,6 +19,8 @@ pub struct Tally {
     pub replayed: u64,
     pub graph_launches: u64,
     pub patches: u64,
+    pub reused_captures: u64,
+    pub back_offs: u64,
 }
 
 impl Tally {
@@ -28,6 +30,8 @@ impl Tally {
         self.replayed += other.replayed;
         self.graph_launches += other.graph_launches;
         self.patches += other.patches;
+        self.reused_captures += other.reused_captures;
+        self.back_offs += other.back_offs;
     }
 }
 
@@ -52,7 +56,12 @@ impl Program {
         let options = [options, &["--fail-on", "error", "--json", &report]].concat();
         // The schedules differ, so a race in a program shows as well as one that the shim made.
         let bare = run(self.0.bare(&line), seeds.start, 0);
-        let watched = run(self.0.run(&options, &line), seeds.start, 50);
+        let mut watched = self.0.run(&options, &line);
+        // There the program's threads read the queue themselves.
+        if seeds.start / crate::BATCH % 4 == 3 {
+            watched.env("ONE_CORE", "1");
+        }
+        let watched = run(watched, seeds.start, 50);
         judge(&bare, &watched).map_err(|problem| {
             let again = format!("GRAPHWARDEN_FIRST_SEED={first} GRAPHWARDEN_PROGRAMS={count}");
             format!("{problem}\nRun its batch again with {again}")
@@ -60,6 +69,7 @@ impl Program {
 
         let report: Value = self.0.read_json(&report);
         let total = |name: &str| report["totals"][name].as_u64().unwrap_or(0);
+        let own = |name: &str| report["processes"][0]["auto_graph"][name].as_u64().unwrap_or(0);
         let (_, launches) = bare.stdout.trim_end().rsplit_once("launches ").unwrap();
         Ok(Tally {
             programs,
@@ -67,6 +77,8 @@ impl Program {
             replayed: total("auto_launches"),
             graph_launches: total("auto_graph_launches"),
             patches: total("auto_patches"),
+            reused_captures: own("reused_captures"),
+            back_offs: own("rests"),
         })
     }
 }

@@ -66,6 +66,17 @@ fn auto_graph_changes_no_result() {
     // Equal results show nothing unless the mode was at work. A few programs may give it no chance.
     if tally.programs >= BATCH {
         assert!(tally.replayed * 100 >= tally.launches * LEAST_REPLAYED_PERCENT, "{tally:#?}");
-        assert!(tally.graph_launches > 0 && tally.patches > 0, "{tally:#?}");
+        assert!(
+            tally.graph_launches > 0 && tally.patches > 0 && tally.reused_captures > 0,
+            "{tally:#?}"
+        );
+    }
+}
+
+#[test]
+fn nor_does_it_where_it_probes_and_backs_off() {
+    let tally = compare(&["--auto-graph"], QUICK_PROGRAMS);
+    if tally.programs >= QUICK_PROGRAMS {
+        assert!(tally.replayed > 0 && tally.back_offs > 0, "{tally:#?}");
     }
 }

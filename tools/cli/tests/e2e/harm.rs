@@ -124,7 +124,7 @@ fn a_panic_in_any_kind_of_hook_is_said_once_and_changes_no_result() {
     let sandbox = Sandbox::new();
     sandbox.compile("every_hook");
     let points = "dlopen dlsym resolver start before-call after-call before-launch after-launch host-function \
-                  attribute api libc thread-end trampoline attachment";
+                  attribute submitter api libc thread-end trampoline attachment";
     for point in points.split_whitespace() {
         let mut command = sandbox.preloaded(&["./every_hook"]);
         let mut program = command

@@ -7,6 +7,7 @@ mod actions;
 mod allocators;
 mod api;
 mod auto;
+mod auto_queue;
 mod block_races;
 mod captures;
 mod changes;

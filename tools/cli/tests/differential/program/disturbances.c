@@ -27,6 +27,21 @@ void launch_badly(Run *run) {
     run->next += below(2);
 }
 
+// Some are misaligned, or reach far past their allocation.
+void transfer_on_device(Run *run) {
+    Handle stream = world.streams[run->stream];
+    for (unsigned left = between(1, 4); left > 0; left--) {
+        Address to = cell(run->memory, between(1, CELLS - 1)), from = cell(run->memory, 0);
+        switch (below(8)) {
+        case 0: note_call("cuMemsetD32Async", driver.cuMemsetD32Async(to + 1, 0, 1, stream), false); break;
+        case 1: note_call("cuMemcpyDtoDAsync", driver.cuMemcpyDtoDAsync(to, from, 1 << 30, stream), false); break;
+        case 2 ... 4: CALL(cuMemsetD32Async, to, draw(), between(1, 2), stream); break;
+        default: CALL(cuMemcpyDtoDAsync, to, from, between(1, 8), stream);
+        }
+        run_to(run, run->next + below(12));
+    }
+}
+
 void change_shared_limit(Run *run) {
     set_shared_limit(run->hungry, DEFAULT_SHARED_LIMIT + below(4) * 4096);
 }
@@ -64,7 +79,7 @@ void interleave_streams(Run *run) {
     }
 }
 
-static void continue_run(void *data) {
+void continue_run(void *data) {
     Run *run = data;
     run_to(run, between(run->next + 1, run->pattern->length));
 }

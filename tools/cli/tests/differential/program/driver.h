@@ -19,6 +19,7 @@ enum { NOT_READY = 600 };
 enum { STREAM_BLOCKING = 0, STREAM_NON_BLOCKING = 1 };
 enum { EVENT_DISABLE_TIMING = 2, HOST_PORTABLE_AND_MAPPED = 3, ATTACH_GLOBAL = 1 };
 enum { POOL_RELEASE_THRESHOLD = 4, FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8, CAPTURE_MODES = 3 };
+enum { RELAXED_CAPTURE = 2 };
 enum {
     LAUNCH_COOPERATIVE = 2,
     LAUNCH_CLUSTER_SIZE = 4,
@@ -86,6 +87,9 @@ _Static_assert(sizeof(LaunchAttribute) == 72 && sizeof(LaunchConfig) == 56, "as 
     X(cuStreamBeginCapture, Handle, int)                                                           \
     X(cuStreamEndCapture, Handle, Handle *)                                                        \
     X(cuGraphInstantiateWithFlags, Handle *, Handle, unsigned long long)                           \
+    X(cuStreamGetCaptureInfo, Handle, int *, uint64_t *, Handle *, const Handle **, size_t *)      \
+    X(cuGraphGetNodes, Handle, Handle *, size_t *)                                                 \
+    X(cuGraphExecUpdate, Handle, Handle, void *)                                                   \
     X(cuGraphLaunch, Handle, Handle)                                                               \
     X(cuGraphDestroy, Handle)                                                                      \
     X(cuGraphExecDestroy, Handle)

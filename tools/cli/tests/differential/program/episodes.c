@@ -177,6 +177,50 @@ static void own_graphs(Run *run, Disturbance *unused) {
     CALL(cuGraphExecDestroy, exec);
 }
 
+static void disturb_capture(Run *run) {
+    Handle stream = world.streams[run->stream];
+    size_t dependencies = 0;
+    switch (below(4)) {
+    case 0: CALL(cuMemsetD32Async, cell(run->memory, 1), 5, 2, stream); break;
+    case 1: on_helper(below(HELPERS), continue_run, run); break;
+    case 2: run->next = run->pattern->length; break;
+    default:
+        CALL(cuStreamGetCaptureInfo, stream, &(int){0}, NULL, NULL, NULL, &dependencies);
+        note_value(dependencies);
+    }
+}
+
+// As llama.cpp does: it captures a step that has mostly not changed, and updates an executable with it.
+static void recaptures(Run *run, Disturbance *unused) {
+    Handle stream = world.streams[run->stream], exec = NULL, old = NULL;
+    size_t old_nodes = 0;
+    run->tame = true;
+    for (unsigned left = 2 * any_rounds(); left > 0; left--) {
+        bool is_disturbed = one_in(8);
+        Handle graph;
+        size_t nodes = 0;
+        run->next = 0, run->round = one_in(6) ? draw() : 0;
+        MUST(cuStreamBeginCapture, stream, RELAXED_CAPTURE);
+        if (is_disturbed) run_to(run, between(1, run->pattern->length - 1)), disturb_capture(run);
+        run_to_end(run);
+        MUST(cuStreamEndCapture, stream, &graph);
+        CALL(cuGraphGetNodes, graph, NULL, &nodes);
+        note_value(nodes);
+        if (nodes == old_nodes && !is_disturbed) {
+            CALL(cuGraphExecUpdate, exec, graph, (uint64_t[3]){0});
+        } else {
+            if (exec) CALL(cuGraphExecDestroy, exec);
+            MUST(cuGraphInstantiateWithFlags, &exec, graph, 0);
+        }
+        if (old) CALL(cuGraphDestroy, old);
+        old = graph, old_nodes = is_disturbed ? 0 : nodes;
+        CALL(cuGraphLaunch, exec, stream);
+        if (one_in(3)) run->next = 0, end_round(run);
+    }
+    CALL(cuGraphDestroy, old);
+    CALL(cuGraphExecDestroy, exec);
+}
+
 #define ANY_LANE ((1u << LANES) - 1)
 #define BUT(lane) (ANY_LANE & ~(1u << (lane)))
 #define DISPOSABLE_LANES (1u << DISPOSABLE_BLOCKING | 1u << DISPOSABLE_NON_BLOCKING)
@@ -200,6 +244,8 @@ static const struct {
     {"polling", 3, ANY_LANE, polling, NULL},
     {"spinning", 4, 1u << RECEIVER, spinning, NULL},
     {"own graphs", 3, BUT(LEGACY), own_graphs, NULL},
+    {"recaptures", 4, BUT(LEGACY) & BUT(PER_THREAD), recaptures, NULL},
+    {"memsets and copies", 4, ANY_LANE, repeat, transfer_on_device},
     {"ordered memory", 3, ANY_LANE, repeat, use_ordered_memory},
     {"plain memory", 1, ANY_LANE, repeat, use_plain_memory},
     {"replaced stream", 2, DISPOSABLE_LANES, once_midway, replace_stream},

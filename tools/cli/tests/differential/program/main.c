@@ -1,10 +1,12 @@
 // Runs a correct, deterministic CUDA program for each seed, and prints all that it could observe.
 //
 // The exit status is 1 after a timeout or a return code that CUDA's rules do not allow, and 2 if
-// the program could not go on.
+// the program could not go on. With ONE_CORE set it keeps to one.
 
+#define _GNU_SOURCE
 #include <err.h>
 #include <inttypes.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -54,6 +56,9 @@ int main(int argc, char **argv) {
     uint64_t first = number(argv[2]), count = number(argv[3]), reset_period = number(argv[4]);
     // Streams that share a hardware queue wait for each other, and by default there are only 8.
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", false);
+    cpu_set_t own = {0};
+    CPU_SET(sched_getcpu(), &own);
+    if (getenv("ONE_CORE") && sched_setaffinity(0, sizeof own, &own)) err(2, "sched_setaffinity");
     signal(SIGALRM, report_hang);
     read_ptx(argv[1]);
     load_driver();

@@ -1,0 +1,135 @@
+//! Reads the queue, and gives the driver its operations in the order in which the program made them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::chunker::Chunker;
+use super::pace::Pace;
+use super::queue::RING;
+use super::record::{self, Record};
+use super::streams::MOST_STREAMS;
+use super::validated::Function;
+use crate::cuda::Status;
+use crate::state::stream::Stream;
+use crate::sys::{os, sabotage};
+use crate::telemetry::autograph_totals::TOTALS;
+
+pub struct Submitter {
+    record: Vec<u64>,
+    /// By their `ValidatedId`.
+    pub functions: Vec<Function>,
+    /// By their streams' indices. Only the latest can hold launches back.
+    chunkers: [Option<Box<Chunker>>; MOST_STREAMS],
+    latest: usize,
+    pace: Pace,
+    /// The program is too slow for graphs to pay, with a worker to make its launches.
+    is_eager: bool,
+    pub refusal: Option<Status>,
+}
+
+/// Which thread reads.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reader {
+    /// The worker, on a core of its own. Unless it adapts to the program's pace, it always uses graphs.
+    Worker { adapts: bool },
+    /// The program's thread after each write, since the worker has none.
+    Writer,
+    /// Any other, once.
+    Helper,
+}
+
+impl Submitter {
+    pub const fn new() -> Self {
+        Self {
+            record: Vec::new(),
+            functions: Vec::new(),
+            chunkers: [const { None }; MOST_STREAMS],
+            latest: 0,
+            pace: Pace::new(),
+            is_eager: false,
+            refusal: None,
+        }
+    }
+
+    /// Nothing may be queued, here and for the next two.
+    pub fn set_stream(&mut self, index: usize, stream: Option<&Arc<Stream>>) {
+        self.chunkers[index] = stream.map(|it| Box::new(Chunker::new(Arc::clone(it))));
+    }
+
+    pub fn drop_graphs(&mut self) {
+        for chunker in self.chunkers.iter_mut().flatten() {
+            **chunker = Chunker::new(Arc::clone(&chunker.stream));
+        }
+        self.functions.clear();
+    }
+
+    pub fn chunker(&mut self, index: usize) -> Option<(&mut Chunker, &[Function])> {
+        Some((self.chunkers[index].as_deref_mut()?, &self.functions))
+    }
+
+    /// Takes in the records that begin before `end`.
+    pub fn read(&mut self, end: u64, reader: Reader) {
+        let mut words = std::mem::take(&mut self.record);
+        while RING.read(end, &mut words).is_some() {
+            self.take(&words, reader);
+        }
+        self.record = words;
+    }
+
+    fn take(&mut self, words: &[u64], reader: Reader) {
+        let (header, record) = record::decode(words);
+        let index = usize::from(header.stream_index);
+        let is_switch = index != self.latest;
+        if is_switch {
+            self.with_latest(Chunker::flush);
+        }
+        self.latest = index;
+        if reader == (Reader::Worker { adapts: true }) {
+            self.pace.arrived(os::now(), header.begins_run);
+            self.is_eager = !self.pace.needs_graphs();
+        } else if reader == Reader::Writer {
+            self.is_eager = false;
+        }
+        let (mut took, uses_graphs) = (None, !self.is_eager);
+        self.with_latest(|chunker, functions| {
+            chunker.uses_graphs = uses_graphs;
+            if header.begins_run || is_switch {
+                chunker.begin_run(functions);
+            }
+            match record {
+                Record::Launch(id, words) if header.is_launched => {
+                    chunker.count(id, words, functions)
+                }
+                Record::Launch(id, words) => took = chunker.launch(id, words, functions),
+                Record::Transfer(transfer) => chunker.transfer(transfer, functions),
+            }
+        });
+        self.mark_if_submitted();
+        if let Some(took) = took.filter(|_| matches!(reader, Reader::Worker { .. })) {
+            self.pace.launched(took);
+            TOTALS.by_worker.fetch_add(1, Relaxed);
+        }
+        sabotage::point("submitter");
+    }
+
+    fn with_latest(&mut self, work: impl FnOnce(&mut Chunker, &[Function])) {
+        if let Some(chunker) = &mut self.chunkers[self.latest] {
+            work(chunker, &self.functions);
+            self.refusal = self.refusal.or(chunker.refusal.take());
+        }
+    }
+
+    fn mark_if_submitted(&self) {
+        if !self.chunkers[self.latest].as_ref().is_some_and(|it| it.holds_any()) {
+            RING.mark_submitted();
+        }
+    }
+
+    /// Gives the driver all that has been read.
+    pub fn flush(&mut self) {
+        if self.chunkers[self.latest].as_ref().is_some_and(|it| it.holds_any()) {
+            self.with_latest(Chunker::flush);
+        }
+        RING.mark_submitted();
+    }
+}
