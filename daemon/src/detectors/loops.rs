@@ -226,7 +226,9 @@ impl LoopChecks<'_> {
             .zip(own.gpu_time_of(TimedKind::GRAPH))
             .map(|((on, to), graphs)| [on + to, graphs]);
         let outweighs = |[copies, in_graphs]: &[f64; 2]| {
-            graphs >= 1.0 && eager_kernels < 1.0 && *copies >= in_graphs.max(LONG_OPERATION)
+            self.shape.has_graph()
+                && eager_kernels < 1.0
+                && *copies >= in_graphs.max(LONG_OPERATION)
         };
         let (found, reason) = if let Some(times) = times.filter(outweighs) {
             (self.saving(ID, times[0])?, Reason::InputCopy(times))
@@ -245,9 +247,7 @@ impl LoopChecks<'_> {
         match self.is_mostly_eager() {
             _ if gpu_time < BUSY * now => false,
             true => now - self.own.prediction().as_graph < self.state.thresholds().loss * now,
-            false => {
-                self.shape.graphs >= 1.0 && gpu_time >= LONG_OPERATION * self.shape.operations()
-            }
+            false => self.shape.has_graph() && gpu_time >= LONG_OPERATION * self.shape.operations(),
         }
     }
 }

@@ -42,7 +42,7 @@ impl Shape {
                 _ => {}
             }
         }
-        Self::default().plus(sum, 1.0 / iterations)
+        sum.over(iterations)
     }
 
     fn plus(self, other: Self, times: f64) -> Self {
@@ -52,6 +52,21 @@ impl Shape {
             graphs: self.graphs + times * other.graphs,
             graphed: self.graphed + times * other.graphed,
         }
+    }
+
+    /// A whole mean comes out whole, as it would not if multiplied by the reciprocal.
+    fn over(self, iterations: f64) -> Self {
+        Self {
+            eager: self.eager / iterations,
+            eager_kernels: self.eager_kernels / iterations,
+            graphs: self.graphs / iterations,
+            graphed: self.graphed / iterations,
+        }
+    }
+
+    /// Whether nearly every iteration launches one.
+    pub fn has_graph(&self) -> bool {
+        self.graphs >= 0.9
     }
 
     pub fn operations(&self) -> f64 {
@@ -136,7 +151,7 @@ pub struct Loop {
 impl Loop {
     /// Of its mean iteration.
     pub fn shape(&self) -> Shape {
-        Shape::default().plus(self.shapes, 1.0 / self.iterations)
+        self.shapes.over(self.iterations)
     }
 
     pub fn count(&mut self, shape: Shape, iterations: f64, [began, ended]: [u64; 2]) {
@@ -234,5 +249,21 @@ impl Loop {
 
     pub fn of_waits(&self, part: impl Fn(&Waits) -> f64) -> f64 {
         self.each(self.waits.values().map(part).sum())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_graph_in_each_iteration_is_one_however_many_there_are() {
+        for iterations in (20..2000).map(f64::from) {
+            let sum = Shape { graphs: iterations, ..Shape::default() };
+            assert_eq!(sum.over(iterations).graphs, 1.0, "{iterations}");
+            assert!(
+                sum.over(iterations + 1.0).has_graph() && !sum.over(2.0 * iterations).has_graph()
+            );
+        }
     }
 }
