@@ -122,6 +122,12 @@ fn take_sample_of(exec: ExecId) -> bool {
     taken > 0
 }
 
+fn is_past_warm_up() -> bool {
+    let mut is_past = false;
+    with_profiler(|it| is_past = it.schedule.has_sampled_since(kernel::count()));
+    is_past
+}
+
 /// Only eager launches share a batch, so any other ends with its call.
 pub fn after_work(out: &mut EventWriter) {
     let thread = out.id;

@@ -41,6 +41,11 @@ impl Schedule {
         matches!(self.state, State::Sampling { .. })
     }
 
+    /// Whether a whole burst has passed since the process has had so many kernels.
+    pub fn has_sampled_since(&self, kernels: u32) -> bool {
+        self.kernels == kernels && self.bursts > 0
+    }
+
     /// Is told of a launch, and of how many kernels the process has. Gives how many launches to leave
     /// alone, if this is one.
     pub fn rest(&mut self, now: u64, begins_run: bool, kernels: u32) -> Option<u32> {
@@ -53,7 +58,7 @@ impl Schedule {
                 let took = took + now.saturating_sub(latest).min(LONGEST_HOLD);
                 if is_new || took >= BURSTS[usize::from(!begins_run)] {
                     let factor = RESTS_TO_BURST[usize::from(self.bursts >= FIRST_BURSTS)];
-                    self.bursts = self.bursts.saturating_add(1);
+                    self.bursts = self.bursts.saturating_add((!is_new).into());
                     let until = quiet_until.max(now + factor * took);
                     (State::Resting { until }, Some((factor * launches) as u32))
                 } else {

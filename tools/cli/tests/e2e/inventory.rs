@@ -126,6 +126,11 @@ fn profile_lists_a_graphs_costliest_nodes_by_line() {
 }
 
 #[test]
+fn so_it_does_for_a_graph_that_is_seldom_replayed() {
+    assert_eq!(only_site(&with_timed_nodes("seldom").1).nodes.len(), 2);
+}
+
+#[test]
 fn timing_its_nodes_keeps_an_executables_launches_in_order_and_its_patches_in_force() {
     assert!(!only_site(&with_timed_nodes("changes_stream").1).nodes.is_empty());
     assert_eq!(only_site(&with_timed_nodes("patched").1).nodes, []);

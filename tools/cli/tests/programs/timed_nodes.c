@@ -1,6 +1,7 @@
 // Graphs that are replayed for long enough for --profile to time their nodes. See twins.h.
 #include <time.h>
 
+#include "../../../../include/graphwarden.h"
 #include "twins.h"
 
 enum { ROUNDS = 400 };
@@ -62,6 +63,18 @@ static void chain(void) { replay(delay_line(false)); }
 
 static void branches(void) { replay(delay_line(true)); }
 
+// As in a server whose steps are mostly eager.
+static void seldom(void) {
+    graphwarden_block_allocated((void *)source, BYTES);
+    CUgraphExec exec = delay_line(false);
+    for (int round = 0; round < 40; round++) {
+        for (int i = 0; i < 40; i++) quick_layers(source, result, a);
+        for (int i = 0; i < 20; i++) rest();
+        CHECK(cuCtxSynchronize());
+        run_to_end(exec);
+    }
+}
+
 // Only the driver's order among an executable's launches keeps the one on `b` after the one on `a`,
 // which is the only one that follows another on its stream, and so can be a sample.
 static void changes_stream(void) {
@@ -113,4 +126,4 @@ static void patched(void) {
     }
 }
 
-MAIN(CASE(chain), CASE(branches), CASE(changes_stream), CASE(behind_held_work), CASE(large), CASE(patched))
+MAIN(CASE(chain), CASE(branches), CASE(seldom), CASE(changes_stream), CASE(behind_held_work), CASE(large), CASE(patched))

@@ -43,6 +43,8 @@ const EVENT: u64 = 4000;
 const FEWEST_REPLAYS: u64 = 8;
 /// A node's least time counts, since the first launch also uploads the copy.
 const LAUNCHES: u32 = 2;
+/// A graph that is seldom replayed would seldom meet a burst of samples, so these need none.
+const FIRST_TRIES: u32 = 24;
 /// Of all the clones, which take the host's memory.
 const MOST_NODES: usize = 1 << 16;
 /// In nanoseconds: how long the step's first work and then the graph are each given to end.
@@ -67,6 +69,7 @@ struct Timing {
     nodes: Vec<NodeTimed>,
     ends_by_itself: bool,
     launches: u32,
+    tries: u32,
     /// [`modules::unloads`] when it was cloned.
     unloads: u64,
     /// The program has changed the executable, or the copy has proved unfit.
@@ -150,6 +153,7 @@ fn keep_clone(mut reader: Reader, handle: ExecHandle) -> Option<()> {
         copy: TimedCopy::new(source, context::get(exec.context?))?,
         ends_by_itself: false,
         launches: 0,
+        tries: 0,
         unloads: modules::unloads(),
         is_given_up: false,
     };
@@ -242,7 +246,10 @@ pub fn before_launch(
         && count.is_multiple_of(3)
         && is_on_same_stream
         && TIMING.has_tokens(os::now());
-    (is_due && super::take_sample_of(exec.id)).then_some(())?;
+    is_due.then_some(())?;
+    timing.tries = timing.tries.saturating_add(1);
+    (super::take_sample_of(exec.id) || (timing.tries <= FIRST_TRIES && super::is_past_warm_up()))
+        .then_some(())?;
     comes_true(PATIENCE[0], || idle::is_gpu_idle(stream)).then_some(())?;
     timing.is_given_up =
         timing.ends_by_itself && charged(&TIMING, || timing.copy.instantiate(handle)).is_none();
