@@ -30,6 +30,8 @@ struct LastValue {
 static VALUES: Mutex<WordMap<(FunctionHandle, u32), Vec<LastValue>>> =
     Mutex::new(WordMap::with_hasher(BuildHasherDefault::new()));
 
+static SETTING: Mutex<()> = Mutex::new(());
+
 pub fn set(
     function: FunctionHandle,
     attribute: u32,
@@ -49,10 +51,12 @@ pub fn set(
     };
     let Some(last) = catch_panic(recall) else { return real() };
     if last.is_some_and(|(last, _)| last == value) {
-        // The call takes a lock that the driver holds during each of the worker's launches.
+        // In a run the call is left out: it would wait for the driver's lock during the worker's launch.
         return if runs::has_open_run() && !super::is_stopped() { Status::SUCCESS } else { real() };
     }
     super::flush();
+    // The last value to be stored must be the last that the driver got.
+    let _setting = lock(&SETTING);
     let status = real();
     if status == Status::SUCCESS {
         catching_panics(|| {
@@ -80,7 +84,8 @@ pub fn set(
                 });
             }
             let all = values.entry((function, attribute)).or_default();
-            all.retain(|other| other.scope != scope);
+            // The value belongs to the function or the device, whichever context sets it.
+            all.retain(|other| other.scope.1 != device);
             all.push(LastValue { scope, value, function: resolved });
         });
     }

@@ -41,7 +41,7 @@ use crate::sys::{imports, os, phase, settings};
 use crate::telemetry::run_ends::{self, RunEnd};
 use crate::telemetry::{EventWriter, autograph_totals};
 use effects::Effect;
-pub use queue::Submitting;
+pub use queue::WorkCall;
 pub use record::LaunchCall;
 use runs::NotQueued;
 pub use runs::{Operation, has_open_run};
@@ -118,9 +118,9 @@ pub fn stop(reason: &str) {
     }
 }
 
-/// The pause never ends. So the queue stays empty, and later calls have nothing to flush.
+/// Its pause is leaked, so that it never ends. Then the queue stays empty, and later calls have nothing to flush.
 fn deactivate(is_exiting: bool) {
-    if queue::holds_lock() {
+    if queue::is_in_lock() {
         return runs::end_any();
     }
     std::mem::forget(runs::Pause::begin());
@@ -153,6 +153,12 @@ fn refused(status: Status) {
     stop(&format!(
         "the driver refused a queued launch with {status}, which the next wait for it returns"
     ));
+}
+
+fn check_new_imports() {
+    if imports::have_changed() {
+        check_imports();
+    }
 }
 
 fn check_imports() {
@@ -213,7 +219,7 @@ pub fn before_eager(stream: &Stream) {
 /// Comes after a new capture is in the shim's state, and before the driver's call. Another thread's
 /// run would go on without a look at it.
 pub fn before_capture() {
-    if is_active() && !queue::holds_lock() {
+    if is_active() && !queue::is_in_lock() {
         drop(runs::Pause::begin());
     }
 }
@@ -241,8 +247,9 @@ pub fn drop_graphs() {
 
 /// The stream has been destroyed.
 pub fn release_queue(stream: &Stream) {
-    if let Some(index) = streams::make_ineligible(stream) {
-        queue::exclusively(|_, submitter| streams::release(index, submitter));
+    // Where another thread has the lock, and may be blocked, the next new stream does the rest.
+    if streams::note_destroyed(stream) {
+        queue::try_submitter(streams::release_destroyed);
     }
 }
 
@@ -262,18 +269,18 @@ pub fn before_other_call(effect: Effect) {
 
 /// For a launch that is made at once. `None` if it may be queued, or needs a flush first.
 #[inline(always)]
-pub fn bypass(stream: &Stream, is_captured: bool) -> Option<Submitting> {
+pub fn bypass(stream: &Stream, is_captured: bool) -> Option<WorkCall> {
     if !is_captured && !streams::is_ineligible(stream) {
         runs::count_bypass()?;
     }
-    Some(Submitting::begin()).filter(|_| queue::is_clear())
+    Some(WorkCall::begin()).filter(|_| queue::is_clear())
 }
 
 /// The same for a graph's launch, which ends the thread's run.
 #[inline(always)]
-pub fn bypass_for_graph(why: RunEnd) -> Option<Submitting> {
+pub fn bypass_for_graph(why: RunEnd) -> Option<WorkCall> {
     runs::end_own(why);
-    Some(Submitting::begin()).filter(|_| queue::is_clear())
+    Some(WorkCall::begin()).filter(|_| queue::is_clear() && !recapture::is_open())
 }
 
 /// Queues a launch in the thread's open run, or changes nothing.
@@ -288,7 +295,7 @@ pub fn try_append(stream: &Stream, call: LaunchCall) -> Option<()> {
 pub fn submit(real: Real, stream: &Arc<Stream>, operation: Option<Operation>) -> Outcome {
     let may_queue = !streams::is_ineligible(stream)
         && !is_stopped()
-        && !queue::holds_lock()
+        && !queue::is_in_lock()
         && !captures::any_open()
         && runs::is_current(stream);
     let Some(operation) = operation.filter(|_| may_queue) else {
@@ -318,8 +325,6 @@ pub fn submit(real: Real, stream: &Arc<Stream>, operation: Option<Operation>) ->
 }
 
 fn begin_run(stream: &Arc<Stream>, operation: &Operation) -> bool {
-    if imports::have_changed() {
-        check_imports();
-    }
+    check_new_imports();
     !is_stopped() && runs::begin(stream, operation)
 }

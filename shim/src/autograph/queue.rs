@@ -5,7 +5,7 @@
 //! Another thread's call can, and goes ahead after a while if it has no order against the queue.
 //!
 //! The submitter's lock is held across driver calls that block. No thread waits for it with the
-//! writer's lock held, unless nothing is queued.
+//! producer's lock held, unless nothing is queued.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -36,52 +36,52 @@ pub static PRODUCER: Padded<SpinLock<Producer>> = Padded(SpinLock::new(Producer:
 static SUBMITTER: Padded<SpinLock<Submitter>> = Padded(SpinLock::new(Submitter::new()));
 
 /// The threads that are in a call which gives a stream work, or something to wait for.
-static SUBMITTING: AtomicU32 = AtomicU32::new(0);
+static WORK_CALLS: AtomicU32 = AtomicU32::new(0);
 static IS_BUILDING: AtomicBool = AtomicBool::new(false);
 /// The position at which the queue was last overtaken.
 static STALLED_AT: AtomicU64 = AtomicU64::new(u64::MAX);
 
 thread_local! {
     /// A tool that watches the driver may make calls from inside ours.
-    static HOLDS_LOCK: Cell<bool> = const { Cell::new(false) };
+    static IS_IN_LOCK: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Marks the thread as inside one of the mode's locks.
-pub struct Holding(());
+pub struct InLock(());
 
-impl Holding {
+impl InLock {
     pub fn begin() -> Option<Self> {
-        (!HOLDS_LOCK.replace(true)).then(|| Self(()))
+        (!IS_IN_LOCK.replace(true)).then(|| Self(()))
     }
 }
 
-impl Drop for Holding {
+impl Drop for InLock {
     fn drop(&mut self) {
-        HOLDS_LOCK.set(false);
+        IS_IN_LOCK.set(false);
     }
 }
 
-pub fn holds_lock() -> bool {
-    HOLDS_LOCK.get()
+pub fn is_in_lock() -> bool {
+    IS_IN_LOCK.get()
 }
 
 /// `None` if any thread has the lock.
 pub fn try_submitter<T>(work: impl FnOnce(&mut Submitter) -> T) -> Option<T> {
     let mut submitter = SUBMITTER.0.try_lock()?;
-    let holding = Holding::begin()?;
+    let in_lock = InLock::begin()?;
     let (result, refusal) = (work(&mut submitter), submitter.refusal.take());
-    drop((holding, submitter));
+    drop((in_lock, submitter));
     refusal.inspect(|&status| super::refused(status));
     Some(result)
 }
 
 /// Empties the queue and keeps it so. `None`, with nothing done, if the thread is inside one of its locks.
 pub fn exclusively<T>(work: impl FnOnce(&mut Producer, &mut Submitter) -> T) -> Option<T> {
-    (!holds_lock()).then_some(())?;
+    (!is_in_lock()).then_some(())?;
     os::keeping_errno(|| {
         let _pause = runs::Pause::begin();
         drain(None);
-        let _holding = Holding::begin()?;
+        let _in_lock = InLock::begin()?;
         Some(work(&mut lock(&PRODUCER.0), &mut lock(&SUBMITTER.0)))
     })
 }
@@ -132,7 +132,7 @@ fn wait(
         let (_, since) =
             *moved.insert(moved.filter(|(at, _)| *at == position).unwrap_or((position, now)));
         let is_stalled = now - since > LONGEST_STALL || STALLED_AT.load(Relaxed) == position;
-        if holds_lock() {
+        if is_in_lock() {
             return false;
         } else if is_stalled && may_overtake() {
             STALLED_AT.store(position, Relaxed);
@@ -145,25 +145,25 @@ fn wait(
     }
 }
 
-/// Counts a thread as submitting, from before it flushes until its work is in the stream's state.
-pub struct Submitting(());
+/// Counts a call that gives a stream work, from before it flushes until its work is in the stream's state.
+pub struct WorkCall(());
 
-impl Submitting {
+impl WorkCall {
     #[inline]
     pub fn begin() -> Self {
-        SUBMITTING.fetch_add(1, SeqCst);
+        WORK_CALLS.fetch_add(1, SeqCst);
         Self(())
     }
 }
 
-impl Drop for Submitting {
+impl Drop for WorkCall {
     #[inline]
     fn drop(&mut self) {
-        SUBMITTING.fetch_sub(1, SeqCst);
+        WORK_CALLS.fetch_sub(1, SeqCst);
     }
 }
 
-/// For a submitting thread that has the submitter's lock. `work` gets true if no other thread has work
+/// For a thread in a [`WorkCall`] that has the submitter's lock. `work` gets true if no other thread has work
 /// on its way to the driver. None can submit any meanwhile, since they wait as for a flush.
 pub fn while_building<T>(work: impl FnOnce(bool) -> T) -> T {
     struct Building;
@@ -174,5 +174,5 @@ pub fn while_building<T>(work: impl FnOnce(bool) -> T) -> T {
     }
     IS_BUILDING.store(true, SeqCst);
     let _building = Building;
-    work(SUBMITTING.load(SeqCst) == 1)
+    work(WORK_CALLS.load(SeqCst) == 1)
 }

@@ -14,9 +14,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use graphwarden_core::event::{ExecId, StreamId, StreamKind, ThreadId};
 use graphwarden_core::hash::WordMap;
 
-use super::queue::Holding;
+use super::queue::InLock;
 use super::record::{self, LaunchCall, LaunchShape};
-use crate::cuda::{self, GraphHandle, StreamHandle, driver, nodes, replay};
+use crate::cuda::{self, GraphHandle, StreamHandle, driver, instruments, nodes, replay};
 use crate::state::kernel::Kernel;
 use crate::state::stream::Stream;
 use crate::sys::lock;
@@ -51,7 +51,7 @@ struct Open {
     /// The kept graphs that begin with its launches. While there are any, so many are held.
     matches: Vec<(GraphHandle, Arc<Log>)>,
     held: usize,
-    /// Those that the driver has, and their words.
+    /// The launches that the driver has, and the number of their words.
     launches: Vec<Launch>,
     words: usize,
 }
@@ -78,7 +78,7 @@ static CAPTURES_TO_LOG: AtomicU32 = AtomicU32::new(0);
 
 /// `None` inside one of the mode's own driver calls.
 fn with_state<T>(work: impl FnOnce(&mut State) -> Option<T>) -> Option<T> {
-    let _holding = Holding::begin()?;
+    let _in_lock = InLock::begin()?;
     let state = &mut *lock(&STATE);
     let result = work(state);
     IS_OPEN.store(state.open.is_some(), Release);
@@ -190,6 +190,7 @@ pub fn begin(stream: &Arc<Stream>, thread: ThreadId) {
     if left == 0 || stream.kind == StreamKind::PER_THREAD {
         return forget_all();
     }
+    super::check_new_imports();
     with_state(|state| {
         state.interrupt();
         (!super::is_stopped()).then_some(())?;
@@ -236,6 +237,13 @@ pub fn end<E>(
     captured: cuda::Out<GraphHandle>,
     end: impl FnOnce() -> Result<(), E>,
 ) -> Result<(), E> {
+    let has_unseen_node = |state: &mut State| {
+        let open = state.open.as_ref().filter(|it| !it.matches.is_empty())?;
+        instruments::last_captured(open.stream.handle)
+    };
+    if is_open() && with_state(has_unseen_node).is_some() {
+        super::stop("a library has added to a capture past the shim");
+    }
     let open = is_open().then(|| {
         with_state(|state| {
             let Some(mut open) =
@@ -307,17 +315,17 @@ pub fn keeps(graph: GraphHandle) -> bool {
 }
 
 /// Surrounds the driver's `update` of an executable, which is left out if it has those very launches.
-/// Gives `None` then.
+/// Gives `None` then. There is no `source` for a call that the driver may refuse for another reason.
 pub fn update<E>(
     exec: ExecId,
-    source: GraphHandle,
+    source: Option<GraphHandle>,
     update: impl FnOnce() -> Result<(), E>,
 ) -> Option<Result<(), E>> {
     if !HAS_LOGS.load(Acquire) {
         return Some(update());
     }
     let logs =
-        with_state(|state| Some((state.execs.remove(&exec), state.graphs.get(&source)?.clone())));
+        with_state(|state| Some((state.execs.remove(&exec), state.graphs.get(&source?)?.clone())));
     let is_same =
         |(old, new): &(Option<Arc<Log>>, Arc<Log>)| old.as_ref().is_some_and(|old| old.equals(new));
     let updated = (!logs.as_ref().is_some_and(is_same)).then(update);

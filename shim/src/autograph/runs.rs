@@ -49,7 +49,7 @@ pub enum Operation<'a> {
     Transfer(TransferCall),
 }
 
-/// What the writer's lock guards.
+/// What the producer's lock guards.
 #[repr(C)]
 pub struct Producer {
     pub writer: Writer,
@@ -57,7 +57,7 @@ pub struct Producer {
     left: u32,
     begins_run: bool,
     pub validated: Validated,
-    /// How many it could have at its start, queued or eager.
+    /// How many operations the open run could have at its start, queued or eager.
     longest: u32,
     steps: Option<Box<Steps>>,
 }
@@ -149,7 +149,7 @@ pub fn count_bypass() -> Option<()> {
     (OPEN_RUN.load(Relaxed) != NONE).then(|| BYPASSES.store(left, Relaxed))
 }
 
-/// Has the writer's lock for `write`, in this thread's open run.
+/// Has the producer's lock for `write`, in this thread's open run.
 #[inline(always)]
 fn in_run(write: impl FnOnce(&mut Producer) -> Result<(), NotQueued>) -> Result<(), NotQueued> {
     let mut producer = PRODUCER.0.try_lock().ok_or(NotQueued::NoRun)?;
@@ -163,7 +163,7 @@ fn in_run(write: impl FnOnce(&mut Producer) -> Result<(), NotQueued>) -> Result<
         worker::wake();
     }
     if !worker::has_core() {
-        queue::read_up_to(RING.written(), Reader::Writer);
+        queue::read_up_to(RING.written(), Reader::Program);
     }
     Ok(())
 }
@@ -226,7 +226,7 @@ pub fn accept(stream: &Arc<Stream>, operation: &Operation) -> bool {
     is_full
 }
 
-/// For a submitting thread that has flushed the queue. Says whether the run's operations are queued.
+/// For a thread in a `WorkCall` that has flushed the queue. Says whether the run's operations are queued.
 pub fn begin(stream: &Arc<Stream>, operation: &Operation) -> bool {
     static NUMBERS: AtomicU32 = AtomicU32::new(0);
     if THREAD_NUMBER.get() == 0 {

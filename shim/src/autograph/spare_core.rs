@@ -6,13 +6,13 @@ const LONGEST_POLL: u64 = 200_000;
 /// Of this much time awake, it may lose a quarter.
 const REVIEW: u64 = 40_000_000;
 /// The times for which it gives the core up double from the first to the longest.
-const RESTS: std::ops::RangeInclusive<u64> = 250_000_000..=64_000_000_000;
+const ABSENCES: std::ops::RangeInclusive<u64> = 250_000_000..=64_000_000_000;
 
 #[derive(Default)]
 pub struct SpareCore {
     awake: u64,
     lost: u64,
-    rests: u32,
+    absences: u32,
     until: u64,
 }
 
@@ -25,10 +25,10 @@ impl SpareCore {
 
     pub fn is_spare(&mut self, now: u64) -> bool {
         if self.lost > REVIEW / 4 {
-            self.until = now + (RESTS.start() << self.rests.min(16)).min(*RESTS.end());
-            (self.awake, self.lost, self.rests) = (0, 0, self.rests.saturating_add(1));
+            self.until = now + (ABSENCES.start() << self.absences.min(16)).min(*ABSENCES.end());
+            (self.awake, self.lost, self.absences) = (0, 0, self.absences.saturating_add(1));
         } else if self.awake >= REVIEW {
-            (self.awake, self.lost, self.rests) = (0, 0, self.rests / 2);
+            (self.awake, self.lost, self.absences) = (0, 0, self.absences / 2);
         }
         now >= self.until
     }

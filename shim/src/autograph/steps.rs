@@ -98,7 +98,7 @@ impl Steps {
             autograph_totals::make_due();
         }
         TOTALS.probes.store(self.meter.counts.probes, Relaxed);
-        TOTALS.rests.store(self.meter.counts.back_offs, Relaxed);
+        TOTALS.back_offs.store(self.meter.counts.back_offs, Relaxed);
         TOTALS.saved.store(self.meter.counts.saved as i64, Relaxed);
     }
 }

@@ -16,11 +16,20 @@ pub const MOST_STREAMS: usize = u64::BITS as usize;
 const UNASSIGNED: u8 = 0;
 const INELIGIBLE: u8 = u8::MAX;
 
-/// Each one's handle and kind, for a thread that cannot get the submitter's lock.
-static SLOTS: [(AtomicU64, AtomicU32); MOST_STREAMS] =
-    [const { (AtomicU64::new(0), AtomicU32::new(0)) }; _];
-/// Sets of indices: those that a stream has, and those with operations in the latest run.
+struct Slot {
+    handle: AtomicU64,
+    context: AtomicU64,
+    kind: AtomicU32,
+}
+
+/// For a thread that cannot get the submitter's lock.
+static SLOTS: [Slot; MOST_STREAMS] = [const {
+    Slot { handle: AtomicU64::new(0), context: AtomicU64::new(0), kind: AtomicU32::new(0) }
+}; _];
+/// Sets of indices: those that a stream has, those of streams that have been destroyed since, and those
+/// with operations in the latest run.
 static TAKEN: AtomicU64 = AtomicU64::new(0);
+static DESTROYED: AtomicU64 = AtomicU64::new(0);
 static IN_RUN: AtomicU64 = AtomicU64::new(0);
 
 #[inline(always)]
@@ -35,6 +44,7 @@ pub fn is_ineligible(stream: &Stream) -> bool {
 
 #[cold]
 pub fn assign(stream: &Arc<Stream>, submitter: &mut Submitter) -> Option<u8> {
+    release_destroyed(submitter);
     let index = TAKEN.load(Relaxed).trailing_ones() as usize;
     if stream.queue_index.load(Relaxed) != UNASSIGNED || index == MOST_STREAMS {
         return index_of(stream);
@@ -46,25 +56,32 @@ pub fn assign(stream: &Arc<Stream>, submitter: &mut Submitter) -> Option<u8> {
     if stream.queue_index.compare_exchange(UNASSIGNED, value, SeqCst, SeqCst).is_ok() && is_eligible
     {
         TAKEN.fetch_or(1 << index, Relaxed);
-        SLOTS[index].0.store(stream.handle.0, SeqCst);
-        SLOTS[index].1.store(stream.kind.0, SeqCst);
+        SLOTS[index].handle.store(stream.handle.0, SeqCst);
+        SLOTS[index].context.store(stream.context.handle.0, SeqCst);
+        SLOTS[index].kind.store(stream.kind.0, SeqCst);
         submitter.set_stream(index, Some(stream));
     }
     index_of(stream)
 }
 
-/// Gives the index that it had, for [`release`].
-pub fn make_ineligible(stream: &Stream) -> Option<usize> {
-    let index = stream.queue_index.swap(INELIGIBLE, SeqCst).checked_sub(1)?;
-    Some(index.into()).filter(|&index| index < MOST_STREAMS)
+/// Nothing of its own is queued. Says whether it had an index, for [`release_destroyed`].
+pub fn note_destroyed(stream: &Stream) -> bool {
+    let index = stream.queue_index.swap(INELIGIBLE, SeqCst).checked_sub(1);
+    let index = index.filter(|&index| usize::from(index) < MOST_STREAMS);
+    index.map(|index| DESTROYED.fetch_or(1 << index, SeqCst)).is_some()
 }
 
-pub fn release(index: usize, submitter: &mut Submitter) {
-    submitter.set_stream(index, None);
-    TAKEN.fetch_and(!(1 << index), Relaxed);
+pub fn release_destroyed(submitter: &mut Submitter) {
+    let destroyed = DESTROYED.swap(0, SeqCst);
+    members(destroyed).for_each(|index| submitter.set_stream(index, None));
+    TAKEN.fetch_and(!destroyed, Relaxed);
 }
 
-/// For the holder of the writer's lock, as is the next. Comes before a write, which publishes it.
+fn members(set: u64) -> impl Iterator<Item = usize> {
+    (0..MOST_STREAMS).filter(move |index| set & 1 << index != 0)
+}
+
+/// For the holder of the producer's lock, as is the next. Comes before a write, which publishes it.
 #[inline(always)]
 pub fn add_to_run(index: u8) {
     let set = IN_RUN.load(Relaxed);
@@ -80,15 +97,16 @@ pub fn begin_run() {
 
 /// Whether work on `stream` has to follow that of a stream in the latest run.
 pub fn is_ordered_after_run(stream: StreamHandle) -> bool {
-    let blocks = || {
-        stream == StreamHandle::PER_THREAD
-            || driver::describe_stream(stream).is_none_or(|(_, blocks)| blocks)
+    let (context, blocks) = match stream {
+        StreamHandle::LEGACY | StreamHandle::PER_THREAD => (driver::current_context(), true),
+        _ => driver::describe_stream(stream)
+            .map_or((None, true), |((own, primary), blocks)| (primary.or(Some(own)), blocks)),
     };
-    let set = IN_RUN.load(SeqCst);
-    (0..MOST_STREAMS).filter(|index| set & 1 << index != 0).any(|index| {
-        let (handle, kind) = (SLOTS[index].0.load(SeqCst), StreamKind(SLOTS[index].1.load(SeqCst)));
-        handle == stream.0
-            || (stream == StreamHandle::LEGACY && kind != StreamKind::NON_BLOCKING)
-            || (kind == StreamKind::LEGACY && blocks())
+    members(IN_RUN.load(SeqCst)).map(|index| &SLOTS[index]).any(|slot| {
+        let kind = StreamKind(slot.kind.load(SeqCst));
+        context.is_none_or(|it| it.0 == slot.context.load(SeqCst))
+            && (slot.handle.load(SeqCst) == stream.0
+                || (stream == StreamHandle::LEGACY && kind != StreamKind::NON_BLOCKING)
+                || (kind == StreamKind::LEGACY && blocks))
     })
 }

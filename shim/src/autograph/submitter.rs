@@ -33,7 +33,7 @@ pub enum Reader {
     /// The worker, on a core of its own. Unless it adapts to the program's pace, it always uses graphs.
     Worker { adapts: bool },
     /// The program's thread after each write, since the worker has none.
-    Writer,
+    Program,
     /// Any other, once.
     Helper,
 }
@@ -51,11 +51,12 @@ impl Submitter {
         }
     }
 
-    /// Nothing may be queued, here and for the next two.
+    /// Nothing of that stream's may be queued.
     pub fn set_stream(&mut self, index: usize, stream: Option<&Arc<Stream>>) {
         self.chunkers[index] = stream.map(|it| Box::new(Chunker::new(Arc::clone(it))));
     }
 
+    /// Nothing may be queued.
     pub fn drop_graphs(&mut self) {
         for chunker in self.chunkers.iter_mut().flatten() {
             **chunker = Chunker::new(Arc::clone(&chunker.stream));
@@ -87,7 +88,7 @@ impl Submitter {
         if reader == (Reader::Worker { adapts: true }) {
             self.pace.arrived(os::now(), header.begins_run);
             self.is_eager = !self.pace.needs_graphs();
-        } else if reader == Reader::Writer {
+        } else if reader == Reader::Program {
             self.is_eager = false;
         }
         let (mut took, uses_graphs) = (None, !self.is_eager);

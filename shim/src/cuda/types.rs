@@ -90,6 +90,41 @@ impl Instantiation {
     }
 }
 
+/// `CUgraphExecUpdateResultInfo`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct UpdateResultInfo {
+    result: u32,
+    nodes: [NodeHandle; 2],
+}
+
+/// Where either version of an update puts its result, and the nodes at fault.
+#[derive(Clone, Copy)]
+pub enum UpdateResult {
+    Apart(Out<u32>, Out<NodeHandle>),
+    InStruct(Out<UpdateResultInfo>),
+}
+
+impl UpdateResult {
+    pub fn code(self) -> Out<u32> {
+        match self {
+            Self::Apart(code, _) => code,
+            Self::InStruct(info) => Out(info.0.cast()),
+        }
+    }
+
+    pub fn is_whole(self) -> bool {
+        !self.code().is_null() && !matches!(self, Self::Apart(_, node) if node.is_null())
+    }
+
+    pub fn set_success(self) {
+        match self {
+            Self::Apart(code, node) => _ = (code.set(0), node.set(NodeHandle::default())),
+            Self::InStruct(info) => info.set(UpdateResultInfo::default()),
+        }
+    }
+}
+
 /// Where the program wants a result. Only a hook's caller makes one.
 #[derive(Clone, Copy)]
 #[repr(transparent)]

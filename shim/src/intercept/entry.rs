@@ -64,8 +64,7 @@ pub fn follow(
                 process_info::update_label(&mut thread.out);
             }
             let submits = info().submits_to_stream();
-            let _submitting =
-                (submits && autograph::is_active()).then(autograph::Submitting::begin);
+            let _work_call = (submits && autograph::is_active()).then(autograph::WorkCall::begin);
             if !info().launches_kernel() && !info().flushes_itself {
                 let scope = match info().stream {
                     Some(_) => Scope::Stream(StreamHandle(info().stream_handle())),

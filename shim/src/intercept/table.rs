@@ -158,9 +158,11 @@ pub const fn uses_per_thread_stream(name: &str) -> bool {
 
 /// The memsets and copies that `--auto-graph` can queue, and the end of a capture.
 pub const fn flushes_itself(name: &str) -> bool {
-    let Some((start, _)) = name.as_bytes().split_first_chunk() else { return false };
-    matches!(start, b"cuMemsetD8Asyn" | b"cuMemsetD16Asy" | b"cuMemsetD32Asy" | b"cuStreamEndCap")
-        || matches!(name.as_bytes().first_chunk(), Some(b"cuMemcpyDtoDAsync"))
+    let name = name.as_bytes();
+    matches!(name.first_chunk(), Some(b"cuMemsetD8Async"))
+        || matches!(name.first_chunk(), Some(b"cuMemsetD16Async" | b"cuMemsetD32Async"))
+        || matches!(name.first_chunk(), Some(b"cuMemcpyDtoDAsync"))
+        || matches!(name.first_chunk(), Some(b"cuStreamEndCapture"))
 }
 
 /// Declares a table of hooks. In an entry's body `$real` is the function to forward to.

@@ -18,7 +18,7 @@ pub struct Totals {
     pub patches: AtomicU64,
     pub spilled: AtomicU64,
     pub deadlines: AtomicU64,
-    pub rests: AtomicU64,
+    pub back_offs: AtomicU64,
     pub probes: AtomicU64,
     pub saved: AtomicI64,
 }
@@ -32,7 +32,7 @@ pub static TOTALS: Totals = Totals {
     patches: AtomicU64::new(0),
     spilled: AtomicU64::new(0),
     deadlines: AtomicU64::new(0),
-    rests: AtomicU64::new(0),
+    back_offs: AtomicU64::new(0),
     probes: AtomicU64::new(0),
     saved: AtomicI64::new(0),
 };
@@ -56,7 +56,7 @@ pub fn send(out: &mut EventWriter, reason: &str) {
         patches: TOTALS.patches.load(Relaxed),
         spilled: TOTALS.spilled.load(Relaxed),
         deadlines: TOTALS.deadlines.load(Relaxed),
-        rests: TOTALS.rests.load(Relaxed),
+        rests: TOTALS.back_offs.load(Relaxed),
         probes: TOTALS.probes.load(Relaxed),
         saved: TOTALS.saved.load(Relaxed),
     };

@@ -15,7 +15,7 @@ use crate::intercept::entry::Call;
 use crate::intercept::nccl;
 use crate::intercept::thread::Thread;
 use crate::repair::{capture_lock, postponed};
-use crate::state::{captures, graph, kernel};
+use crate::state::{cache, captures, graph, kernel};
 use crate::sys::os;
 use crate::telemetry::origin;
 
@@ -57,6 +57,7 @@ pub fn begin(
         return Err(Bypass::Refused);
     }
     capture.confirm();
+    cache::table::capture_began(capture.began.time);
     stream.suspect_capture();
     if into.is_none() && !*is_instrumented && !*is_profiled {
         recapture::begin(stream, out.id);

@@ -33,7 +33,7 @@ pub enum Blocking {
     No,
 }
 
-/// For a call that nothing has flushed `--auto-graph`'s queue for, if it has a `transfer`.
+/// A call that has a `transfer` has not flushed `--auto-graph`'s queue. This does, unless it may be queued.
 fn to_queue(stream: &Stream, transfer: Option<DeviceTransfer>) -> Option<TransferCall> {
     let transfer = transfer.filter(|_| autograph::is_active())?;
     let call = (!captures::any_open()).then(|| TransferCall::new(transfer)).flatten();

@@ -166,7 +166,7 @@ pub fn update(
     call: Call,
     handle: ExecHandle,
     source: GraphHandle,
-    result: cuda::Out<u32>,
+    result: cuda::UpdateResult,
 ) -> Outcome {
     let thread = call.thread;
     let (exec, began) = (Arc::clone(thread.execs.get(handle)?), os::now());
@@ -183,11 +183,12 @@ pub fn update(
     let (resolved, updated) = if old.inserted.is_empty() && !is_reordered && !additions::any() {
         let Real { forward, result: status } = call.real;
         let update = || Real { forward, result: status }.run();
-        let updated = recapture::update(exec.id, source, update).unwrap_or_else(|| {
-            result.set(0);
-            status.set(Some(cuda::Status::SUCCESS));
-            Ok(())
-        });
+        let updated = recapture::update(exec.id, result.is_whole().then_some(source), update)
+            .unwrap_or_else(|| {
+                result.set_success();
+                status.set(Some(cuda::Status::SUCCESS));
+                Ok(())
+            });
         let updated = updated.ok();
         let is_plain = !cache::is_followed() && !thread.repairs.contains(Repairs::HAZARDS);
         let from_shadow = || {
@@ -207,7 +208,7 @@ pub fn update(
 
     let (work, outline) = (resolved.graph.work, resolved.graph.outline());
     let Some((inserted, plan)) = updated else {
-        thread.refusals.update_result = result.get().unwrap_or(0);
+        thread.refusals.update_result = result.code().get().unwrap_or(0);
         trace::send_if_due(&mut thread.out, &mut thread.kernels, source, (&work, outline, began));
         thread.out.emit(&GraphBuilt {
             exec: exec.id,
@@ -222,7 +223,7 @@ pub fn update(
         return Err(Bypass::Refused);
     };
     if plan.is_some() {
-        result.set(0);
+        result.set_success();
     }
     reader.finish();
     checks::updates::check(&mut thread.out, &old, None, (source, &resolved.graph.nodes));

@@ -115,11 +115,11 @@ pub fn update(
     call: Call,
     handle: ExecHandle,
     source: GraphHandle,
-    result: cuda::Out<u32>,
+    result: cuda::UpdateResult,
 ) -> Outcome {
     let handler = |call: Call| exec::update(call, handle, source, result);
     if call.thread.is_instrumented {
-        with_graph(call, (handle, None), source, Some(result), &handler)
+        with_graph(call, (handle, None), source, Some(result.code()), &handler)
     } else {
         handler(call)
     }

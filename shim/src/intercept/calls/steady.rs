@@ -206,10 +206,10 @@ impl Launch for KernelLaunch<'_> {
             return None;
         }
         flight.as_ref()?.identify(kernel.id.0);
-        let mut _submitting = None;
+        let mut _work_call = None;
         if autograph::is_active() {
-            _submitting = autograph::bypass(stream, is_captured);
-            if _submitting.is_none() {
+            _work_call = autograph::bypass(stream, is_captured);
+            if _work_call.is_none() {
                 (!is_captured && autograph::has_open_run()).then_some(())?;
                 return self.queue(out, stream, kernel, gathered, submit.result);
             }
@@ -291,7 +291,7 @@ impl Launch for GraphLaunch {
         if !stream.is_ready() || repairs.contains(Repairs::LOCKS) {
             return None;
         }
-        let _submitting = match autograph::is_active() {
+        let _work_call = match autograph::is_active() {
             true => Some(autograph::bypass_for_graph(RunEnd::Call(info.call()))?),
             false => None,
         };

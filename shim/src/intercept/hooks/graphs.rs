@@ -73,11 +73,10 @@ hooks! { INSTANTIATIONS, Doubtful, call, real;
 }
 
 hooks! { UPDATES, Edit, call, real;
-    [cuGraphExecUpdate](exec: ExecHandle, source: GraphHandle, culprit: Opaque, result: Out<u32>) =>
-        instrumented::update(call, exec, source, result);
-    // The result is the first field of the struct that this version takes.
-    [cuGraphExecUpdate_v2](exec: ExecHandle, source: GraphHandle, result: Out<u32>) =>
-        instrumented::update(call, exec, source, result);
+    [cuGraphExecUpdate](exec: ExecHandle, source: GraphHandle, culprit: Out<NodeHandle>, result: Out<u32>) =>
+        instrumented::update(call, exec, source, UpdateResult::Apart(result, culprit));
+    [cuGraphExecUpdate_v2](exec: ExecHandle, source: GraphHandle, result: Out<UpdateResultInfo>) =>
+        instrumented::update(call, exec, source, UpdateResult::InStruct(result));
 
     [cuGraphExecKernelNodeSetParams](exec: ExecHandle, node: NodeHandle, to: Option<&KernelNodeV1>) =>
         instrumented::patch(call, exec, node, NodeParameters::Kernel(*given(to)?));

@@ -55,7 +55,7 @@ struct Log {
     named: WordMap<u64, ()>,
     repeats: Repeats,
     blocks: Vec<Allocated>,
-    /// Of the latest block that had one.
+    /// Of the latest block that had one, or of the latest capture.
     time: u64,
 }
 
@@ -162,6 +162,10 @@ pub fn add_free(base: u64) -> bool {
 pub fn set_named(base: u64, is_named: bool) {
     let named = &mut lock(&LOG).named;
     _ = if is_named { named.insert(base, ()) } else { named.remove(&base) };
+}
+
+pub fn set_time(time: u64) {
+    lock(&LOG).time = time;
 }
 
 pub fn add_scratch(Range { start, end }: Range<u64>) {

@@ -201,6 +201,14 @@ pub fn freed(base: u64, origin: impl FnOnce(&Block) -> Origin) -> Option<()> {
     Some(())
 }
 
+/// A logged block has no time of its own, and from here on must not seem older than the capture.
+pub fn capture_began(time: u64) {
+    if is_followed() {
+        let _table = lock_table();
+        log::set_time(time);
+    }
+}
+
 /// No graph will be stale for the block that holds `address`.
 pub fn retained(address: u64) -> Option<()> {
     lock_table().surely_at(address).map(|block| block.is_private.store(true, Relaxed))

@@ -59,7 +59,17 @@ fn a_run_may_outgrow_the_queue() {
 
 #[test]
 fn only_unordered_work_of_another_thread_overtakes_a_blocked_queue() {
-    queueing(["unordered_work_goes_ahead", "ordered_work_waits", "exit_goes_ahead"]);
+    queueing([
+        "unordered_work_goes_ahead",
+        "ordered_work_waits",
+        "exit_goes_ahead",
+        "other_contexts_go_ahead",
+    ]);
+}
+
+#[test]
+fn an_attribute_that_another_context_has_changed_is_set_again() {
+    queueing(["attribute_of_two_contexts"]);
 }
 
 #[test]
@@ -79,4 +89,11 @@ fn a_capture_that_differs_in_any_way_gets_its_own_graph() {
         let (auto, _) = run(&wsl, ["./same_captures", kind]);
         assert!((30..58).contains(&auto.reused_captures), "{kind}: {auto:?}");
     }
+}
+
+#[test]
+fn a_node_that_the_shim_has_not_seen_stays_in_its_graph() {
+    let wsl = behind_loader("same_captures");
+    let watched = wsl.watch("local", &["--auto-graph"], &["./same_captures", "unseen"]);
+    assert!(watched.ran.stderr.contains("is off: a library has added to a capture"));
 }

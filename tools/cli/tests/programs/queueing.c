@@ -8,6 +8,7 @@
 
 #include "common.h"
 
+CUresult cuFuncSetAttribute(CUfunction, int attribute, int value);
 CUresult cuMemsetD8Async(CUdeviceptr, unsigned char, size_t, CUstream);
 CUresult cuMemsetD16Async(CUdeviceptr, unsigned short, size_t, CUstream);
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *, CUfunction, int block_size, size_t shared_bytes);
@@ -141,12 +142,48 @@ static void *unblock_after_own_work(void *own) {
     CHECK(cuEventRecord(event, own));
     CHECK(cuEventSynchronize(event));
     REQUIRE(*(volatile unsigned *)(words + 44) == 5);
+    CHECK(cuStreamDestroy_v2(own));
     blocks = false;
     return NULL;
 }
 
 static void unordered_work_goes_ahead(void) {
-    beside_blocked_queue(unblock_after_own_work, new_stream(CU_STREAM_NON_BLOCKING));
+    CUstream own = new_stream(CU_STREAM_NON_BLOCKING);
+    hop(10, own);
+    CHECK(cuStreamSynchronize(own));
+    beside_blocked_queue(unblock_after_own_work, own);
+}
+
+static CUcontext second_context(void) {
+    CUcontext second;
+    CHECK(cuCtxCreate_v2(&second, 0, 0));
+    CHECK(cuCtxSetCurrent(context));
+    return second;
+}
+
+static void *unblock_after_legacy_work(void *second) {
+    await_block();
+    CHECK(cuCtxSetCurrent(second));
+    CHECK(cuMemsetD32Async(source, 1, 1, CU_STREAM_LEGACY));
+    blocks = false;
+    return NULL;
+}
+
+static void other_contexts_go_ahead(void) {
+    stream = CU_STREAM_LEGACY;
+    beside_blocked_queue(unblock_after_legacy_work, second_context());
+}
+
+static void attribute_of_two_contexts(void) {
+    enum { MAX_DYNAMIC_SHARED = 8, MUCH = 64 << 10 };
+    CUcontext second = second_context();
+    CHECK(cuFuncSetAttribute(gw_spin, MAX_DYNAMIC_SHARED, MUCH));
+    CHECK(cuCtxSetCurrent(second));
+    CHECK(cuFuncSetAttribute(gw_spin, MAX_DYNAMIC_SHARED, 1024));
+    CHECK(cuCtxSetCurrent(context));
+    hop(0, stream);
+    CHECK(cuFuncSetAttribute(gw_spin, MAX_DYNAMIC_SHARED, MUCH));
+    CHECK(cuLaunchKernel(gw_spin, 1, 1, 1, 1, 1, 1, MUCH, stream, (void *[]){&(uint64_t){1}}, NULL));
 }
 
 static void *unblock_later(void *unused) {
@@ -192,5 +229,7 @@ int main(int argc, char **argv) {
     CASE(unordered_work_goes_ahead);
     CASE(ordered_work_waits);
     CASE(exit_goes_ahead);
+    CASE(other_contexts_go_ahead);
+    CASE(attribute_of_two_contexts);
     return 2;
 }

@@ -1,7 +1,7 @@
 // Captures a step again and again and updates one executable with it, as llama.cpp does. Now and then
 // the step differs in one way. It needs `loader.c`, and prints how many launches and updates the driver got.
 //
-//     same_captures same|argument|shorter|longer|memset|query|thread|edited|patched|broken
+//     same_captures same|argument|shorter|longer|memset|query|thread|edited|patched|broken|unseen
 #include <dlfcn.h>
 
 #include "common.h"
@@ -23,6 +23,7 @@ static int launches, updates;
 
 static __typeof__(cuLaunchKernel) *real_launch;
 static __typeof__(cuGraphExecUpdate_v2) *real_update;
+static __typeof__(cuMemsetD32Async) *real_memset;
 
 static CUresult count_launch(CUfunction f, unsigned a, unsigned b, unsigned c, unsigned d, unsigned e, unsigned g,
                              unsigned shared, CUstream on, void **parameters, void **extra) {
@@ -44,6 +45,7 @@ static void in_the_middle(void) {
     CUgraph graph;
     size_t count;
     if (IS("memset")) CHECK(cuMemsetD32Async(words + 4 * MIDDLE, 0, 1, stream));
+    if (IS("unseen")) CHECK(real_memset(words + 4 * (WORDS - 1), 0, 1, stream));
     if (IS("query")) {
         CHECK(cuStreamGetCaptureInfo_v2(stream, &(int){0}, NULL, &graph, NULL, &count));
         REQUIRE(count == 1);
@@ -64,7 +66,7 @@ static CUgraph capture(int length) {
     REQUIRE((cuStreamEndCapture(stream, &graph) != CUDA_SUCCESS) == IS("broken"));
     if (IS("broken")) return NULL;
     CHECK(cuGraphGetNodes(graph, NULL, &nodes));
-    REQUIRE(nodes == length + IS("memset"));
+    REQUIRE(nodes == length + IS("memset") + IS("unseen"));
     return graph;
 }
 
@@ -79,6 +81,7 @@ int main(int argc, char **argv) {
     start();
     void *(*redirect)(const char *, void *) = dlsym(RTLD_DEFAULT, "loader_redirect");
     real_launch = redirect("cuLaunchKernel", count_launch), real_update = redirect("cuGraphExecUpdate_v2", count_update);
+    real_memset = redirect("cuMemsetD32Async", NULL), redirect("cuMemsetD32Async", real_memset);
     kind = argv[1], stream = new_stream(CU_STREAM_NON_BLOCKING), words = filled(0);
     // The first graph lives on, for its node.
     CUgraph first = capture(LAUNCHES), old = NULL;
@@ -89,9 +92,11 @@ int main(int argc, char **argv) {
         CUgraph graph = capture(length);
         if (!graph) continue;
         if (IS("edited")) CHECK(cuGraphKernelNodeSetParams_v2(first_node(graph), &HOP(WORDS - 1, 1)));
-        bool has_own_exec = length != LAUNCHES || IS("memset");
+        bool has_own_exec = length != LAUNCHES || IS("memset") || IS("unseen");
         CUgraphExec used = has_own_exec ? instantiate(graph) : exec;
-        if (!has_own_exec) CHECK(cuGraphExecUpdate_v2(exec, graph, &(CUgraphExecUpdateResultInfo){0}));
+        CUgraphExecUpdateResultInfo info = {1, first_node(first), first_node(first)};
+        if (!has_own_exec) CHECK(cuGraphExecUpdate_v2(exec, graph, &info));
+        REQUIRE(has_own_exec || !(info.result || info.errorNode || info.errorFromNode));
         if (IS("patched")) CHECK(cuGraphExecKernelNodeSetParams_v2(exec, first_node(first), &HOP(WORDS - 1, 1)));
         if (old) CHECK(cuGraphDestroy(old));
         old = graph;
