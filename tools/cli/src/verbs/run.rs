@@ -62,7 +62,8 @@ pub struct Args {
     /// [default: edges]
     #[arg(long, value_name = "LIST")]
     repair: Option<Repairs>,
-    /// Replay recurring eager launches as graphs. With =always it never backs off
+    /// Make eager launches from a worker thread, and replay recurring ones as graphs. With =always it
+    /// never backs off
     #[arg(long, value_name = "WHEN", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
     auto_graph: Option<AutoGraph>,
     #[command(flatten)]

@@ -212,7 +212,7 @@ pub fn auto_graph(ProcessReport { status, auto_graph, .. }: &ProcessReport) -> O
     };
     let by_worker = match auto.worker_launches {
         0 => String::new(),
-        launches => format!(" Its worker thread made {launches} more one by one."),
+        launches => format!(" Its worker thread made {launches} one by one."),
     };
     let reused = match auto.reused_captures {
         0 => String::new(),
