@@ -55,6 +55,8 @@ pub struct NewStep<'a> {
     pub step: &'a Step,
     pub span: [Moment; 2],
     pub is_reset: bool,
+    /// `--profile` has held its stream, in it or in the step before.
+    pub is_profiled: bool,
     /// The step's variant, whose figures do not count the step yet.
     pub variant: &'a VariantStats,
     /// The key's latest steps, this one included.
@@ -185,6 +187,7 @@ impl Key {
             step: &step,
             span,
             is_reset,
+            is_profiled: std::mem::take(&mut self.steps.is_profiled),
             variant,
             history: &self.history,
             last_graph: self.last_graph,

@@ -124,6 +124,8 @@ pub struct Steps {
     /// The samples of the work that is yet to be told of, and whether the latest was of a graph.
     ranges: Vec<RangeSample>,
     pub sampled_graph: bool,
+    /// `--profile` has sent a time since the last step ended.
+    pub is_profiled: bool,
     /// The emptied lists of an earlier step, for the next to use.
     spare: [Vec<Work>; 2],
 }

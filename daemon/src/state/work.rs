@@ -69,6 +69,11 @@ impl GpuWork {
                     key.steps.sampled_graph = sample.exec != ExecId::NONE;
                 }
             }
+            Body::WorkTimed(timed) => {
+                if let Some(key) = self.keys.get_mut(&timed.stream) {
+                    key.steps.is_profiled = true;
+                }
+            }
             Body::RangesSampled(sample) => {
                 if let Some(key) = self.keys.get_mut(&sample.stream) {
                     key.steps.in_ranges(&event.text());

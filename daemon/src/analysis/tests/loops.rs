@@ -19,8 +19,8 @@ impl Program {
 
     /// The GPU's time for the operations that come next.
     fn timed(&mut self, kind: TimedKind, operations: u32, microseconds: u64) -> &mut Self {
-        let (began, took) = (self.now + 1, microseconds * US);
-        self.emit(WorkTimed { kind, operations, began, took, ..WorkTimed::default() });
+        let (stream, began, took) = (self.stream(), self.now + 1, microseconds * US);
+        self.emit(WorkTimed { stream, kind, operations, began, took, ..WorkTimed::default() });
         self
     }
 }
@@ -46,6 +46,19 @@ fn the_hosts_work_after_a_wait_comes_on_top_of_the_gpus_time() {
     let found = only(&report, FindingId::GraphStarvation);
     assert_speedup(found, 4.0);
     assert_eq!((found.count, found.speedup_at_most), (5000, None));
+}
+
+#[test]
+fn steps_that_the_profiler_slows_down_are_no_collapse() {
+    let collapses = |is_profiled: bool| {
+        let mut program = Program::repeat(200, |program, number| {
+            let is_slow = (100..130).contains(&number);
+            program.graph(1, 0).wait(if is_slow { 500 } else { 130 });
+            (is_slow && is_profiled).then(|| program.timed(TimedKind::GRAPH, 1, 100));
+        });
+        program.report().findings.iter().filter(|it| it.id == FindingId::LatencyCollapse).count()
+    };
+    assert_eq!([false, true].map(collapses), [1, 0]);
 }
 
 #[test]

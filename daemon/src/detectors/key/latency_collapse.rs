@@ -155,7 +155,7 @@ impl DetectInSteps for Detector {
                 (thresholds.slow, LOST_GRAPH_BEGINS_ABOVE),
             );
         }
-        let best = variant.like(new.step).best;
+        let best = variant.like(new.step).best.filter(|_| !new.is_profiled);
         if let Some(best) = best.filter(|_| is_replay || variant.replayed.typical.is_none()) {
             self.drift.observe(
                 drift,
