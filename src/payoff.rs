@@ -88,8 +88,9 @@ pub struct PayoffCounts {
 #[derive(Default)]
 pub struct PayoffMeter {
     phase: Phase,
-    /// Of the present phase.
+    /// Of the present phase, and whether any has been helped.
     steps: u64,
+    has_helped: bool,
     /// The times of the latest queued steps of each length, and of this probe's eager ones.
     queued: BTreeMap<u64, VecDeque<Sample>>,
     eager: Vec<Sample>,
@@ -126,8 +127,13 @@ impl PayoffMeter {
         }
     }
 
-    pub fn is_probing(&self) -> bool {
-        self.phase == Phase::Probing
+    /// Whether the present step is in a probe, or the next will be.
+    pub fn wants_timing(&self) -> bool {
+        self.phase == Phase::Probing || self.steps + 1 >= self.spacing()
+    }
+
+    fn spacing(&self) -> u64 {
+        (SPACINGS.start() << self.gains.min(16)).min(*SPACINGS.end())
     }
 
     /// Ends a back-off, if there is one.
@@ -137,10 +143,11 @@ impl PayoffMeter {
         }
     }
 
-    /// A step `is_helped` if most of it was taken off the program's thread or replayed. One in which
-    /// graphs were built has no timing.
+    /// A step `is_helped` if a good part of it was replayed, or made by a worker that kept up. It has no timing
+    /// if it built graphs, or began behind earlier work.
     pub fn end_step(&mut self, operations: u64, is_helped: bool, timing: Option<Timing>) {
-        let (is_eager, is_probe) = (self.mode() == LaunchMode::Compare, self.is_probing());
+        let (is_eager, is_probe) =
+            (self.mode() == LaunchMode::Compare, self.phase == Phase::Probing);
         let operations = operations.max(1);
         if !is_eager && is_helped {
             self.operations += operations;
@@ -161,18 +168,23 @@ impl PayoffMeter {
             _ => {}
         }
         self.steps += 1;
+        self.has_helped |= is_helped;
         if is_probe && self.steps == PROBE.len() as u64 {
             self.end_probe();
-        } else if !is_probe
-            && self.steps >= (SPACINGS.start() << self.gains.min(16)).min(*SPACINGS.end())
-        {
-            self.enter(Phase::Probing);
+        } else if !is_probe && self.steps >= self.spacing() {
+            if self.has_helped { self.enter(Phase::Probing) } else { self.back_off() }
         }
+    }
+
+    fn back_off(&mut self) {
+        (self.gains, self.back_offs) = (0, self.back_offs.saturating_add(1));
+        self.counts.back_offs += 1;
+        self.enter(Phase::BackingOff);
     }
 
     fn enter(&mut self, phase: Phase) {
         (self.phase, self.steps) = (phase, 0);
-        self.has_fallen_behind = false;
+        (self.has_helped, self.has_fallen_behind) = (false, false);
     }
 
     fn end_probe(&mut self) {
@@ -195,9 +207,7 @@ impl PayoffMeter {
             (self.gains, self.losses) = (0, self.losses.saturating_add(1));
         }
         if self.losses >= LOSSES_TO_BACK_OFF {
-            self.back_offs = self.back_offs.saturating_add(1);
-            self.counts.back_offs += 1;
-            return self.enter(Phase::BackingOff);
+            return self.back_off();
         }
         self.enter(Phase::Queueing);
     }
@@ -310,6 +320,13 @@ mod tests {
         assert!(
             it.queued > 0.98 && (it.saved / (it.queued * 20_000.0 * 1000.0) - 1.0).abs() < 0.02
         );
+    }
+
+    #[test]
+    fn steps_that_nothing_helps_need_no_probe_to_back_off() {
+        let mut meter = PayoffMeter::default();
+        (0..*SPACINGS.start()).for_each(|_| meter.end_step(250, false, Some(Timing::Took(US))));
+        assert_eq!((meter.mode(), meter.counts.probes), (LaunchMode::BackOff(1 << 14), 0));
     }
 
     #[test]

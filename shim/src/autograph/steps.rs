@@ -29,6 +29,8 @@ struct Step {
     stream: Arc<Stream>,
     operations: u64,
     has_built: bool,
+    /// Otherwise its time would include that of earlier steps.
+    found_gpu_idle: bool,
 }
 
 #[derive(Default)]
@@ -36,7 +38,9 @@ pub struct Steps {
     meter: PayoffMeter,
     open: Option<Step>,
     count: u32,
-    /// The launches that graphs and the worker had made by the end of the last step.
+    /// The last step has ended with work still on the GPU, or with no look.
+    is_gpu_behind: bool,
+    /// The launches that had been replayed or offloaded by the end of the last step.
     taken_over: u64,
 }
 
@@ -68,18 +72,26 @@ impl Steps {
             }
         } else {
             self.meter.resume();
+            self.is_gpu_behind = true;
         }
         let mode = self.meter.mode();
         if !matches!(mode, LaunchMode::BackOff(_)) {
             let (began, stream) = (os::now(), Arc::clone(stream));
-            self.open = Some(Step { began, first, stream, operations: 0, has_built: false });
+            self.open = Some(Step {
+                began,
+                first,
+                stream,
+                operations: 0,
+                has_built: false,
+                found_gpu_idle: !self.is_gpu_behind,
+            });
         }
         mode
     }
 
     /// The host's time says little if the GPU has fallen behind.
     fn time_stretch(&self, step: &Step) -> Timing {
-        match self.meter.is_probing() && idle::has_caught_up(&step.stream, GRACE) {
+        match self.meter.wants_timing() && idle::has_caught_up(&step.stream, GRACE) {
             true => Timing::Took(os::now() - step.began),
             false => Timing::GpuBehind,
         }
@@ -87,11 +99,13 @@ impl Steps {
 
     fn end(&mut self, step: &Step, timing: Timing) {
         let probes = self.meter.counts.probes;
-        let taken_over = TOTALS.launches.load(Relaxed) + TOTALS.by_worker.load(Relaxed);
-        let is_helped = 2 * (taken_over - std::mem::replace(&mut self.taken_over, taken_over))
+        self.is_gpu_behind = matches!(timing, Timing::GpuBehind);
+        let is_timed = !step.has_built && (step.found_gpu_idle || self.is_gpu_behind);
+        let taken_over = TOTALS.launches.load(Relaxed) + TOTALS.offloaded.load(Relaxed);
+        let is_helped = 4 * (taken_over - std::mem::replace(&mut self.taken_over, taken_over))
             >= step.operations;
         if settings::auto_graph() == AutoGraph::On {
-            self.meter.end_step(step.operations, is_helped, (!step.has_built).then_some(timing));
+            self.meter.end_step(step.operations, is_helped, is_timed.then_some(timing));
         }
         self.count = self.count.wrapping_add(1);
         if self.count.is_multiple_of(STEPS_BETWEEN_TOTALS) || self.meter.counts.probes != probes {

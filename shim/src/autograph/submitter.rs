@@ -109,6 +109,7 @@ impl Submitter {
         if let Some(took) = took.filter(|_| matches!(reader, Reader::Worker { .. })) {
             self.pace.launched(took);
             TOTALS.by_worker.fetch_add(1, Relaxed);
+            TOTALS.offloaded.fetch_add(self.is_eager.into(), Relaxed);
         }
         sabotage::point("submitter");
     }

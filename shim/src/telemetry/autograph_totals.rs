@@ -11,6 +11,8 @@ use super::{EventWriter, run_ends};
 #[repr(align(128))]
 pub struct Totals {
     pub by_worker: AtomicU64,
+    /// Those of them with which it kept up with the program.
+    pub offloaded: AtomicU64,
     pub reused_captures: AtomicU64,
     pub launches: AtomicU64,
     pub graph_launches: AtomicU64,
@@ -25,6 +27,7 @@ pub struct Totals {
 
 pub static TOTALS: Totals = Totals {
     by_worker: AtomicU64::new(0),
+    offloaded: AtomicU64::new(0),
     reused_captures: AtomicU64::new(0),
     launches: AtomicU64::new(0),
     graph_launches: AtomicU64::new(0),

@@ -207,6 +207,7 @@ pub fn auto_graph(ProcessReport { status, auto_graph, .. }: &ProcessReport) -> O
     let time = duration(1e6 * totals.auto_saved_ms.unsigned_abs() as f64);
     let saved = match totals.auto_saved_ms {
         _ if auto.probes == 0 => String::new(),
+        0 => " Its probes found no time saved.".into(),
         ..0 => format!(" That cost {time}, measured against eager steps."),
         _ => format!(" That saved {time}, measured against eager steps."),
     };
