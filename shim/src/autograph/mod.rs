@@ -115,6 +115,9 @@ pub fn stop(reason: &str) {
             autograph_totals::send(out, reason);
             run_ends::send(out);
         }
+    } else if is_active() {
+        // Another thread may still be stopping it, and the caller about to turn the shim off.
+        queue::drain_unless(|| true);
     }
 }
 

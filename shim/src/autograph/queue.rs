@@ -17,6 +17,7 @@ use super::runs::{self, Producer};
 use super::streams;
 use super::submitter::{Reader, Submitter};
 use crate::cuda::StreamHandle;
+use crate::sys::panics::catching_panics;
 use crate::sys::spin_lock::SpinLock;
 use crate::sys::{lock, os};
 
@@ -69,9 +70,13 @@ pub fn is_in_lock() -> bool {
 pub fn try_submitter<T>(work: impl FnOnce(&mut Submitter) -> T) -> Option<T> {
     let mut submitter = SUBMITTER.0.try_lock()?;
     let in_lock = InLock::begin()?;
-    let (result, refusal) = (work(&mut submitter), submitter.refusal.take());
+    let result = work(&mut submitter);
+    let (refusal, panic) = (submitter.refusal.take(), submitter.panic.take());
     drop((in_lock, submitter));
     refusal.inspect(|&status| super::refused(status));
+    if let Some(panic) = panic {
+        catching_panics(|| std::panic::resume_unwind(panic));
+    }
     Some(result)
 }
 

@@ -1,5 +1,7 @@
 //! Reads the queue, and gives the driver its operations in the order in which the program made them.
 
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -25,6 +27,8 @@ pub struct Submitter {
     /// The program is too slow for graphs to pay, with a worker to make its launches.
     is_eager: bool,
     pub refusal: Option<Status>,
+    /// It is raised again once the lock is free. The program has been told that the other records ran.
+    pub panic: Option<Box<dyn Any + Send>>,
 }
 
 /// Which thread reads.
@@ -48,6 +52,7 @@ impl Submitter {
             pace: Pace::new(),
             is_eager: false,
             refusal: None,
+            panic: None,
         }
     }
 
@@ -72,7 +77,9 @@ impl Submitter {
     pub fn read(&mut self, end: u64, reader: Reader) {
         let mut words = std::mem::take(&mut self.record);
         while RING.read(end, &mut words).is_some() {
-            self.take(&words, reader);
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| self.take(&words, reader))) {
+                self.panic = Some(panic);
+            }
         }
         self.record = words;
     }

@@ -1,5 +1,7 @@
 //! What the shim does when it is loaded, at `cuInit`, after a panic, and at `exit` and `fork`.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, Once};
 
 use graphwarden_core::event::{GapKind, ProcessStarted};
@@ -25,7 +27,8 @@ fn on_load() {
     panics::on_panic(stop);
     // The library has its own copy of `std`, so a Rust program's hook is not touched.
     std::panic::set_hook(Box::new(|panic| {
-        if !phase::is_off() {
+        static IS_SAID: AtomicBool = AtomicBool::new(false);
+        if !phase::is_off() && !IS_SAID.swap(true, Relaxed) {
             let line = format!("the shim failed and now passes calls through: {panic}");
             os::keeping_errno(|| os::say(&line.replace('\n', " ")));
         }
