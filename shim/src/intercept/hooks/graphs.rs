@@ -9,6 +9,7 @@ use crate::cuda::nodes::{AnyNode, NodeParameters};
 use crate::cuda::*;
 use crate::intercept::calls::{capture, exec, graph, instrumented, pass};
 use crate::intercept::table::hooks;
+use crate::intercept::trampolines;
 use crate::sys::os;
 use crate::sys::panics::catching_panics;
 
@@ -35,16 +36,23 @@ hooks! { CAPTURES, Edit, call, real;
         capture::end(call, stream, captured);
 }
 
+fn delayed(query: impl FnOnce() -> Status) -> Status {
+    trampolines::delay(b"cuStreamGetCaptureInfo");
+    query()
+}
+
+/// For a query that can return the capture's graph, which must then have all its nodes.
 fn seeing_capture(query: impl FnOnce() -> Status) -> Status {
     if recapture::is_open() {
         os::keeping_errno(|| catching_panics(recapture::interrupt));
     }
-    query()
+    delayed(query)
 }
 
+// The first version has a hook because the resolver reports any version of a hooked call that lacks one.
 hooks! { CAPTURE_QUERIES, raw, call, real;
     [cuStreamGetCaptureInfo, cuStreamGetCaptureInfo_ptsz](stream: StreamHandle, status: Opaque, id: Opaque) =>
-        real(stream, status, id);
+        delayed(|| real(stream, status, id));
     [cuStreamGetCaptureInfo_v2, cuStreamGetCaptureInfo_v2_ptsz](
         stream: StreamHandle, status: Opaque, id: Opaque, graph: Opaque, nodes: Opaque, count: Opaque
     ) => seeing_capture(|| real(stream, status, id, graph, nodes, count));

@@ -88,6 +88,12 @@ fn an_entry_point_with_no_hook_is_delayed_however_the_program_gets_it() {
 }
 
 #[test]
+fn a_capture_query_is_delayed() {
+    let (finding, _) = culprit(&with_program(&[]), "ready_before_a_capture_query");
+    assert_eq!(finding.operations[0].what, "cuStreamGetCaptureInfo was made 100 ms late");
+}
+
+#[test]
 fn a_race_between_streams_through_a_pointer_in_device_memory_is_narrowed_to_its_launch() {
     let sandbox = with_program(&[]);
     assert_eq!(run(&sandbox, &[], "between_streams", "faulty").1.findings, []);

@@ -7,17 +7,20 @@
 enum { MILLISECOND = 1000000 };
 
 CUresult cuFuncGetAttribute(int *, int attribute, CUfunction);
+CUresult cuStreamGetCaptureInfo_v2(CUstream, int *status, uint64_t *id, CUgraph *, const CUgraphNode **, size_t *);
 
 static CUresult (*get_attribute)(int *, int, CUfunction);
+static bool asks_for_capture;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static volatile bool is_configured;
 static volatile int block_size;
 static sem_t first_has_begun;
 
 static void configure(void) {
-    int most;
+    int most = 1024;
     is_configured = true;
-    CHECK(get_attribute ? get_attribute(&most, 0, gw_copy) : cuFuncGetAttribute(&most, 0, gw_copy));
+    if (asks_for_capture) CHECK(cuStreamGetCaptureInfo_v2(a, &(int){0}, NULL, NULL, NULL, NULL));
+    else CHECK(get_attribute ? get_attribute(&most, 0, gw_copy) : cuFuncGetAttribute(&most, 0, gw_copy));
     block_size = most;
 }
 
@@ -46,6 +49,11 @@ static void ready_before_it_is(void) {
 
 static void ready_before_it_is_by_the_resolver(void) {
     CHECK(cuGetProcAddress_v2("cuFuncGetAttribute", (void **)&get_attribute, 12000, 0, NULL));
+    ready_before_it_is();
+}
+
+static void ready_before_a_capture_query(void) {
+    asks_for_capture = true;
     ready_before_it_is();
 }
 
@@ -123,4 +131,4 @@ static void allocation_mostly_finished(void) {
 
 MAIN(CASE(ready_before_it_is), CASE(ready_before_it_is_by_the_resolver), CASE(between_streams),
      CASE(only_printed), CASE(never_ends), CASE(after_a_memset), CASE(between_branches),
-     CASE(allocation_mostly_finished))
+     CASE(allocation_mostly_finished), CASE(ready_before_a_capture_query))
