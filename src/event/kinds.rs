@@ -288,6 +288,10 @@ events! {
         rests: u64,
         probes: u64,
         saved: i64,
+        /// Kernel launches that the worker thread has made one by one.
+        worker_launches: u64,
+        /// The program's captures that were answered with an earlier graph.
+        reused_captures: u64,
     }
     /// The text is the command without its arguments, or the process title. Ranks are given plus one.
     36 Labelled {
@@ -479,9 +483,6 @@ events! {
     }
     /// How many of `--auto-graph`'s runs of launches have ended so far for the reason in the text.
     59 RunsEnded { count: u64 }
-    /// More of `AutoGraphed`'s totals: the kernel launches that the worker thread has made one by one, and
-    /// the program's captures that were answered with an earlier graph.
-    60 AutoSpared { worker_launches: u64, reused_captures: u64 }
     /// The event's thread, in a process with a rank, has begun or ceased to wait for a socket or a pipe.
     64 InputAwaited { is_waiting: u64 }
     /// The data is a piece of a finding of the Python package's, which is JSON of `total` bytes.

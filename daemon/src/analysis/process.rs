@@ -293,8 +293,8 @@ impl Process {
                 .report(&self.state.names, self.state.work.shared.clock.origin),
             auto_graph: self.state.auto_graph.as_ref().map(|(totals, reason)| AutoGraphReport {
                 executables_built: totals.built,
-                worker_launches: self.state.auto_spared.worker_launches,
-                reused_captures: self.state.auto_spared.reused_captures,
+                worker_launches: totals.worker_launches,
+                reused_captures: totals.reused_captures,
                 spilled_launches: totals.spilled,
                 deadline_flushes: totals.deadlines,
                 probes: totals.probes,

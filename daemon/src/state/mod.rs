@@ -30,7 +30,7 @@ pub mod work;
 
 use std::collections::BTreeMap;
 
-use graphwarden_core::event::{AutoGraphed, AutoSpared, Body, Event, Tally};
+use graphwarden_core::event::{AutoGraphed, Body, Event, Tally};
 
 use crate::framework::FrameworkHints;
 use crate::report::Totals;
@@ -63,7 +63,6 @@ pub struct ProcessState {
     pub python_findings: PythonFindings,
     /// The latest totals of `--auto-graph`, and why it is off.
     pub auto_graph: Option<(AutoGraphed, Option<String>)>,
-    pub auto_spared: AutoSpared,
     /// How many of its runs have ended, by reason.
     pub run_ends: BTreeMap<String, u64>,
     /// The process has ended, or nothing more will be heard of it.
@@ -117,7 +116,6 @@ impl ProcessState {
             Body::RunsEnded(ended) if self.run_ends.len() < MAX_REASONS => {
                 self.run_ends.insert(event.text().into(), ended.count);
             }
-            Body::AutoSpared(totals) => self.auto_spared = *totals,
             Body::AutoGraphed(totals) => {
                 let earlier = self.auto_graph.take().and_then(|(_, reason)| reason);
                 let reason = (!event.data.is_empty()).then(|| event.text().into());

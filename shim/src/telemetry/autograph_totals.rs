@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
-use graphwarden_core::event::{AutoGraphed, AutoSpared};
+use graphwarden_core::event::AutoGraphed;
 
 use super::{EventWriter, run_ends};
 
@@ -62,13 +62,11 @@ pub fn send(out: &mut EventWriter, reason: &str) {
         rests: TOTALS.back_offs.load(Relaxed),
         probes: TOTALS.probes.load(Relaxed),
         saved: TOTALS.saved.load(Relaxed),
+        worker_launches: TOTALS.by_worker.load(Relaxed),
+        reused_captures: TOTALS.reused_captures.load(Relaxed),
     };
     IS_DUE.store(false, Relaxed);
     out.emit_named(&event, reason.as_bytes());
-    out.emit(&AutoSpared {
-        worker_launches: TOTALS.by_worker.load(Relaxed),
-        reused_captures: TOTALS.reused_captures.load(Relaxed),
-    });
     if run_ends::are_due() {
         run_ends::send(out);
     }
