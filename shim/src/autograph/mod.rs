@@ -117,7 +117,7 @@ pub fn stop(reason: &str) {
         }
     } else if is_active() {
         // Another thread may still be stopping it, and the caller about to turn the shim off.
-        queue::drain_unless(|| true);
+        queue::drain_or_overtake(|| true);
     }
 }
 
@@ -130,7 +130,7 @@ fn deactivate(is_exiting: bool) {
     // The graphs go first: nothing will tell of the end of a module or a context. At the exit that
     // would only cost time.
     if is_exiting {
-        queue::drain_unless(|| true);
+        queue::drain_or_overtake(|| true);
     } else {
         drop_graphs();
         ACTIVE.store(false, SeqCst);

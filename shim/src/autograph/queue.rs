@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use super::ring::Ring;
+use super::ring::{Padded, Ring};
 use super::runs::{self, Producer};
 use super::streams;
 use super::submitter::{Reader, Submitter};
@@ -28,9 +28,6 @@ const LONGEST_STALL: u64 = 50_000_000;
 /// A waiter spins and yields for this long, and then sleeps for this long at a time.
 const BUSY_WAIT: u64 = 2_000_000;
 const SLEEP: Duration = Duration::from_micros(100);
-
-#[repr(align(128))]
-pub struct Padded<T>(pub T);
 
 pub static RING: Ring<RING_WORDS> = Ring::new();
 pub static PRODUCER: Padded<SpinLock<Producer>> = Padded(SpinLock::new(Producer::new()));
@@ -101,12 +98,12 @@ pub fn is_clear() -> bool {
 /// is. False if the queue was left as it is.
 #[inline(always)]
 pub fn drain(stream: Option<StreamHandle>) -> bool {
-    is_clear() || drain_unless(|| stream.is_some_and(|it| !streams::is_ordered_after_run(it)))
+    is_clear() || drain_or_overtake(|| stream.is_some_and(|it| !streams::is_ordered_after_run(it)))
 }
 
 /// Another thread's stalled operations are left, if the caller `is_unordered` with them.
 #[inline(never)]
-pub fn drain_unless(is_unordered: impl Fn() -> bool) -> bool {
+pub fn drain_or_overtake(is_unordered: impl Fn() -> bool) -> bool {
     let end = RING.written();
     let is_done = || RING.submitted() >= end && !IS_BUILDING.load(SeqCst);
     let may_overtake = || !runs::is_last_writer() && !IS_BUILDING.load(SeqCst) && is_unordered();
@@ -119,7 +116,7 @@ pub fn drain_unless(is_unordered: impl Fn() -> bool) -> bool {
 
 /// For the thread whose operations are queued. Launches may stay held for a graph.
 pub fn read_up_to(end: u64, reader: Reader) {
-    wait(|| RING.read_up_to() >= end, |it| it.read(end, reader), || false);
+    wait(|| RING.read_position() >= end, |it| it.read(end, reader), || false);
 }
 
 /// Does the work itself unless another thread is at it. Says whether it is done.
@@ -128,14 +125,16 @@ fn wait(
     work: impl Fn(&mut Submitter),
     may_overtake: impl Fn() -> bool,
 ) -> bool {
-    let mut moved = None;
+    // Where the queue stands, and since when. No position is this large.
+    let (mut stands_at, mut since) = (u64::MAX, 0);
     loop {
         if is_done() || try_submitter(&work).is_some() {
             return true;
         }
-        let (now, position) = (os::now(), RING.read_up_to());
-        let (_, since) =
-            *moved.insert(moved.filter(|(at, _)| *at == position).unwrap_or((position, now)));
+        let (now, position) = (os::now(), RING.read_position());
+        if position != stands_at {
+            (stands_at, since) = (position, now);
+        }
         let is_stalled = now - since > LONGEST_STALL || STALLED_AT.load(Relaxed) == position;
         if is_in_lock() {
             return false;

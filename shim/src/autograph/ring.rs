@@ -28,15 +28,16 @@ impl Atomic for AtomicU64 {
     }
 }
 
-/// A count of words since the start, on a cache line of its own.
+/// On a cache line of its own.
 #[derive(Default)]
 #[repr(align(128))]
-struct Position<A>(A);
+pub struct Padded<T>(pub T);
 
+/// Its positions count words since the start.
 pub struct Ring<const WORDS: usize, A = AtomicU64> {
-    written: Position<A>,
-    read: Position<A>,
-    submitted: Position<A>,
+    written: Padded<A>,
+    read: Padded<A>,
+    submitted: Padded<A>,
     words: [A; WORDS],
 }
 
@@ -62,9 +63,9 @@ impl Writer {
 impl<const WORDS: usize> Ring<WORDS> {
     pub const fn new() -> Self {
         Self {
-            written: Position(AtomicU64::new(0)),
-            read: Position(AtomicU64::new(0)),
-            submitted: Position(AtomicU64::new(0)),
+            written: Padded(AtomicU64::new(0)),
+            read: Padded(AtomicU64::new(0)),
+            submitted: Padded(AtomicU64::new(0)),
             words: [const { AtomicU64::new(0) }; WORDS],
         }
     }
@@ -119,7 +120,7 @@ impl<const WORDS: usize, A: Atomic> Ring<WORDS, A> {
     }
 
     #[inline(always)]
-    pub fn read_up_to(&self) -> u64 {
+    pub fn read_position(&self) -> u64 {
         self.read.0.load(Acquire)
     }
 

@@ -29,8 +29,6 @@ struct Step {
     stream: Arc<Stream>,
     operations: u64,
     has_built: bool,
-    /// Otherwise its time would include that of earlier steps.
-    found_gpu_idle: bool,
 }
 
 #[derive(Default)]
@@ -77,14 +75,7 @@ impl Steps {
         let mode = self.meter.mode();
         if !matches!(mode, LaunchMode::BackOff(_)) {
             let (began, stream) = (os::now(), Arc::clone(stream));
-            self.open = Some(Step {
-                began,
-                first,
-                stream,
-                operations: 0,
-                has_built: false,
-                found_gpu_idle: !self.is_gpu_behind,
-            });
+            self.open = Some(Step { began, first, stream, operations: 0, has_built: false });
         }
         mode
     }
@@ -99,8 +90,10 @@ impl Steps {
 
     fn end(&mut self, step: &Step, timing: Timing) {
         let probes = self.meter.counts.probes;
+        // If it was, this step's time includes that of earlier ones.
+        let was_gpu_behind = self.is_gpu_behind;
         self.is_gpu_behind = matches!(timing, Timing::GpuBehind);
-        let is_timed = !step.has_built && (step.found_gpu_idle || self.is_gpu_behind);
+        let is_timed = !step.has_built && (!was_gpu_behind || self.is_gpu_behind);
         let taken_over = TOTALS.launches.load(Relaxed) + TOTALS.offloaded.load(Relaxed);
         let is_helped = 4 * (taken_over - std::mem::replace(&mut self.taken_over, taken_over))
             >= step.operations;

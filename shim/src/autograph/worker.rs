@@ -64,7 +64,7 @@ fn run() {
         }
         let reader = Reader::Worker { adapts };
         if is_polling
-            && RING.read_up_to() < written
+            && RING.read_position() < written
             && queue::try_submitter(|it| read_all(it, reader)).is_some()
         {
             core.note(os::now() - now, 0);
@@ -92,7 +92,7 @@ fn run() {
 
 /// It keeps the lock for as long as more comes, since the driver's state is in this core's caches.
 fn read_all(submitter: &mut Submitter, reader: Reader) {
-    while RING.read_up_to() < RING.written() {
+    while RING.read_position() < RING.written() {
         submitter.read(RING.written(), reader);
     }
 }

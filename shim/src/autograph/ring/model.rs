@@ -102,7 +102,7 @@ impl Process {
                     continue;
                 }
                 Step::Flush => self.ring.is_drained(),
-                Step::FlushCarelessly => self.ring.written() <= self.ring.read_up_to(),
+                Step::FlushCarelessly => self.ring.written() <= self.ring.read_position(),
             };
             if !reached {
                 self.submit();

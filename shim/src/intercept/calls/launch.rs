@@ -13,6 +13,7 @@ use crate::checks::captures::escapes;
 use crate::checks::graph_faults;
 use crate::checks::waits::{FirstLaunch, receives, requests};
 use crate::checks::waste;
+use crate::cuda::arguments::Gathered;
 use crate::cuda::real::{Bypass, Outcome};
 use crate::cuda::{
     Attributes, EventHandle, ExecHandle, KernelNodeV1, LaunchConfig, Status, StreamHandle,
@@ -25,6 +26,7 @@ use crate::repair::{frees, waits};
 use crate::state::cache::{self, table};
 use crate::state::exec::{Exec, LaunchRecord, Requirements, Version, in_flight};
 use crate::state::flags::GraphFlags;
+use crate::state::kernel::Kernel;
 use crate::state::memory::index::Recent;
 use crate::state::memory::{Need, Usage, User, index};
 use crate::state::stream::{Operation, Stream};
@@ -58,14 +60,21 @@ impl LaunchKind<'_> {
         if let Self::Configured(config) = self { config.cluster() } else { [0; 3] }
     }
 
-    /// `None` if a graph's node would not keep them.
+    /// The launch as `--auto-graph` keeps it, with its arguments in `room`. `None` if they cannot be
+    /// copied, or a graph's node would not keep its attributes.
     #[inline(always)]
-    pub fn attributes(self) -> Option<Attributes> {
-        match self {
-            Self::Plain => Some(Attributes::default()),
-            Self::Cooperative => None,
-            Self::Configured(config) => config.attributes(),
-        }
+    pub fn copy_call<'a>(
+        self,
+        kernel: &'a Arc<Kernel>,
+        launch: &'a KernelNodeV1,
+        room: &'a mut Gathered,
+    ) -> Option<LaunchCall<'a>> {
+        let attributes = match self {
+            Self::Plain => Attributes::default(),
+            Self::Cooperative => return None,
+            Self::Configured(config) => config.attributes()?,
+        };
+        LaunchCall::new(kernel, launch, attributes, room)
     }
 }
 
@@ -96,9 +105,7 @@ pub fn kernel(
     let recorded = kind.events();
     if stream.prepare().is_err() {
         let is_held = recapture::is_open() && {
-            let parts = kernels.of(launch, out).zip(kind.attributes());
-            let call =
-                parts.and_then(|(kernel, all)| LaunchCall::new(kernel, launch, all, gathered));
+            let call = kernels.of(launch, out).and_then(|it| kind.copy_call(it, launch, gathered));
             recapture::hold(stream, out.id, call)
         };
         let made = if is_held { call.real.replace(|| Status::SUCCESS) } else { call.real.run() };
@@ -135,9 +142,8 @@ pub fn kernel(
         (_, Some(marked)) => marked.run(stream, || call.real.run()),
         (false, None) => call.real.run(),
         (true, None) => {
-            let attributes = kind.attributes().filter(|_| can_wait);
             let launch_call =
-                attributes.and_then(|all| LaunchCall::new(kernel, launch, all, gathered));
+                if can_wait { kind.copy_call(kernel, launch, gathered) } else { None };
             autograph::submit(call.real, stream, launch_call.map(Launch))
         }
     };

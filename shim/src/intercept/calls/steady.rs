@@ -15,7 +15,7 @@ use super::copy;
 use super::launch;
 use super::launch::LaunchKind;
 use crate::autograph;
-use crate::autograph::{LaunchCall, recapture};
+use crate::autograph::recapture;
 use crate::checks::sharing;
 use crate::cuda::arguments::Gathered;
 use crate::cuda::call_info::CallInfo;
@@ -86,7 +86,7 @@ impl KernelLaunch<'_> {
         gathered: &mut Gathered,
         result: &mut Option<Status>,
     ) -> Option<()> {
-        let call = LaunchCall::new(kernel, &self.node, self.kind.attributes()?, gathered)?;
+        let call = self.kind.copy_call(kernel, &self.node, gathered)?;
         if call.arguments.iter().copied().any(index::filter(true)) {
             return None;
         }
@@ -109,11 +109,7 @@ impl KernelLaunch<'_> {
         kernel: &Arc<Kernel>,
         gathered: &mut Gathered,
     ) -> bool {
-        let call = self
-            .kind
-            .attributes()
-            .and_then(|all| LaunchCall::new(kernel, &self.node, all, gathered));
-        recapture::hold(stream, out.id, call)
+        recapture::hold(stream, out.id, self.kind.copy_call(kernel, &self.node, gathered))
     }
 
     #[inline(always)]
