@@ -29,6 +29,8 @@ pub enum Kind {
         /// Of a run's structure, or of a graph's structure and geometry.
         hash: u32,
         pause: Pause,
+        /// A query in passing found the stream idle after it.
+        has_ended: bool,
     },
     /// To or from the host.
     Copy { site: Site, bytes: u32 },
@@ -55,6 +57,11 @@ impl Call {
 
     pub fn drains(&self) -> bool {
         matches!(self.kind, Kind::Wait { drains: true, .. })
+    }
+
+    /// Whether the host knows the stream to be idle after it.
+    pub fn leaves_stream_idle(&self) -> bool {
+        self.drains() || matches!(self.kind, Kind::Work { has_ended: true, .. })
     }
 
     pub fn is_eager(&self) -> bool {
@@ -128,19 +135,25 @@ impl Calls {
             kernels: work.kernels,
             hash: if exec == ExecId::NONE { work.structure } else { work.variant().0 } as u32,
             pause,
+            has_ended: false,
         };
         self.latest.push(Call { began, ended, kind });
     }
 
     fn wait(&mut self, wait: &Finished, ended: u64, thread: ThreadId) {
+        let mut drains =
+            self.positions.get(&wait.stream).is_some_and(|&last| last <= wait.position);
         // Allocators and loaders look at their events in passing.
         if wait.call == WaitCall::QUERY && wait.polls == 0 {
+            if let Some(Call { kind: Kind::Work { stream, has_ended, .. }, .. }) =
+                self.latest.last_mut()
+            {
+                *has_ended |= drains && *stream == wait.stream;
+            }
             return;
         }
         let (site, mut call, mut began, mut bytes) =
             (wait.site.hash, wait.call, ended.saturating_sub(wait.waited), 0);
-        let mut drains =
-            self.positions.get(&wait.stream).is_some_and(|&last| last <= wait.position);
         // A copy and its wait are one, and so are the events that one wait gives for several streams.
         match self.latest.last().map(|last| (last.kind, last.began, last.ended)) {
             Some((Kind::Copy { site: same, bytes: copied }, copy_began, then))

@@ -66,8 +66,8 @@ fn cut_part(calls: &[Call], part: Range<usize>, depth: u32, iterations: &mut Vec
     cut_rest(end..part.end, iterations);
 }
 
-/// The shim does not tell of a copy on an idle stream, so a wait ends an iteration too if it has that
-/// much `work` on both sides.
+/// The shim does not tell of a copy on an idle stream, so a wait or a query that finds it so ends an
+/// iteration too, if it has that much `work` on both sides.
 fn split_at_waits(
     calls: &[Call],
     stretch: Range<usize>,
@@ -78,7 +78,9 @@ fn split_at_waits(
     let mut after = calls[stretch.clone()].iter().map(Call::operations).sum::<u64>();
     for index in stretch.clone() {
         (before, after) = (before + calls[index].operations(), after - calls[index].operations());
-        if calls[index].drains() && is_enough(before as f64, work) && is_enough(after as f64, work)
+        if calls[index].leaves_stream_idle()
+            && is_enough(before as f64, work)
+            && is_enough(after as f64, work)
         {
             iterations.push(start..index + 1);
             (start, before) = (index + 1, 0);

@@ -58,6 +58,15 @@ fn a_loop_that_never_waits_has_its_period_found() {
 }
 
 #[test]
+fn a_query_that_finds_the_stream_idle_before_an_upload_joins_no_iterations() {
+    for twin in ["faulty", "correct"] {
+        let report = watch(&[], "uploads", twin);
+        let found = only_loop(&report);
+        assert_eq!((found.iterations, found.eager_launches), (200, 30.0), "{twin}");
+    }
+}
+
+#[test]
 fn a_wait_between_an_iterations_graphs_is_told_at_its_line() {
     let report = watch(&[], "waits_in_layers", "faulty");
     let found = report.only("host-sync");

@@ -116,6 +116,26 @@ static void waits_unseen(void) {
     }
 }
 
+// As a DataLoader does, it now and then finds the last step's event finished before the next upload.
+static void uploads(void) {
+    unsigned words[WORDS] = {0};
+    CUevent event = new_event();
+    CUdeviceptr input = filled(0);
+    sem_t done;
+    sem_init(&done, 0, 0);
+    for (int i = 0; i < ITERATIONS; i++) {
+        CHECK(cuMemcpyHtoDAsync_v2(input, words, sizeof words, a));
+        step();
+        CHECK(cuEventRecord(event, a));
+        if (faulty && (i % 16 == 9 || i % 32 == 10)) {
+            CHECK(cuLaunchHostFunc(a, post, &done));
+            REQUIRE(!sem_wait(&done));
+            CHECK(cuEventQuery(event));
+        }
+    }
+    read_back(1);
+}
+
 static void busiest_batch(void) {
     CUgraphExec smaller = captured(LAUNCHES, 8);
     for (int i = 0; i < 2 * ITERATIONS; i++) {
@@ -155,4 +175,5 @@ static void destroys_streams(void) {
 }
 
 MAIN(CASE(eager), CASE(never_waits), CASE(waits_in_layers), CASE(polls_memory), CASE(lasting),
-     CASE(waits_unseen), CASE(busiest_batch), CASE(destroys_streams), CASE(equal_pieces))
+     CASE(waits_unseen), CASE(busiest_batch), CASE(destroys_streams), CASE(equal_pieces),
+     CASE(uploads))
