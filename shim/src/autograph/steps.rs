@@ -36,10 +36,10 @@ pub struct Steps {
     meter: PayoffMeter,
     open: Option<Step>,
     count: u32,
-    /// The last step has ended with work still on the GPU, or with no look.
-    is_gpu_behind: bool,
     /// The launches that had been replayed or offloaded by the end of the last step.
     taken_over: u64,
+    /// The nanoseconds of all builds.
+    built_for: u64,
 }
 
 impl Steps {
@@ -53,7 +53,7 @@ impl Steps {
         building: Option<u64>,
     ) -> LaunchMode {
         let has_built = building.is_some();
-        self.meter.counts.saved -= building.unwrap_or(0) as f64;
+        self.built_for += building.unwrap_or(0);
         if let Some(mut step) = self.open.take() {
             step.operations += u64::from(length);
             let drained = step.stream.activity.drained_at.load(Relaxed);
@@ -70,7 +70,6 @@ impl Steps {
             }
         } else {
             self.meter.resume();
-            self.is_gpu_behind = true;
         }
         let mode = self.meter.mode();
         if !matches!(mode, LaunchMode::BackOff(_)) {
@@ -90,15 +89,11 @@ impl Steps {
 
     fn end(&mut self, step: &Step, timing: Timing) {
         let probes = self.meter.counts.probes;
-        // If it was, this step's time includes that of earlier ones.
-        let was_gpu_behind = self.is_gpu_behind;
-        self.is_gpu_behind = matches!(timing, Timing::GpuBehind);
-        let is_timed = !step.has_built && (!was_gpu_behind || self.is_gpu_behind);
         let taken_over = TOTALS.launches.load(Relaxed) + TOTALS.offloaded.load(Relaxed);
         let is_helped = 4 * (taken_over - std::mem::replace(&mut self.taken_over, taken_over))
             >= step.operations;
         if settings::auto_graph() == AutoGraph::On {
-            self.meter.end_step(step.operations, is_helped, is_timed.then_some(timing));
+            self.meter.end_step(step.operations, is_helped, step.has_built, timing);
         }
         self.count = self.count.wrapping_add(1);
         if self.count.is_multiple_of(STEPS_BETWEEN_TOTALS) || self.meter.counts.probes != probes {
@@ -106,6 +101,6 @@ impl Steps {
         }
         TOTALS.probes.store(self.meter.counts.probes, Relaxed);
         TOTALS.back_offs.store(self.meter.counts.back_offs, Relaxed);
-        TOTALS.saved.store(self.meter.counts.saved as i64, Relaxed);
+        TOTALS.saved.store(self.meter.saved() as i64 - self.built_for as i64, Relaxed);
     }
 }

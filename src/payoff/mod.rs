@@ -4,7 +4,13 @@
 //! no formula tells which weighs more. So now and then a probe alternates eager and queued steps, and
 //! compares each eager one with the latest queued ones of about its length, by the time for an operation.
 
+mod samples;
+mod saving;
+
 use std::collections::{BTreeMap, VecDeque};
+
+use samples::Sample;
+use saving::Saving;
 
 /// Which steps of a probe are eager. A host's speed drifts, so the two have to be mixed, and
 /// in this order every position in a cycle of up to four steps gets both.
@@ -18,9 +24,11 @@ const LONGEST_STEP: u64 = 500_000_000;
 const LOSSES_TO_BACK_OFF: u8 = 2;
 /// In operations. Back-offs grow fourfold from the first to the longest.
 const BACK_OFFS: std::ops::RangeInclusive<u32> = 1 << 14..=1 << 22;
-/// The queued steps that an eager one is compared with, and the probes that the time saved goes by.
+/// The queued steps that an eager one is compared with.
 const NEIGHBOURS: usize = 5;
-const PROBES_REMEMBERED: usize = 8;
+/// Steps count as one until they have this many operations together. Otherwise the short ones between a
+/// program's waits could take a probe's eager turns from those that matter.
+const LEAST_OPERATIONS: u64 = 64;
 /// The share of the time that is worth a core. From the second on it is beyond doubt, and counts twice.
 const LEAST_GAIN: f64 = 0.02;
 const CLEAR_GAIN: f64 = 0.1;
@@ -41,34 +49,6 @@ pub enum Timing {
     GpuBehind,
 }
 
-/// A figure in nanoseconds for each operation, of a step with that many.
-#[derive(Clone, Copy)]
-struct Sample {
-    value: f64,
-    operations: u64,
-}
-
-/// The mean of the middle half of the operations, which stray steps do not move.
-fn interquartile_mean(samples: impl Iterator<Item = Sample>) -> Option<f64> {
-    let mut samples = Vec::from_iter(samples);
-    samples.sort_unstable_by(|a, b| a.value.total_cmp(&b.value));
-    let all = samples.iter().map(|it| it.operations as f64).sum::<f64>();
-    let (mut before, mut sum) = (0.0, 0.0);
-    for Sample { value, operations } in samples {
-        let [start, end] =
-            [before, before + operations as f64].map(|it| it.clamp(all / 4.0, all * 0.75));
-        (before, sum) = (before + operations as f64, sum + value * (end - start));
-    }
-    (all > 0.0).then_some(sum / (all / 2.0))
-}
-
-struct Probe {
-    /// What queueing would have saved each of its eager steps.
-    gains: Vec<Sample>,
-    /// Those that were queued since the probe before.
-    operations: u64,
-}
-
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Phase {
     #[default]
@@ -81,8 +61,6 @@ enum Phase {
 pub struct PayoffCounts {
     pub probes: u64,
     pub back_offs: u64,
-    /// In nanoseconds. A probe can correct the earlier figures downwards.
-    pub saved: f64,
 }
 
 #[derive(Default)]
@@ -91,14 +69,14 @@ pub struct PayoffMeter {
     /// Of the present phase, and whether any has been helped.
     steps: u64,
     has_helped: bool,
+    /// Of the steps since the last one that was counted.
+    uncounted_operations: u64,
     /// The times of the latest queued steps of each length, and of this probe's eager ones.
     queued: BTreeMap<u64, VecDeque<Sample>>,
-    eager: Vec<Sample>,
-    probes: VecDeque<Probe>,
-    /// By those probes, in nanoseconds for each operation.
-    gain: f64,
-    /// Queued since the last probe.
-    operations: u64,
+    eager: Vec<(u64, Sample)>,
+    saving: Saving,
+    /// The last step has ended with work still on the GPU, or with no look.
+    is_gpu_behind: bool,
     /// Whether in this probe the GPU has fallen behind a queued step.
     has_fallen_behind: bool,
     /// How many probes in a row have found a gain, or none, and how many back-offs have not helped.
@@ -132,43 +110,56 @@ impl PayoffMeter {
         self.phase == Phase::Probing || self.steps + 1 >= self.spacing()
     }
 
+    /// In nanoseconds.
+    pub fn saved(&self) -> f64 {
+        self.saving.total
+    }
+
     fn spacing(&self) -> u64 {
         (SPACINGS.start() << self.gains.min(16)).min(*SPACINGS.end())
     }
 
-    /// Ends a back-off, if there is one.
+    /// Comes before the first step, and ends a back-off.
     pub fn resume(&mut self) {
+        self.is_gpu_behind = true;
         if self.phase == Phase::BackingOff {
             self.enter(Phase::Queueing);
         }
     }
 
-    /// A step `is_helped` if a good part of it was replayed, or made by a worker that kept up. It has no timing
-    /// if it built graphs, or began behind earlier work.
-    pub fn end_step(&mut self, operations: u64, is_helped: bool, timing: Option<Timing>) {
+    /// A step `is_helped` if a good part of it was replayed, or made by a worker that kept up.
+    pub fn end_step(&mut self, operations: u64, is_helped: bool, has_built: bool, timing: Timing) {
         let (is_eager, is_probe) =
             (self.mode() == LaunchMode::Compare, self.phase == Phase::Probing);
         let operations = operations.max(1);
         if !is_eager && is_helped {
-            self.operations += operations;
-            self.counts.saved += self.gain * operations as f64;
+            self.saving.queued(operations);
         }
+        // If it was, this step's time includes that of earlier ones.
+        let was_gpu_behind = self.is_gpu_behind;
+        self.is_gpu_behind = matches!(timing, Timing::GpuBehind);
         match timing {
-            Some(Timing::Took(took @ ..LONGEST_STEP)) => {
-                let sample = Sample { value: took as f64 / operations as f64, operations };
+            _ if has_built => {}
+            Timing::Took(took @ ..LONGEST_STEP) if !was_gpu_behind => {
+                let sample =
+                    Sample { value: took as f64 / operations as f64, weight: operations as f64 };
                 if is_eager {
-                    self.eager.push(sample);
+                    self.eager.push((rounded(operations), sample));
                 } else {
                     let latest = self.queued.entry(rounded(operations)).or_default();
                     latest.truncate(NEIGHBOURS - 1);
                     latest.push_front(sample);
                 }
             }
-            Some(Timing::GpuBehind) => self.has_fallen_behind |= !is_eager,
+            Timing::GpuBehind => self.has_fallen_behind |= !is_eager,
             _ => {}
         }
-        self.steps += 1;
         self.has_helped |= is_helped;
+        self.uncounted_operations += operations;
+        if self.uncounted_operations < LEAST_OPERATIONS {
+            return;
+        }
+        (self.steps, self.uncounted_operations) = (self.steps + 1, 0);
         if is_probe && self.steps == PROBE.len() as u64 {
             self.end_probe();
         } else if !is_probe && self.steps >= self.spacing() {
@@ -189,14 +180,14 @@ impl PayoffMeter {
 
     fn end_probe(&mut self) {
         let eager = std::mem::take(&mut self.eager);
-        let gains = Vec::from_iter(eager.iter().filter_map(|eager| {
-            let queued = self.queued.get(&rounded(eager.operations))?.iter().copied();
-            Some(Sample { value: eager.value - interquartile_mean(queued)?, ..*eager })
+        let gains = Vec::from_iter(eager.iter().filter_map(|(length, eager)| {
+            let queued = samples::mean(self.queued.get(length)?.iter().copied())?;
+            Some(Sample { value: eager.value - queued, ..*eager })
         }));
-        let time = interquartile_mean(eager.into_iter());
-        let share =
-            interquartile_mean(gains.iter().copied()).zip(time).map(|(gain, time)| gain / time);
-        self.correct_saving(gains);
+        let time = samples::mean(eager.into_iter().map(|(_, sample)| sample));
+        let measured = samples::mean(gains.iter().copied()).zip(time);
+        let share = measured.map(|(gain, time)| gain / time);
+        self.saving.probed(gains, measured.map_or(0.0, |(gain, time)| time.max(time - gain)));
         self.counts.probes += 1;
         // The host was the limit, and no longer is.
         let has_outrun_gpu = time.is_some() && self.has_fallen_behind;
@@ -210,15 +201,6 @@ impl PayoffMeter {
             return self.back_off();
         }
         self.enter(Phase::Queueing);
-    }
-
-    fn correct_saving(&mut self, gains: Vec<Sample>) {
-        self.probes.truncate(PROBES_REMEMBERED - 1);
-        self.probes.push_front(Probe { gains, operations: std::mem::take(&mut self.operations) });
-        let all = self.probes.iter().flat_map(|probe| probe.gains.iter().copied());
-        let gain = interquartile_mean(all).unwrap_or(0.0);
-        let operations = self.probes.iter().map(|probe| probe.operations).sum::<u64>();
-        self.counts.saved += (gain - std::mem::replace(&mut self.gain, gain)) * operations as f64;
     }
 }
 
@@ -250,11 +232,11 @@ mod tests {
                 }
             } else {
                 queued += u64::from(mode == LaunchMode::Queue);
-                meter.end_step(operations, true, Some(timing));
+                meter.end_step(operations, true, false, timing);
             }
         }
         let [queued, backed_off] = [queued, backed_off].map(|it| it as f64 / steps as f64);
-        Outcome { queued, backed_off, saved: meter.counts.saved / US as f64 }
+        Outcome { queued, backed_off, saved: meter.saved() / US as f64 }
     }
 
     fn timed(steps: u64, took: impl Fn(u64, bool) -> u64) -> Outcome {
@@ -311,6 +293,43 @@ mod tests {
         assert!((it.saved / (it.queued * 1000.0 * 1000.0) - 1.0).abs() < 0.25, "{}", it.saved);
     }
 
+    /// In microseconds, for each step: what a compiler takes, between `least` and twice that.
+    fn compiling(step: u64, seed: u64, least: u64) -> u64 {
+        least + crate::hash::mix(step, seed) % least
+    }
+
+    #[test]
+    fn a_start_up_that_fills_half_the_probes_does_not_spoil_the_time_saved() {
+        for seed in 0..50 {
+            let it = timed(260, |step, is_queued| {
+                let jitter = crate::hash::mix(step, seed) % 500;
+                let start_up = if step < 72 { compiling(step, seed, 60_000) } else { 0 };
+                start_up + jitter + if is_queued { 7500 } else { 10_000 }
+            });
+            assert!((it.saved / (it.queued * 260.0 * 2500.0) - 1.0).abs() < 0.25, "{seed}");
+        }
+    }
+
+    #[test]
+    fn noise_alone_is_mostly_no_time_saved_or_lost() {
+        let is_silent =
+            |seed: &u64| timed(60, |step, _| compiling(step, *seed, 60_000)).saved == 0.0;
+        assert!((0..100).filter(is_silent).count() > 40);
+    }
+
+    #[test]
+    fn short_steps_between_the_long_ones_take_no_turn_of_a_probe() {
+        for short in 1..8 {
+            let (mut meter, mut compared) = (PayoffMeter::default(), 0);
+            while meter.counts.probes == 0 {
+                (0..short).for_each(|_| meter.end_step(3, true, false, Timing::Took(50 * US)));
+                compared += u32::from(meter.mode() == LaunchMode::Compare);
+                meter.end_step(1000, true, false, Timing::Took(9000 * US));
+            }
+            assert_eq!(compared, 6, "{short}");
+        }
+    }
+
     #[test]
     fn steps_that_never_repeat_are_compared_by_their_operations() {
         let it = drive(20_000, |step, is_queued| {
@@ -325,8 +344,19 @@ mod tests {
     #[test]
     fn steps_that_nothing_helps_need_no_probe_to_back_off() {
         let mut meter = PayoffMeter::default();
-        (0..*SPACINGS.start()).for_each(|_| meter.end_step(250, false, Some(Timing::Took(US))));
+        (0..*SPACINGS.start()).for_each(|_| meter.end_step(250, false, false, Timing::Took(US)));
         assert_eq!((meter.mode(), meter.counts.probes), (LaunchMode::BackOff(1 << 14), 0));
+    }
+
+    #[test]
+    fn a_wait_for_the_work_of_earlier_steps_is_no_time_saved() {
+        for period in 2..12 {
+            let it = drive(10_000, |step, _| match step % period {
+                0 => (1000, Timing::Took(period * 14_000 * US)),
+                _ => (1000, Timing::GpuBehind),
+            });
+            assert!(it.saved == 0.0 && it.backed_off > 0.9, "{period}");
+        }
     }
 
     #[test]
