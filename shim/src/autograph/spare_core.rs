@@ -5,8 +5,9 @@
 const LONGEST_POLL: u64 = 200_000;
 /// Of this much time awake, it may lose a quarter.
 const REVIEW: u64 = 40_000_000;
-/// The times for which it gives the core up double from the first to the longest.
-const ABSENCES: std::ops::RangeInclusive<u64> = 250_000_000..=64_000_000_000;
+/// The times for which it gives the core up double from the first to the longest. That is short, since
+/// many programs keep all cores busy only while they start, and a try costs 10 ms.
+const ABSENCES: std::ops::RangeInclusive<u64> = 250_000_000..=2_000_000_000;
 
 #[derive(Default)]
 pub struct SpareCore {
@@ -59,6 +60,6 @@ mod tests {
         let (core, now) = (&mut SpareCore::default(), &mut 0);
         assert!(share(core, now, 500) > 0.99);
         assert!(share(core, now, 2) < 0.01);
-        assert!(share(core, now, 500) > 0.9);
+        assert!(share(core, now, 500) > 0.96);
     }
 }
