@@ -18,27 +18,20 @@ pub struct Batch {
     launches: Vec<BatchEntry>,
     /// Those of each launch's record: all that can be patched.
     words: Vec<u64>,
-    /// A hash of each launch's words. They only choose among executables, which are then compared.
-    argument_hashes: Vec<u64>,
     structure: u64,
 }
 
 impl Batch {
     pub fn push(&mut self, id: ValidatedId, words: &[u64], functions: &[Function]) {
-        let (shape, mut hasher) = (functions[id.0 as usize].shape, ByteHasher::default());
-        for (index, &word) in words.iter().enumerate() {
-            hasher.word_at(ByteHasher::position(index), word);
-        }
+        let shape = &functions[id.0 as usize].shape;
         self.words.extend_from_slice(words);
         self.launches.push(BatchEntry { id, end: self.words.len() as u32 });
-        self.argument_hashes.push(hasher.finish());
         self.structure = mix(self.structure, shape.kernel.0 ^ u64::from(shape.block[0]) << 32);
     }
 
     pub fn clear(&mut self) {
         self.launches.clear();
         self.words.clear();
-        self.argument_hashes.clear();
         self.structure = 0;
     }
 
@@ -50,8 +43,16 @@ impl Batch {
         &self.words
     }
 
-    pub fn argument_hashes(&self) -> &[u64] {
-        &self.argument_hashes
+    /// A hash of each launch's words. They only choose among executables, which are then compared.
+    pub fn argument_hashes(&self) -> Vec<u64> {
+        let hash = |launch| {
+            let mut hasher = ByteHasher::default();
+            for (index, &word) in self.words[self.extent(launch)].iter().enumerate() {
+                hasher.word_at(ByteHasher::position(index), word);
+            }
+            hasher.finish()
+        };
+        (0..self.len()).map(hash).collect()
     }
 
     /// A hash that is equal for batches of equal shapes.

@@ -99,27 +99,42 @@ impl ChunkGraphs {
         stream: StreamHandle,
     ) -> Replay {
         let count = self.executables.len();
-        let in_turn = (0..count).map(|turn| (self.next + turn) % count);
-        let hashes = in_turn.map(|index| (index, &self.executables[index].argument_hashes));
-        let Some((index, distance)) = closest(hashes, batch.argument_hashes()) else {
-            return Replay::Failed;
+        let mut in_turn = (0..count).map(|turn| (self.next + turn) % count);
+        let (index, needs_own_exec) = match in_turn.find(|&it| self.executables[it].fits(batch)) {
+            Some(index) => (index, false),
+            None => match self.patch_closest(batch, functions) {
+                Some(patched) => patched,
+                None => return Replay::Failed,
+            },
         };
-        let needs_own_exec = distance > batch.len() / 4
-            && count < MOST_EXECUTABLES
-            && self.would_repay_build(batch.argument_hashes(), distance);
         self.next = index + 1;
-        let executable = &mut self.executables[index];
-        executable.last_used = os::now();
-        if executable
-            .patch(batch, functions)
-            .and_then(|()| executable.chain.launch(stream))
-            .is_none()
-        {
-            self.executables.remove(index);
-            self.failures = self.failures.saturating_add(1);
+        self.executables[index].last_used = os::now();
+        if self.executables[index].chain.launch(stream).is_none() {
+            self.discard(index);
             return Replay::Failed;
         }
         if needs_own_exec { Replay::NeedsOwnExec } else { Replay::Done }
+    }
+
+    /// Gives its index, and whether the batch should get an executable of its own.
+    fn patch_closest(&mut self, batch: &Batch, functions: &[Function]) -> Option<(usize, bool)> {
+        let (count, hashes) = (self.executables.len(), batch.argument_hashes());
+        let in_turn = (0..count).map(|turn| (self.next + turn) % count);
+        let known = in_turn.map(|index| (index, &self.executables[index].argument_hashes));
+        let (index, distance) = closest(known, &hashes)?;
+        let needs_own_exec = distance > batch.len() / 4
+            && count < MOST_EXECUTABLES
+            && self.would_repay_build(&hashes, distance);
+        if self.executables[index].patch(batch, hashes, functions).is_none() {
+            self.discard(index);
+            return None;
+        }
+        Some((index, needs_own_exec))
+    }
+
+    fn discard(&mut self, index: usize) {
+        self.executables.remove(index);
+        self.failures = self.failures.saturating_add(1);
     }
 
     /// For a batch that needs `distance` patches.
@@ -158,7 +173,7 @@ impl ChunkGraphs {
             return false;
         };
         let (words, argument_hashes, size) =
-            (batch.words().into(), batch.argument_hashes().into(), size_of_graph(batch));
+            (batch.words().into(), batch.argument_hashes(), size_of_graph(batch));
         USED.fetch_add(size, Relaxed);
         TOTALS.built.fetch_add(1, Relaxed);
         let clusters = batch.functions(functions).map(|it| it.cluster).collect();
@@ -179,10 +194,11 @@ impl ChunkGraphs {
 }
 
 impl Executable {
-    fn patch(&mut self, batch: &Batch, functions: &[Function]) -> Option<()> {
-        if self.words == batch.words() {
-            return Some(());
-        }
+    fn fits(&self, batch: &Batch) -> bool {
+        self.words == batch.words()
+    }
+
+    fn patch(&mut self, batch: &Batch, hashes: Vec<u64>, functions: &[Function]) -> Option<()> {
         let mut patches = 0;
         for (index, function) in batch.functions(functions).enumerate() {
             let extent = batch.extent(index);
@@ -193,7 +209,7 @@ impl Executable {
             }
         }
         self.words.copy_from_slice(batch.words());
-        self.argument_hashes.copy_from_slice(batch.argument_hashes());
+        self.argument_hashes = hashes;
         TOTALS.patches.fetch_add(patches, Relaxed);
         Some(())
     }
