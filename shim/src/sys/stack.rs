@@ -4,6 +4,7 @@ pub mod blocked;
 pub mod copy;
 pub mod fingerprint;
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int, c_void};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
@@ -154,11 +155,14 @@ pub fn locate(Stack { native, python }: &Stack) -> Vec<u8> {
     }
     // A return address may already belong to the next line.
     let addresses = Vec::from_iter(native.iter().map(|address| address.saturating_sub(1)));
+    // Resolving one takes a system call for each of its parts.
+    let mut resolved = BTreeMap::new();
     for (address, file) in addresses.iter().zip(files_of(&addresses)) {
         let Some((bias, path)) = file else { continue };
         // The loader has no name for the program itself, and keeps a relative one as it was given.
         let path = if path.is_empty() { b"/proc/self/exe".into() } else { path };
-        if let Ok(path) = std::fs::canonicalize(std::ffi::OsString::from_vec(path)) {
+        let path = resolved.entry(std::ffi::OsString::from_vec(path));
+        if let Ok(path) = path.or_insert_with_key(|path| std::fs::canonicalize(path)) {
             // Writing to memory cannot fail.
             let _ = writeln!(text, "{:x} {}", address - bias, path.display());
         }
