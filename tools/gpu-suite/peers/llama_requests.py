@@ -48,10 +48,12 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     return parser.parse_args(sys.argv[1:cut]), sys.argv[cut + 1 :]
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+def reserve_port() -> socket.socket:
+    """While it is open, the server can bind its port, and no other script is given that."""
+    reserved = socket.socket()
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    return reserved
 
 
 def start_server(args: argparse.Namespace, extra: list[str], port: int) -> subprocess.Popen[bytes]:
@@ -134,7 +136,8 @@ def stop(server: subprocess.Popen[bytes]) -> None:
 
 def main() -> None:
     args, extra = parse_arguments()
-    port = free_port()
+    reserved = reserve_port()
+    port = reserved.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
     server = start_server(args, extra, port)
     try:
@@ -145,6 +148,7 @@ def main() -> None:
         sys.exit(f"{args.log.read_text(errors='replace')[-2500:]}\n{error!r}")
     finally:
         stop(server)
+        reserved.close()
 
     log = args.log.read_text(errors="replace")
     counts = {event: log.count("CUDA graph " + event) for event in COUNTED}
