@@ -44,7 +44,7 @@ use effects::Effect;
 pub use queue::WorkCall;
 pub use record::LaunchCall;
 use runs::NotQueued;
-pub use runs::{Operation, has_open_run};
+pub use runs::{Operation, has_open_run, is_bypassing};
 pub use validated::TransferCall;
 use validated::Validated;
 

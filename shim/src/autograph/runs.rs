@@ -142,6 +142,12 @@ impl Drop for Pause {
     }
 }
 
+/// A hint that [`count_bypass`] will succeed.
+#[inline(always)]
+pub fn is_bypassing() -> bool {
+    BYPASSES.load(Relaxed) > 0
+}
+
 /// Counts an operation that is made at once. `None` unless the run is eager, or the mode is backing off.
 #[inline(always)]
 pub fn count_bypass() -> Option<()> {

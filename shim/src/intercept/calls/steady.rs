@@ -147,7 +147,7 @@ fn stream_that_counts<'a>(
     handle: StreamHandle,
     info: &CallInfo,
 ) -> Option<&'a Arc<Stream>> {
-    if captures.may_be_open() | autograph::is_active() | index::has_ordered() {
+    if captures.may_be_open() | index::has_ordered() {
         return unusual();
     }
     match streams.known(handle, info.default_stream) {
@@ -167,7 +167,8 @@ impl Launch for KernelLaunch<'_> {
         submit: Submit<impl FnOnce() -> Status>,
     ) -> Option<()> {
         let Thread { out, streams, kernels, captures, flight, .. } = thread;
-        if index::needs_arguments() {
+        let is_auto = autograph::is_active();
+        if index::needs_arguments() || (is_auto && !autograph::is_bypassing()) {
             return unusual();
         }
         let stream = stream_that_counts(streams, captures, self.stream, info)?;
@@ -176,6 +177,7 @@ impl Launch for KernelLaunch<'_> {
             return unusual();
         }
         flight.as_ref()?.identify(kernel.0);
+        let _work_call = if is_auto { Some(autograph::bypass(stream, false)?) } else { None };
         let (op, time) = (Op::kernel(kernel, self.node.geometry, 0), stream.launch_time());
         submit.run().or_else(unusual)?;
         stream.count_launch(out, op, time);
@@ -252,6 +254,9 @@ impl Launch for DeviceCopy {
         submit: Submit<impl FnOnce() -> Status>,
     ) -> Option<()> {
         let Thread { out, streams, captures, .. } = thread;
+        if autograph::is_active() {
+            return unusual();
+        }
         let stream = stream_that_counts(streams, captures, self.stream, info)?;
         if [self.to, self.from].into_iter().any(index::filter(true)) {
             return unusual();
