@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from checks import turn_programs
 from checks.comparison import Comparison, reports
 from checks.turn_programs import Program
-from harness import gcc
+from harness import gcc, samples
 from harness.arms import (
     AUTO,
     AUTO_GRAPH,
@@ -84,7 +84,8 @@ class AutoGraph(Comparison):
     def start_program(self, lab: Lab, arm: Arm, name: str, wrap: Command) -> Process:
         if arm.name == DROPPED:
             library = gcc.build(lab, "drop_launches.so", "drop_launches.c", "-shared", "-fPIC")
-            wrap = ["env", f"LD_PRELOAD={library}", *wrap]
+            others = samples.environment(lab)["LD_PRELOAD"] if lab.plan.is_sampled else ""
+            wrap = [*wrap, "env", f"LD_PRELOAD={library}:{others}"]
         if self.has_one_core:
             wrap = ["taskset", "-c", str(next(CORES)), *wrap]
         program = self.captured if self.captured and arm.name == CAPTURED else self.program

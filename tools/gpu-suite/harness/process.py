@@ -85,16 +85,19 @@ class Process:
         return self._stderr.read_text(errors="replace")
 
     def cuda_pid(self) -> int | None:
-        """The latest of the command's processes that has the driver loaded."""
+        """Of the command's processes that have the driver loaded, the first with the latest's
+        command line. A DataLoader's workers are later forks of it.
+        """
+        found: dict[bytes, int] = {}
         pids = sorted(int(path.name) for path in Path("/proc").iterdir() if path.name.isdigit())
-        for pid in reversed(pids):
+        for pid in pids:
             with contextlib.suppress(OSError):
                 if (
                     os.getsid(pid) == self.pid
                     and b"/libcuda.so" in Path(f"/proc/{pid}/maps").read_bytes()
                 ):
-                    return pid
-        return None
+                    found.setdefault(Path(f"/proc/{pid}/cmdline").read_bytes(), pid)
+        return max(found.values(), default=None)
 
     def remove_logs(self) -> None:
         self._stdout.unlink()
