@@ -7,7 +7,6 @@ use graphwarden_core::hash::WordMap;
 
 use super::queue;
 use super::runs;
-use super::validated::Validated;
 use crate::cuda::replay::{self, MAX_DYNAMIC_SHARED};
 use crate::cuda::{ContextHandle, Device, FunctionHandle, Status, driver};
 use crate::state::context::CONTEXTS;
@@ -69,8 +68,7 @@ pub fn set(
                 if producer.validated.invalidate_limits(are_all.then_some(handles))
                     && attribute != MAX_DYNAMIC_SHARED
                 {
-                    producer.validated = Validated::new();
-                    submitter.drop_graphs();
+                    super::forget_launches(producer, submitter);
                 }
             });
             let mut values = lock(&VALUES);

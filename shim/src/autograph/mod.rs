@@ -240,12 +240,15 @@ pub fn before_loading_library() {
 pub fn drop_graphs() {
     if is_active() {
         recapture::forget_all();
-        queue::exclusively(|producer, submitter| {
-            producer.validated = Validated::new();
-            submitter.drop_graphs();
-        });
+        queue::exclusively(forget_launches);
         attributes::clear();
     }
+}
+
+/// A graph's nodes go by the ids of validated launches, so both end together.
+fn forget_launches(producer: &mut runs::Producer, submitter: &mut submitter::Submitter) {
+    producer.validated = Validated::new();
+    submitter.drop_graphs();
 }
 
 /// The stream has been destroyed.

@@ -45,11 +45,13 @@ struct Log {
     launches: Vec<Launch>,
 }
 
+type Logged = (GraphHandle, Arc<Log>);
+
 struct Open {
     stream: Arc<Stream>,
     thread: ThreadId,
     /// The kept graphs that begin with its launches. While there are any, so many are held.
-    matches: Vec<(GraphHandle, Arc<Log>)>,
+    matches: Vec<Logged>,
     held: usize,
     /// The launches that the driver has, and the number of their words.
     launches: Vec<Launch>,
@@ -59,7 +61,7 @@ struct Open {
 struct State {
     open: Option<Open>,
     /// The oldest first.
-    kept: Vec<(GraphHandle, Arc<Log>)>,
+    kept: Vec<Logged>,
     /// Those that have not been edited since their capture, or their update with such a graph.
     graphs: WordMap<GraphHandle, Arc<Log>>,
     execs: WordMap<ExecId, Arc<Log>>,
@@ -116,9 +118,38 @@ impl Open {
             }
         });
     }
+
+    /// `None` if the driver has refused a launch, or a library has added a node unseen.
+    fn into_log_of(self, graph: GraphHandle) -> Option<Arc<Log>> {
+        let count = self.launches.len();
+        (count >= LEAST_LAUNCHES && nodes::count(graph) == Some(count))
+            .then(|| Arc::new(Log { stream: self.stream.id, launches: self.launches }))
+    }
 }
 
 impl State {
+    /// Takes the open capture if it is the `ending` one, and the kept graph that matches all of it. Without
+    /// such a graph the driver gets what is held.
+    fn close(
+        &mut self,
+        ending: (StreamHandle, ThreadId),
+        may_reuse: bool,
+    ) -> Option<(Open, Option<Logged>)> {
+        let Some(mut open) = self.open.take_if(|it| (it.stream.handle, it.thread) == ending) else {
+            self.interrupt();
+            return None;
+        };
+        let index = self.kept.iter().position(|(_, kept)| {
+            kept.launches.len() == open.held
+                && open.matches.iter().any(|(_, log)| Arc::ptr_eq(log, kept))
+        });
+        let reused = index.filter(|_| may_reuse).map(|index| self.kept.remove(index));
+        if reused.is_none() {
+            open.release();
+        }
+        Some((open, reused))
+    }
+
     fn interrupt(&mut self) -> Option<()> {
         self.open.take().map(|mut open| open.release())
     }
@@ -216,7 +247,7 @@ pub fn hold(stream: &Stream, thread: ThreadId, call: Option<LaunchCall>) -> bool
             return None;
         };
         let goes_on =
-            |(_, log): &(_, Arc<Log>)| log.launches.get(open.held).is_some_and(|it| it.is(&call));
+            |(_, log): &Logged| log.launches.get(open.held).is_some_and(|it| it.is(&call));
         if open.matches.iter().any(goes_on) {
             open.matches.retain(goes_on);
             open.held += 1;
@@ -244,28 +275,10 @@ pub fn end<E>(
     if is_open() && with_state(has_unseen_node).is_some() {
         super::stop("a library has added to a capture past the shim");
     }
-    let open = is_open().then(|| {
-        with_state(|state| {
-            let Some(mut open) =
-                state.open.take_if(|it| (it.stream.handle, it.thread) == (stream, thread))
-            else {
-                state.interrupt();
-                return None;
-            };
-            let is_whole = |(_, log): &(_, Arc<Log>)| log.launches.len() == open.held;
-            let index = state.kept.iter().position(|it| {
-                is_whole(it) && open.matches.iter().any(|(_, log)| Arc::ptr_eq(log, &it.1))
-            });
-            let reused =
-                index.filter(|_| !captured.is_null()).map(|index| state.kept.remove(index));
-            if reused.is_none() {
-                open.release();
-            }
-            Some((open, reused))
-        })
-    });
+    let close = |state: &mut State| state.close((stream, thread), !captured.is_null());
+    let closed = is_open().then(|| with_state(close)).flatten();
     let ended = end();
-    let Some((open, reused)) = open.flatten() else { return ended };
+    let Some((open, reused)) = closed else { return ended };
     let made = captured.get().filter(|_| ended.is_ok());
     with_state(|state| {
         let (graph, log) = match (made, reused) {
@@ -277,12 +290,7 @@ pub fn end<E>(
                 autograph_totals::make_due();
                 (graph, log)
             }
-            (Some(graph), None) => {
-                // The driver may have refused a launch, or a library added a node unseen.
-                let count = open.launches.len();
-                (count >= LEAST_LAUNCHES && nodes::count(graph) == Some(count)).then_some(())?;
-                (graph, Arc::new(Log { stream: open.stream.id, launches: open.launches }))
-            }
+            (Some(graph), None) => (graph, open.into_log_of(graph)?),
         };
         (!super::is_stopped()).then(|| insert(&mut state.graphs, graph, log))?
     });

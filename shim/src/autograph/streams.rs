@@ -34,7 +34,12 @@ static IN_RUN: AtomicU64 = AtomicU64::new(0);
 
 #[inline(always)]
 pub fn index_of(stream: &Stream) -> Option<u8> {
-    stream.queue_index.load(Relaxed).checked_sub(1).filter(|&it| usize::from(it) < MOST_STREAMS)
+    decode(stream.queue_index.load(Relaxed))
+}
+
+#[inline(always)]
+fn decode(value: u8) -> Option<u8> {
+    value.checked_sub(1).filter(|&it| usize::from(it) < MOST_STREAMS)
 }
 
 #[inline(always)]
@@ -66,8 +71,7 @@ pub fn assign(stream: &Arc<Stream>, submitter: &mut Submitter) -> Option<u8> {
 
 /// Nothing of its own is queued. Says whether it had an index, for [`release_destroyed`].
 pub fn note_destroyed(stream: &Stream) -> bool {
-    let index = stream.queue_index.swap(INELIGIBLE, SeqCst).checked_sub(1);
-    let index = index.filter(|&index| usize::from(index) < MOST_STREAMS);
+    let index = decode(stream.queue_index.swap(INELIGIBLE, SeqCst));
     index.map(|index| DESTROYED.fetch_or(1 << index, SeqCst)).is_some()
 }
 

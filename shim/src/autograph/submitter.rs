@@ -112,7 +112,9 @@ impl Submitter {
                 Record::Transfer(transfer) => chunker.transfer(transfer, functions),
             }
         });
-        self.mark_if_submitted();
+        if !self.holds_any() {
+            RING.mark_submitted();
+        }
         if let Some(took) = took.filter(|_| matches!(reader, Reader::Worker { .. })) {
             self.pace.launched(took);
             TOTALS.by_worker.fetch_add(1, Relaxed);
@@ -128,15 +130,13 @@ impl Submitter {
         }
     }
 
-    fn mark_if_submitted(&self) {
-        if !self.chunkers[self.latest].as_ref().is_some_and(|it| it.holds_any()) {
-            RING.mark_submitted();
-        }
+    fn holds_any(&self) -> bool {
+        self.chunkers[self.latest].as_ref().is_some_and(|it| it.holds_any())
     }
 
     /// Gives the driver all that has been read.
     pub fn flush(&mut self) {
-        if self.chunkers[self.latest].as_ref().is_some_and(|it| it.holds_any()) {
+        if self.holds_any() {
             self.with_latest(Chunker::flush);
         }
         RING.mark_submitted();
