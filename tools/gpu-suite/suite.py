@@ -143,7 +143,7 @@ def early_starters(lab: Lab, selected: list[Check], free_gib: float) -> set[str]
     return {check.name for check, gib in zip(comparisons, needs, strict=True) if gib <= spare_gib}
 
 
-def run_checks(lab: Lab, selected: list[Check]) -> list[Verdict]:
+def run_checks(lab: Lab, selected: list[Check]) -> Iterator[Verdict]:
     def prepare(check: Check) -> Verdict:
         verdict = Verdict(check.name)
         with recorded_in(verdict):
@@ -160,7 +160,7 @@ def run_checks(lab: Lab, selected: list[Check]) -> list[Verdict]:
             with recorded_in(verdict):
                 check.run(lab, verdict)
         print(verdict.progress(), flush=True)
-    return verdicts
+        yield verdict
 
 
 def main() -> int:
@@ -177,8 +177,12 @@ def main() -> int:
             verdicts = [Verdict(check.name, skipped=str(reason)) for check in selected]
         else:
             lab.early_starters = early_starters(lab, selected, free_gib)
+            verdicts = []
             with lab.cleanup:
-                verdicts = run_checks(lab, selected)
+                for verdict in run_checks(lab, selected):
+                    verdicts.append(verdict)
+                    # A run that is killed still leaves its figures.
+                    (args.out / "table.txt").write_text(table(card, verdicts) + "\n")
         text = table(card, verdicts)
         (lab.results / "table.txt").write_text(text + "\n")
         for name in write_archive(lab.results, archive, args.archive_mib):
