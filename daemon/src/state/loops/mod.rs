@@ -5,6 +5,7 @@
 mod calls;
 mod grouping;
 mod iterations;
+mod line;
 mod period;
 mod pieces;
 pub mod prediction;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use graphwarden_core::event::{StackId, WaitCall};
 
 use super::Loops;
+use super::line::shared_frames;
 use super::sums::Loop;
 use crate::report::loops::{LaunchSite, LoopReport, RangeShare, WaitSite};
 use crate::state::names::{Names, is_python};
@@ -14,9 +15,7 @@ const LOOPS_LISTED: usize = 8;
 /// Of the longest loop's. Shorter ones are mostly a model being loaded.
 const LEAST_TIME: f64 = 0.002;
 const SITES_LISTED: usize = 12;
-/// A loop's own line has this share of its launches under it.
-const MOST_LAUNCHES: f64 = 0.8;
-/// A range with less of them is not listed.
+/// A range with less of a loop's launches is not listed.
 const LEAST_SHARE: f64 = 0.02;
 
 impl Loops {
@@ -101,30 +100,6 @@ fn call_name(call: WaitCall) -> &'static str {
         WaitCall::QUERY => "polling",
         _ => "unknown",
     }
-}
-
-/// The innermost frame that most operations are under, and its callers. The lines that launch graphs
-/// share the `graphed` ones.
-fn shared_frames(sampled: &[(Vec<String>, u64)], graphed: f64) -> Vec<String> {
-    let of_a_graph =
-        graphed as u64 / sampled.iter().filter(|(_, eager)| *eager == 0).count().max(1) as u64;
-    let (mut under, mut all) = (BTreeMap::<&[String], u64>::new(), 0u64);
-    for (frames, eager) in sampled {
-        let operations = if *eager == 0 { of_a_graph } else { *eager };
-        all = all.saturating_add(operations);
-        for depth in 0..frames.len() {
-            let sum = under.entry(&frames[depth..]).or_default();
-            *sum = sum.saturating_add(operations);
-        }
-    }
-    let shared =
-        under.iter().filter(|(_, launches)| **launches as f64 >= MOST_LAUNCHES * all as f64);
-    // The step may be several lines of the loop, or a backward pass on a thread without frames.
-    let busiest = || under.iter().max_by_key(|(frames, launches)| (**launches, frames.len()));
-    shared
-        .max_by_key(|(frames, _)| frames.len())
-        .or_else(busiest)
-        .map_or(Vec::new(), |(frames, _)| frames.to_vec())
 }
 
 fn launch_sites(sampled: Vec<(Vec<String>, u64)>) -> Vec<LaunchSite> {
