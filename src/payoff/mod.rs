@@ -351,8 +351,8 @@ mod tests {
     #[test]
     fn a_wait_for_the_work_of_earlier_steps_is_no_time_saved() {
         for period in 2..12 {
-            let it = drive(10_000, |step, _| match step % period {
-                0 => (1000, Timing::Took(period * 14_000 * US)),
+            let it = drive(10_000, |step, is_queued| match step % period {
+                0 => (1000, Timing::Took((period + u64::from(!is_queued)) * 14_000 * US)),
                 _ => (1000, Timing::GpuBehind),
             });
             assert!(it.saved == 0.0 && it.backed_off > 0.9, "{period}");

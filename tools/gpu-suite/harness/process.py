@@ -85,9 +85,7 @@ class Process:
         return self._stderr.read_text(errors="replace")
 
     def cuda_pid(self) -> int | None:
-        """Of the command's processes that have the driver loaded, the first with the latest's
-        command line. A DataLoader's workers are later forks of it.
-        """
+        """The command's latest process that has the driver loaded and is no DataLoader's fork."""
         found: dict[bytes, int] = {}
         pids = sorted(int(path.name) for path in Path("/proc").iterdir() if path.name.isdigit())
         for pid in pids:
