@@ -69,7 +69,7 @@ def verdicts(
         mock.patch.dict(numerical_errors.TOOLS, {"loud": lambda *_: True}, clear=True),
     ):
         lab = Lab(Path(scratch), Path(scratch), 60, Plan(1, 1, True, (), False, selection))
-        return run_checks(lab, checks.named(only))
+        return list(run_checks(lab, checks.named(only)))
 
 
 class AllocatorsTest(unittest.TestCase):

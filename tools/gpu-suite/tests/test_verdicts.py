@@ -24,7 +24,7 @@ def verdict_of(check: Check, *further_arms: Arm) -> Verdict:
         (Path(scratch) / "graphwarden").symlink_to(STAND_IN)
         lab = Lab(Path(scratch), Path(scratch), 300, Plan(1, 3, True, further_arms, False))
         with lab.cleanup:
-            return run_checks(lab, [check])[0]
+            return next(run_checks(lab, [check]))
 
 
 def stand_in(bare: str = "", under_run: str = "", **env: str) -> Python:
