@@ -19,6 +19,26 @@ pub struct TimedCopy {
     events: ManuallyDrop<Events>,
     /// For each node, the places of those that it follows.
     earlier: Vec<Vec<usize>>,
+    least: LeastTimes,
+}
+
+/// In nanoseconds, of all launches so far. An event's own time is taken off only from these: where it
+/// has been drawn out in one launch, the short nodes would seem to take none.
+#[derive(Default)]
+struct LeastTimes {
+    of_an_event: Option<u64>,
+    with_an_event: Vec<u64>,
+}
+
+impl LeastTimes {
+    /// Gives the nodes' times.
+    fn add(&mut self, of_an_event: u64, with_an_event: impl Iterator<Item = u64>) -> Vec<u64> {
+        let least = self.of_an_event.map_or(of_an_event, |it| it.min(of_an_event));
+        let before = self.with_an_event.iter().copied().chain(std::iter::repeat(u64::MAX));
+        self.with_an_event = with_an_event.zip(before).map(|(new, old)| new.min(old)).collect();
+        self.of_an_event = Some(least);
+        self.with_an_event.iter().map(|it| it.saturating_sub(least)).collect()
+    }
 }
 
 #[derive(Default)]
@@ -35,7 +55,8 @@ impl TimedCopy {
     /// It is only a clone until it is instantiated, which most never are.
     pub fn new(source: GraphHandle, context: Arc<Context>) -> Option<Self> {
         let graph = driver::relaxed(|| instruments::clone(source))?;
-        Some(Self { context, graph, exec: None, events: Default::default(), earlier: Vec::new() })
+        let (events, earlier, least) = Default::default();
+        Some(Self { context, graph, exec: None, events, earlier, least })
     }
 
     /// Does nothing the second time. `model` is the program's executable.
@@ -95,7 +116,7 @@ impl TimedCopy {
         self.events.end.as_ref().and_then(|end| end.hold(stream.handle));
     }
 
-    /// Each node's nanoseconds, once the launch has finished.
+    /// Each node's least nanoseconds so far, once the launch has finished.
     pub fn take_times(&mut self) -> Option<Vec<u64>> {
         let Events { before, after_nodes, end } = &mut *self.events;
         end.take_if(|end| end.query() == Status::SUCCESS)?;
@@ -103,9 +124,9 @@ impl TimedCopy {
         let of_an_event = start.since(first)?;
         let ends = after_nodes.iter().map(|it| it.since(start)).collect::<Option<Vec<_>>>()?;
         let took = |(earlier, end): (&Vec<usize>, &u64)| {
-            end.saturating_sub(earlier.iter().map(|&it| ends[it]).fold(0, u64::max) + of_an_event)
+            end.saturating_sub(earlier.iter().map(|&it| ends[it]).fold(0, u64::max))
         };
-        Some(self.earlier.iter().zip(&ends).map(took).collect())
+        Some(self.least.add(of_an_event, self.earlier.iter().zip(&ends).map(took)))
     }
 }
 
@@ -118,6 +139,21 @@ impl Drop for TimedCopy {
                 nodes::destroy(self.graph);
             });
             drop(std::mem::take(&mut *self.events));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_launch_with_a_slow_event_or_node_changes_no_time() {
+        let (steady, disturbed) = ((1000, [2200, 51_000]), (9000, [2200, 80_000]));
+        for launches in [[steady, disturbed], [disturbed, steady]] {
+            let mut least = LeastTimes::default();
+            let [_, last] = launches.map(|(event, nodes)| least.add(event, nodes.into_iter()));
+            assert_eq!(last, [1200, 50_000]);
         }
     }
 }

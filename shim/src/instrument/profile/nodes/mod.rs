@@ -145,7 +145,7 @@ fn keep_clone(mut reader: Reader, handle: ExecHandle) -> Option<()> {
         // An older line is that of another node which had the handle.
         let line = lines::of(node).map(|it| it.origin).filter(|it| it.time >= version.built.time);
         let (node, line) = (NodeName { kernel, kind, number }, line.unwrap_or_default());
-        Some(NodeTimed { exec: exec.id, reserved: 0, node, line, took: u64::MAX })
+        Some(NodeTimed { exec: exec.id, reserved: 0, node, line, took: 0 })
     };
     let nodes = driver::relaxed(|| nodes::of(source))?.into_iter().map(describe);
     let timing = Timing {
@@ -260,8 +260,8 @@ impl Timing {
     /// Takes the times of a launch that has finished, and sends them after the last.
     fn read(&mut self, out: &mut EventWriter) -> Option<()> {
         let times = self.copy.take_times()?;
-        self.nodes.iter_mut().zip(times).for_each(|(node, took)| node.took = node.took.min(took));
         (self.launches >= LAUNCHES).then_some(())?;
+        self.nodes.iter_mut().zip(times).for_each(|(node, took)| node.took = took);
         self.nodes.sort_by_key(|it| Reverse(it.took));
         for node in &self.nodes {
             out.can_spare(size_of::<NodeTimed>()).then_some(())?;
