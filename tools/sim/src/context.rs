@@ -1,6 +1,7 @@
 //! Primary and created contexts, and each thread's stack of current ones.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use crate::call::Call;
 use crate::device::Device;
@@ -105,7 +106,8 @@ impl Sim {
         self.refuse_if_context_captures(context)?;
         let mut earlier = self.context_tails(context)?;
         earlier.extend(self.barriers(context));
-        let op = self.mark_event(event, |sim, work| Ok(sim.schedule_after(work, earlier)))?;
+        let op = self
+            .mark_event(event, Instant::now(), |sim, work| Ok(sim.schedule_after(work, earlier)))?;
         // The record is on no stream, but a wait for the context must cover it.
         let state = self.contexts.get_mut(context)?;
         state.tails.insert(state.id, Tail { op, blocking: false });

@@ -1,6 +1,7 @@
 //! Events: marks in a stream, or in a capture.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::call::Call;
 use crate::cost;
@@ -68,7 +69,8 @@ impl Sim {
             (None, _) => {
                 self.cost +=
                     if state.timed { cost::TIMED_EVENT_RECORD } else { cost::EVENT_RECORD };
-                self.mark_event(event, |sim, work| sim.submit(stream, work)).map(drop)
+                self.mark_event(event, Instant::now(), |sim, work| sim.submit(stream, work))
+                    .map(drop)
             }
         }
     }
@@ -77,10 +79,11 @@ impl Sim {
     pub fn mark_event(
         &mut self,
         event: Event,
+        submitted: Instant,
         place: impl FnOnce(&mut Sim, Work) -> Res<OpId>,
     ) -> Res<OpId> {
         let state = self.events.get_mut(event)?;
-        let stamp = state.timed.then(Stamp::new);
+        let stamp = state.timed.then(|| Stamp::new(submitted));
         let work = match &mut state.shared {
             Some(shared) => shared.record(&mut self.memory.space),
             None => stamp.clone().map_or(Work::Nothing, Work::Stamp),

@@ -8,7 +8,7 @@ mod twins;
 mod value;
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use host::HostCall;
@@ -72,9 +72,10 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    pub fn new() -> Arc<Stamp> {
-        static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
-        Arc::new(Stamp { submitted: EPOCH.elapsed().as_nanos() as u64, reached: OnceLock::new() })
+    pub fn new(submitted: Instant) -> Arc<Stamp> {
+        static EPOCH: OnceLock<Instant> = OnceLock::new();
+        let submitted = (submitted - *EPOCH.get_or_init(|| submitted)).as_nanos() as u64;
+        Arc::new(Stamp { submitted, reached: OnceLock::new() })
     }
 }
 

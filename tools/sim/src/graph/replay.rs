@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::exec::{AUTO_FREE_ON_LAUNCH, Snapshot};
 use super::{Lease, NodeKind};
@@ -161,8 +162,11 @@ impl Sim {
         for &(step, event) in &plan.waits {
             replay.waits.extend(self.event_op(event)?.map(|op| (step, op)));
         }
+        // With a time for each, the simulator's own work would show between the graph's events.
+        let submitted = Instant::now();
         for &(step, event) in &plan.records {
-            replay.records.push((step, self.mark_event(event, |sim, work| Ok(sim.hold(work)))?));
+            let mark = self.mark_event(event, submitted, |sim, work| Ok(sim.hold(work)))?;
+            replay.records.push((step, mark));
         }
         let marks = replay.records.clone();
         let start = self.submit_after(stream, Work::Replay(Box::new(replay)), previous)?;
