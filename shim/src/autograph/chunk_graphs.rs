@@ -98,14 +98,12 @@ impl ChunkGraphs {
         functions: &[Function],
         stream: StreamHandle,
     ) -> Replay {
-        let count = self.executables.len();
-        let mut in_turn = (0..count).map(|turn| (self.next + turn) % count);
-        let (index, needs_own_exec) = match in_turn.find(|&it| self.executables[it].fits(batch)) {
-            Some(index) => (index, false),
-            None => match self.patch_closest(batch, functions) {
-                Some(patched) => patched,
-                None => return Replay::Failed,
-            },
+        let fitting =
+            self.in_turn().find(|(_, it)| it.fits(batch)).map(|(index, _)| (index, false));
+        let Some((index, needs_own_exec)) =
+            fitting.or_else(|| self.patch_closest(batch, functions))
+        else {
+            return Replay::Failed;
         };
         self.next = index + 1;
         self.executables[index].last_used = os::now();
@@ -116,14 +114,19 @@ impl ChunkGraphs {
         if needs_own_exec { Replay::NeedsOwnExec } else { Replay::Done }
     }
 
+    /// The executables with their indices, from the likeliest on.
+    fn in_turn(&self) -> impl Iterator<Item = (usize, &Executable)> {
+        let count = self.executables.len();
+        (0..count).map(move |turn| (self.next + turn) % count).map(|it| (it, &self.executables[it]))
+    }
+
     /// Gives its index, and whether the batch should get an executable of its own.
     fn patch_closest(&mut self, batch: &Batch, functions: &[Function]) -> Option<(usize, bool)> {
-        let (count, hashes) = (self.executables.len(), batch.argument_hashes());
-        let in_turn = (0..count).map(|turn| (self.next + turn) % count);
-        let known = in_turn.map(|index| (index, &self.executables[index].argument_hashes));
+        let hashes = batch.argument_hashes();
+        let known = self.in_turn().map(|(index, it)| (index, &it.argument_hashes));
         let (index, distance) = closest(known, &hashes)?;
         let needs_own_exec = distance > batch.len() / 4
-            && count < MOST_EXECUTABLES
+            && self.executables.len() < MOST_EXECUTABLES
             && self.would_repay_build(&hashes, distance);
         if self.executables[index].patch(batch, hashes, functions).is_none() {
             self.discard(index);

@@ -45,13 +45,13 @@ struct Log {
     launches: Vec<Launch>,
 }
 
-type Logged = (GraphHandle, Arc<Log>);
+type LoggedGraph = (GraphHandle, Arc<Log>);
 
 struct Open {
     stream: Arc<Stream>,
     thread: ThreadId,
     /// The kept graphs that begin with its launches. While there are any, so many are held.
-    matches: Vec<Logged>,
+    matches: Vec<LoggedGraph>,
     held: usize,
     /// The launches that the driver has, and the number of their words.
     launches: Vec<Launch>,
@@ -61,7 +61,7 @@ struct Open {
 struct State {
     open: Option<Open>,
     /// The oldest first.
-    kept: Vec<Logged>,
+    kept: Vec<LoggedGraph>,
     /// Those that have not been edited since their capture, or their update with such a graph.
     graphs: WordMap<GraphHandle, Arc<Log>>,
     execs: WordMap<ExecId, Arc<Log>>,
@@ -119,7 +119,7 @@ impl Open {
         });
     }
 
-    /// `None` if the driver has refused a launch, or a library has added a node unseen.
+    /// `None` if the capture is too short, the driver has refused a launch, or a library has added a node unseen.
     fn into_log_of(self, graph: GraphHandle) -> Option<Arc<Log>> {
         let count = self.launches.len();
         (count >= LEAST_LAUNCHES && nodes::count(graph) == Some(count))
@@ -134,7 +134,7 @@ impl State {
         &mut self,
         ending: (StreamHandle, ThreadId),
         may_reuse: bool,
-    ) -> Option<(Open, Option<Logged>)> {
+    ) -> Option<(Open, Option<LoggedGraph>)> {
         let Some(mut open) = self.open.take_if(|it| (it.stream.handle, it.thread) == ending) else {
             self.interrupt();
             return None;
@@ -247,7 +247,7 @@ pub fn hold(stream: &Stream, thread: ThreadId, call: Option<LaunchCall>) -> bool
             return None;
         };
         let goes_on =
-            |(_, log): &Logged| log.launches.get(open.held).is_some_and(|it| it.is(&call));
+            |(_, log): &LoggedGraph| log.launches.get(open.held).is_some_and(|it| it.is(&call));
         if open.matches.iter().any(goes_on) {
             open.matches.retain(goes_on);
             open.held += 1;

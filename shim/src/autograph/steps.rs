@@ -39,7 +39,7 @@ pub struct Steps {
     /// The launches that had been replayed or offloaded by the end of the last step.
     taken_over: u64,
     /// The nanoseconds of all builds.
-    built_for: u64,
+    build_time: u64,
 }
 
 impl Steps {
@@ -53,7 +53,7 @@ impl Steps {
         building: Option<u64>,
     ) -> LaunchMode {
         let has_built = building.is_some();
-        self.built_for += building.unwrap_or(0);
+        self.build_time += building.unwrap_or(0);
         if let Some(mut step) = self.open.take() {
             step.operations += u64::from(length);
             let drained = step.stream.activity.drained_at.load(Relaxed);
@@ -101,6 +101,6 @@ impl Steps {
         }
         TOTALS.probes.store(self.meter.counts.probes, Relaxed);
         TOTALS.back_offs.store(self.meter.counts.back_offs, Relaxed);
-        TOTALS.saved.store(self.meter.saved() as i64 - self.built_for as i64, Relaxed);
+        TOTALS.saved.store(self.meter.saved() as i64 - self.build_time as i64, Relaxed);
     }
 }

@@ -155,7 +155,7 @@ pub fn locate(Stack { native, python }: &Stack) -> Vec<u8> {
     }
     // A return address may already belong to the next line.
     let addresses = Vec::from_iter(native.iter().map(|address| address.saturating_sub(1)));
-    // Resolving one takes a system call for each of its parts.
+    // Most frames share a few files, and resolving a path takes a system call for each component.
     let mut resolved = BTreeMap::new();
     for (address, file) in addresses.iter().zip(files_of(&addresses)) {
         let Some((bias, path)) = file else { continue };

@@ -29,7 +29,7 @@ pub enum Kind {
         /// Of a run's structure, or of a graph's structure and geometry.
         hash: u32,
         pause: Pause,
-        /// A query in passing found the stream idle after it.
+        /// A single query of an event or stream, which is no wait, found the stream idle after it.
         has_ended: bool,
     },
     /// To or from the host.

@@ -56,7 +56,7 @@ mod tests {
     }
 
     #[test]
-    fn a_training_step_is_not_named_by_its_forward_pass_however_deep_that_is() {
+    fn a_training_step_is_not_named_by_its_forward_pass_where_the_stacks_overlap() {
         let (backward, update) = (("", 60), ("update step loop", 5));
         assert_eq!(line(&[backward, ("forward step loop", 35), update]), "step loop");
         assert_eq!(line(&[backward, ("layer forward step", 35), update]), "step loop");
