@@ -10,6 +10,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
 
+use super::python::frames::OWN_FOR_LINE;
 use super::{forks, loaded_files, python};
 use fingerprint::{Fingerprint, LiveStack, with_live_stack};
 
@@ -52,8 +53,8 @@ pub fn walk(most_frames: usize) -> Stack {
 }
 
 /// Without its native frames.
-pub fn of_python() -> Stack {
-    Stack { native: Vec::new(), python: python::frames::text(python::frames()) }
+pub fn of_python(most_own: usize) -> Stack {
+    Stack { native: Vec::new(), python: python::frames::text(python::frames(), most_own) }
 }
 
 pub fn walk_from(live: &LiveStack, most_frames: usize) -> (Stack, Option<Fingerprint>) {
@@ -88,10 +89,7 @@ pub fn walk_from(live: &LiveStack, most_frames: usize) -> (Stack, Option<Fingerp
     // SAFETY: the unwinder only reads the stack, and stops at a frame that it has no table for.
     forks::between_forks(|| unsafe { _Unwind_Backtrace(visit, (&raw mut walk).cast()) });
     let native = walk.frames.iter().map(|frame| frame.address).collect();
-    (
-        Stack { native, python: python::frames::text(python::frames()) },
-        live.fingerprint(&walk.frames),
-    )
+    (Stack { native, ..of_python(OWN_FOR_LINE) }, live.fingerprint(&walk.frames))
 }
 
 /// For each address, the load bias and the path of the file that holds it. Our own file is left out.

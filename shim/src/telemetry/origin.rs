@@ -200,11 +200,16 @@ impl Budget {
 
     /// A framework's native frames say little about a loop, and naming them takes the daemon seconds.
     fn identify_in_python(&self, site: u64) -> (StackId, Found) {
+        let most_own = match self.quota {
+            Quota::Launches => python::frames::OWN_FOR_LOOP,
+            _ => python::frames::OWN_FOR_LINE,
+        };
+        let site = mix(site, most_own as u64);
         let known = lock(&STACKS).by_python_site.get(&site).copied();
         if let Some(id) = known {
             return (id, Found::ByFingerprint);
         }
-        let stack = os::keeping_errno(stack::of_python);
+        let stack = os::keeping_errno(|| stack::of_python(most_own));
         let stacks = &mut *lock(&STACKS);
         let (id, _) = stacks.intern(stack, self);
         if stacks.by_python_site.len() >= MOST_PYTHON_SITES || id == StackId::NONE {

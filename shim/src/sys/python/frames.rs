@@ -7,19 +7,21 @@ pub use graphwarden_core::python_frame::Frame;
 use crate::sys::settings;
 
 pub const MOST_READ: usize = 96;
-const MOST_OWN: usize = 3;
-const MOST_SHOWN: usize = 4;
+/// How many of the program's own frames name a line, and how many reach from a model's layer to its loop.
+pub const OWN_FOR_LINE: usize = 3;
+pub const OWN_FOR_LOOP: usize = 24;
+const MOST_SHOWN: usize = OWN_FOR_LINE + 1;
 /// The Python package's modules stand between a program and its framework under `--verify`.
 const OWN_MODULES: &str = "/graphwarden/_";
 
 /// The program's own innermost frames, and as many of the libraries' innermost as there is room for.
-pub fn text(frames: impl Iterator<Item = Frame>) -> Vec<u8> {
-    pick(frames, settings::verifies())
+pub fn text(frames: impl Iterator<Item = Frame>, most_own: usize) -> Vec<u8> {
+    pick(frames, most_own, settings::verifies())
 }
 
 /// `shows_packages` adds the innermost frame of each other package: a faulting operation's line is
 /// mostly in a model that was installed, behind several frames of the framework's.
-fn pick(frames: impl Iterator<Item = Frame>, shows_packages: bool) -> Vec<u8> {
+fn pick(frames: impl Iterator<Item = Frame>, most_own: usize, shows_packages: bool) -> Vec<u8> {
     let (mut kept, mut own, mut packages) = (Vec::new(), 0, Vec::<String>::new());
     for frame in frames.take(MOST_READ).filter(|frame| !frame.file.contains(OWN_MODULES)) {
         let start = frame.in_library();
@@ -32,11 +34,11 @@ fn pick(frames: impl Iterator<Item = Frame>, shows_packages: bool) -> Vec<u8> {
         if start.is_none() || is_extra || kept.len() < MOST_SHOWN {
             kept.push((start, is_extra, frame));
         }
-        if own == MOST_OWN {
+        if own == most_own {
             break;
         }
     }
-    let (mut text, mut room) = (Vec::new(), MOST_SHOWN - own);
+    let (mut text, mut room) = (Vec::new(), MOST_SHOWN - own.min(OWN_FOR_LINE));
     for (start, is_extra, frame) in kept {
         if start.is_none() || is_extra || room.checked_sub(1).inspect(|&left| room = left).is_some()
         {
@@ -62,7 +64,7 @@ mod tests {
             line,
         });
         assert_eq!(
-            String::from_utf8(pick(frames, false)).unwrap(),
+            String::from_utf8(pick(frames, OWN_FOR_LINE, false)).unwrap(),
             "py f (runpy.py:0)\npy f (torch/a.py:1)\npy f (own .py:21)\npy f (/srv/main.py:23)\n"
         );
     }
@@ -71,7 +73,7 @@ mod tests {
     fn graphwardens_own_frames_are_left_out() {
         let files = ["/c/graphwarden/1f/graphwarden/_torch/recorder.py", "/graphwarden/a.py"];
         let frames = files.map(|it| Frame { function: "f".into(), file: it.into(), line: 1 });
-        assert_eq!(pick(frames.into_iter(), true), b"py f (/graphwarden/a.py:1)\n");
+        assert_eq!(pick(frames.into_iter(), OWN_FOR_LINE, true), b"py f (/graphwarden/a.py:1)\n");
     }
 
     #[test]
@@ -83,7 +85,7 @@ mod tests {
             .chain(["a.py"; 3].map(String::from));
         let frames = files.zip(0..).map(|(file, line)| Frame { function: "f".into(), file, line });
         assert_eq!(
-            String::from_utf8(pick(frames, true)).unwrap(),
+            String::from_utf8(pick(frames, OWN_FOR_LINE, true)).unwrap(),
             "py f (torch/f.py:0)\npy f (models/qwen.py:5)\npy f (a.py:8)\npy f (a.py:9)\npy f (a.py:10)\n"
         );
     }

@@ -123,7 +123,7 @@ impl Reader {
     pub fn python_frames(&self) -> Vec<u8> {
         let thread = python::Thread(self.0.python.load(Relaxed));
         // SAFETY: the thread cannot return to Python while `self` lives.
-        python::frames::text(unsafe { python::frames_of(thread) })
+        python::frames::text(unsafe { python::frames_of(thread) }, python::frames::OWN_FOR_LINE)
     }
 }
 

@@ -3,6 +3,8 @@
 use graphwarden_daemon::Report;
 use graphwarden_daemon::report::loops::LoopReport;
 
+use crate::frameworks::{program, with_files};
+use crate::python::pythons;
 use crate::support::{Launch, ReportExt, Sandbox};
 
 fn watch(options: &[&str], case: &str, twin: &str) -> Report {
@@ -46,6 +48,17 @@ fn an_eager_loop_is_told_with_its_line_and_a_bound() {
     assert_under(&found.waits[0].frames, "read_back");
     assert_eq!(found.waits[0].waits, 1.0);
     assert_no_advice(&watch(&[], "eager", "correct"));
+}
+
+#[test]
+fn a_loop_is_named_by_its_own_line_however_deep_its_model_is() {
+    let sandbox = with_files(&[("train.py", "deep_model")]);
+    let marked = program("deep_model").lines().position(|it| it.ends_with("the loop's line"));
+    let line = format!("<module> ({}:{})", sandbox.path("train.py").display(), marked.unwrap() + 1);
+    for python in pythons(&sandbox) {
+        let report = sandbox.watch(&["--profile"], &[&python, "train.py"]).report;
+        assert_eq!(only_loop(&report).frames, [line.as_str()], "{python}");
+    }
 }
 
 #[test]
