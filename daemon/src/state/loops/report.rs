@@ -34,6 +34,8 @@ impl Loops {
         let sampled = Vec::from_iter(
             own.launched_from.iter().map(|(&it, &launches)| (names.own_lines(it), launches)),
         );
+        let waited_at =
+            Vec::from_iter(own.waits.keys().map(|&site| names.own_lines(self.stack_of(site))));
         let operations = [shape.eager, shape.graphed];
         let ranges = own.ranges.shares(operations).filter(|(.., share)| *share >= LEAST_SHARE);
         let ranges =
@@ -41,7 +43,7 @@ impl Loops {
         LoopReport {
             name: own.name.get().map(String::from).or_else(|| own.ranges.name(operations)),
             ranges: ranges.take(SITES_LISTED).collect(),
-            frames: shared_frames(&sampled, shape.graphed * own.iterations),
+            frames: shared_frames(&sampled, &waited_at, shape.graphed * own.iterations),
             iterations: own.iterations.round() as u64,
             eager_launches: shape.eager_kernels,
             graph_launches: shape.graphs,
