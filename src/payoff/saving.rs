@@ -1,14 +1,21 @@
 //! The time that queueing has saved: the probes' gain for an operation, times the operations queued.
+//!
+//! A few whole steps say little, since the program's own time varies by as much as the gain. The time in
+//! CUDA calls has little of that noise, but misses warmer caches and a host that waits without a call.
+//! So the gain is the one in calls, as far as the whole steps allow it.
 
 use std::collections::VecDeque;
 
 use super::samples::{self, Estimate, Sample};
 
 const PROBES_REMEMBERED: usize = 8;
+/// How far the gain may lie from that of the whole steps.
+const STANDARD_ERRORS: f64 = 3.0;
 
 struct Probe {
-    /// What queueing would have saved each of its eager steps.
-    gains: Vec<Sample>,
+    /// What queueing would have saved each of its eager steps, in all and in calls.
+    whole: Vec<Sample>,
+    in_calls: Vec<Sample>,
     /// Those that were queued since the probe before.
     operations: u64,
 }
@@ -32,14 +39,23 @@ impl Saving {
 
     /// The probe's operations took `time` each. The gain is the driver's share of that and stays about the
     /// same, while the noise grows with the rest. So a probe among compilations counts for little.
-    pub fn probed(&mut self, mut gains: Vec<Sample>, time: f64) {
-        gains.iter_mut().for_each(|it| it.weight /= time.max(1.0).powi(2));
+    pub fn probed(&mut self, mut whole: Vec<Sample>, mut in_calls: Vec<Sample>, time: f64) {
+        whole.iter_mut().chain(&mut in_calls).for_each(|it| it.weight /= time.max(1.0).powi(2));
         self.probes.truncate(PROBES_REMEMBERED - 1);
-        self.probes.push_front(Probe { gains, operations: std::mem::take(&mut self.operations) });
-        let all = self.probes.iter().flat_map(|probe| probe.gains.iter().copied());
-        let gain = samples::estimate(all).map_or(0.0, beyond_noise);
+        let operations = std::mem::take(&mut self.operations);
+        self.probes.push_front(Probe { whole, in_calls, operations });
+        let gain = self.estimate().unwrap_or(0.0);
         let operations = self.probes.iter().map(|probe| probe.operations).sum::<u64>();
         self.total += (gain - std::mem::replace(&mut self.gain, gain)) * operations as f64;
+    }
+
+    fn estimate(&self) -> Option<f64> {
+        let of = |gains: fn(&Probe) -> &Vec<Sample>| {
+            samples::estimate(self.probes.iter().flat_map(gains).copied())
+        };
+        let (whole, in_calls) = (of(|it| &it.whole)?, of(|it| &it.in_calls)?);
+        let margin = STANDARD_ERRORS * whole.standard_error;
+        Some(beyond_noise(in_calls).max(whole.mean - margin).min(whole.mean + margin))
     }
 }
 

@@ -5,6 +5,7 @@
 
 pub mod attributes;
 mod batch;
+pub mod call_time;
 mod chunk_graphs;
 mod chunk_trie;
 mod chunker;

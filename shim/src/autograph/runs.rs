@@ -17,7 +17,7 @@ use super::ring::Writer;
 use super::steps::Steps;
 use super::submitter::Reader;
 use super::validated::{TransferCall, Validated};
-use super::{idle, streams, worker};
+use super::{call_time, idle, streams, worker};
 use crate::cuda::driver;
 use crate::state::captures;
 use crate::state::stream::Stream;
@@ -142,10 +142,10 @@ impl Drop for Pause {
     }
 }
 
-/// A hint that [`count_bypass`] will succeed.
+/// A hint that [`count_bypass`] will succeed, and that the call need not be timed.
 #[inline(always)]
 pub fn is_bypassing() -> bool {
-    BYPASSES.load(Relaxed) > 0
+    BYPASSES.load(Relaxed) > 0 && !call_time::is_timed()
 }
 
 /// Counts an operation that is made at once. `None` unless the run is eager, or the mode is backing off.

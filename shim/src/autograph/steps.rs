@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use graphwarden_core::hash::KernelId;
-use graphwarden_core::payoff::{LaunchMode, PayoffMeter, Timing};
+use graphwarden_core::payoff::{EndedStep, LaunchMode, PayoffMeter, Timing};
 use graphwarden_core::settings::AutoGraph;
 
-use super::idle;
+use super::{call_time, idle};
 use crate::state::stream::Stream;
 use crate::sys::{os, settings};
 use crate::telemetry::autograph_totals::{self, TOTALS};
@@ -74,6 +74,9 @@ impl Steps {
         let mode = self.meter.mode();
         if !matches!(mode, LaunchMode::BackOff(_)) {
             let (began, stream) = (os::now(), Arc::clone(stream));
+            if self.meter.is_probing() {
+                call_time::begin_step(began);
+            }
             self.open = Some(Step { began, first, stream, operations: 0, has_built: false });
         }
         mode
@@ -93,7 +96,8 @@ impl Steps {
         let is_helped = 4 * (taken_over - std::mem::replace(&mut self.taken_over, taken_over))
             >= step.operations;
         if settings::auto_graph() == AutoGraph::On {
-            self.meter.end_step(step.operations, is_helped, step.has_built, timing);
+            let (&Step { operations, has_built, .. }, in_calls) = (step, call_time::end_step());
+            self.meter.end_step(EndedStep { operations, is_helped, has_built, timing, in_calls });
         }
         self.count = self.count.wrapping_add(1);
         if self.count.is_multiple_of(STEPS_BETWEEN_TOTALS) || self.meter.counts.probes != probes {

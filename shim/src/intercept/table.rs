@@ -209,7 +209,10 @@ macro_rules! hooks {
             #[inline(never)]
             fn run(address: usize, $($argument: $type),*) -> Status {
                 let Some($real) = function(address) else { return Status::NOT_INITIALIZED };
-                hooks!(@body $style, $call, $name, address, $real($($argument),*), $body)
+                $crate::autograph::call_time::count(
+                    #[inline(always)]
+                    || hooks!(@body $style, $call, $name, address, $real($($argument),*), $body),
+                )
             }
         }
     };

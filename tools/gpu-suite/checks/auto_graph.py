@@ -122,14 +122,24 @@ class AutoGraph(Comparison):
             verdict.expect(marks and all(marks), f"{report.name}: {problem}")
 
     def judge_time_saved(self, verdict: Verdict, runners: list[Runner], all_: list[Report]) -> None:
-        def mean_turn(arm: str) -> float:
-            own = (statistics.mean(it.seconds[1:]) for it in runners if it.arm == arm)
-            return statistics.median(own)
-
         turns = len(runners[0].seconds) + self.start_up_turns
-        measured = 1e3 * turns * (mean_turn(BARE) - mean_turn(AUTO))
+        milliseconds: dict[str, list[float]] = {}
+        for runner in (it for it in runners if not it.failure):
+            own = 1e3 * turns * statistics.mean(runner.seconds[1:])
+            milliseconds.setdefault(runner.arm, []).append(own)
+
+        def against(arm: str) -> float:
+            return statistics.median(milliseconds[arm]) - statistics.median(milliseconds[AUTO])
+
+        def describe(arm: str) -> str:
+            pairs = [base - auto for base in milliseconds[arm] for auto in milliseconds[AUTO]]
+            spread = f"by process {min(pairs):.0f} to {max(pairs):.0f}"
+            return f"{against(arm):.0f} measured against {arm} ({spread})"
+
+        measured = against(BARE)
         each = [report.total("auto_saved_ms") for report in all_]
-        verdict.note(f"ms saved: {' '.join(map(str, each))} reported, {measured:.0f} measured")
+        bases = ", ".join(describe(arm) for arm in (BARE, RUN) if arm in milliseconds)
+        verdict.note(f"ms saved: {' '.join(map(str, each))} reported, {bases}")
         is_near = abs(statistics.median(each) - measured) <= MOST_ERROR * abs(measured)
         verdict.expect(is_near, "the time saved is too far off")
 
