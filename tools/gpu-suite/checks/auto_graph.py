@@ -166,6 +166,8 @@ CHECKS: list[Check] = [
         turn_programs.TRANSFORMERS,
         seconds=2,
         gain=Goal(BARE, 1.25),
+        references=(Arm(CAPTURED),),
+        captured=turn_programs.TRANSFORMERS_CAPTURED,
         start_up_turns=1,
     ),
     AutoGraph(

@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from checks import llama_server, mlx_loop
 from checks.frameworks import require
@@ -110,6 +110,7 @@ TRANSFORMERS = Python(
     gib=2,
     unit="tokens/s",
 )
+TRANSFORMERS_CAPTURED = replace(TRANSFORMERS, options=("graph",))
 MLX = Mlx(("--turns", "--steps", "80"), gib=1.5)
 # With its platform named, JAX fails rather than fall back to the CPU.
 JAX_ENV = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_PLATFORMS": "cuda,cpu"}
