@@ -19,6 +19,7 @@ PROMPT_TOKENS = 32
 NEW_TOKENS = 16
 VOCABULARY = 151936
 
+Model = Any
 # The tokens, and the cache's last layer.
 Generated = tuple[list[int], Any]
 
@@ -32,7 +33,7 @@ def output(generated: Generated) -> bytes:
     return repr(tokens).encode() + bytes(values.numpy().tobytes())
 
 
-def eagerly(model: Any) -> Callable[[torch.Tensor], Generated]:
+def eagerly(model: Model) -> Callable[[torch.Tensor], Generated]:
     def decode(prompt: torch.Tensor) -> Generated:
         result = model.generate(
             prompt,
@@ -46,7 +47,7 @@ def eagerly(model: Any) -> Callable[[torch.Tensor], Generated]:
     return decode
 
 
-def with_graph(model: Any) -> Callable[[torch.Tensor], Generated]:
+def with_graph(model: Model) -> Callable[[torch.Tensor], Generated]:
     torch.set_grad_enabled(False)
     slots = torch.arange(PROMPT_TOKENS + NEW_TOKENS).cuda()
     cache = transformers.StaticCache(model.config, max_cache_len=len(slots))
