@@ -31,6 +31,8 @@ const LEAST_OPERATIONS: u64 = 64;
 /// The share of the time that is worth a core. From the second on it is beyond doubt, and counts twice.
 const LEAST_GAIN: f64 = 0.02;
 const CLEAR_GAIN: f64 = 0.1;
+/// A worker that does not keep up still helps a thread that spends this share of a step outside CUDA.
+const LEAST_OWN_WORK: f64 = 0.2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LaunchMode {
@@ -53,9 +55,11 @@ pub struct EndedStep {
     pub operations: u64,
     /// A good part of it was replayed, or made by a worker that kept up.
     pub is_helped: bool,
+    /// A good part was made by the worker, at whatever pace.
+    pub is_by_worker: bool,
     pub has_built: bool,
     pub timing: Timing,
-    /// In a probe, the nanoseconds that the launching thread spent in CUDA calls, waits included.
+    /// Where [`PayoffMeter::times_calls`], the nanoseconds that the launching thread spent in CUDA calls, waits included.
     pub in_calls: Option<u64>,
 }
 
@@ -79,6 +83,8 @@ pub struct PayoffMeter {
     /// Of the present phase, and whether any has been helped.
     steps: u64,
     has_helped: bool,
+    /// Of the latest queued step whose calls were timed.
+    has_own_work: bool,
     /// Of the steps since the last one that was counted.
     uncounted_operations: u64,
     whole_steps: Comparison,
@@ -108,8 +114,13 @@ impl PayoffMeter {
         }
     }
 
-    pub fn is_probing(&self) -> bool {
+    fn is_probing(&self) -> bool {
         self.phase == Phase::Probing
+    }
+
+    /// Whether the next step is in a probe, or among those that lead up to one.
+    pub fn times_calls(&self) -> bool {
+        self.is_probing() || self.steps + SPACINGS.start() >= self.spacing()
     }
 
     /// Whether the present step is in a probe, or the next will be.
@@ -135,7 +146,8 @@ impl PayoffMeter {
     }
 
     pub fn end_step(&mut self, step: EndedStep) {
-        let EndedStep { operations, is_helped, has_built, timing, in_calls } = step;
+        let EndedStep { operations, has_built, timing, in_calls, .. } = step;
+        let is_helped = step.is_helped || (step.is_by_worker && self.has_own_work);
         let (is_eager, is_probe) = (self.mode() == LaunchMode::Compare, self.is_probing());
         let operations = operations.max(1);
         if !is_eager && is_helped {
@@ -148,7 +160,12 @@ impl PayoffMeter {
             _ if has_built => {}
             Timing::Took(took @ ..LONGEST_STEP) if !was_gpu_behind => {
                 self.whole_steps.add(is_eager, operations, took);
-                in_calls.inspect(|&it| self.in_calls.add(is_eager, operations, it));
+                if let Some(in_calls) = in_calls {
+                    self.in_calls.add(is_eager, operations, in_calls);
+                    if !is_eager && operations >= LEAST_OPERATIONS {
+                        self.has_own_work = 1.0 - in_calls as f64 / took as f64 >= LEAST_OWN_WORK;
+                    }
+                }
             }
             Timing::GpuBehind => self.has_fallen_behind |= !is_eager,
             _ => {}

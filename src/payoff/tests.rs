@@ -12,7 +12,14 @@ struct Outcome {
 /// One that is spent in calls from start to end.
 fn helped(operations: u64, timing: Timing) -> EndedStep {
     let in_calls = if let Timing::Took(took) = timing { Some(took) } else { None };
-    EndedStep { operations, is_helped: true, has_built: false, timing, in_calls }
+    EndedStep {
+        operations,
+        is_helped: true,
+        is_by_worker: true,
+        has_built: false,
+        timing,
+        in_calls,
+    }
 }
 
 fn drive(steps: u64, step: impl Fn(u64, bool) -> (u64, Timing)) -> Outcome {
@@ -37,7 +44,7 @@ fn drive_steps(steps: u64, step: impl Fn(u64, bool) -> EndedStep) -> Outcome {
             }
         } else {
             queued += u64::from(mode == LaunchMode::Queue);
-            let in_calls = step.in_calls.filter(|_| meter.is_probing());
+            let in_calls = step.in_calls.filter(|_| meter.times_calls());
             meter.end_step(EndedStep { in_calls, ..step });
         }
     }
@@ -150,6 +157,20 @@ fn steps_that_nothing_helps_need_no_probe_to_back_off() {
     let step = EndedStep { is_helped: false, ..helped(250, Timing::Took(US)) };
     (0..*SPACINGS.start()).for_each(|_| meter.end_step(step));
     assert_eq!((meter.mode(), meter.counts.probes), (LaunchMode::BackOff(1 << 14), 0));
+}
+
+#[test]
+fn a_worker_that_lags_is_kept_only_beside_work_of_the_programs_own() {
+    let launches = |own: u64| {
+        drive_steps(10_000, |_, is_queued| {
+            let took = if is_queued { 2000 } else { 2000 + own };
+            let step = helped(500, Timing::Took(took * US));
+            EndedStep { is_helped: false, in_calls: Some((took - own) * US), ..step }
+        })
+    };
+    let (busy, idle) = (launches(1000), launches(20));
+    assert!(busy.queued > 0.99 && (busy.saved / 10_000_000.0 - 1.0).abs() < 0.02, "{}", busy.saved);
+    assert!(idle.backed_off > 0.95 && idle.saved == 0.0);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The time that the launching thread spends in CUDA calls during one step of a probe.
+//! The time that the launching thread spends in CUDA calls during a step in or before a probe.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

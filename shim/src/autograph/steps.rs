@@ -36,8 +36,9 @@ pub struct Steps {
     meter: PayoffMeter,
     open: Option<Step>,
     count: u32,
-    /// The launches that had been replayed or offloaded by the end of the last step.
+    /// By the end of the last step, the launches that had been replayed or offloaded, and the worker's.
     taken_over: u64,
+    by_worker: u64,
     /// The nanoseconds of all builds.
     build_time: u64,
 }
@@ -74,7 +75,7 @@ impl Steps {
         let mode = self.meter.mode();
         if !matches!(mode, LaunchMode::BackOff(_)) {
             let (began, stream) = (os::now(), Arc::clone(stream));
-            if self.meter.is_probing() {
+            if self.meter.times_calls() && settings::auto_graph() == AutoGraph::On {
                 call_time::begin_step(began);
             }
             self.open = Some(Step { began, first, stream, operations: 0, has_built: false });
@@ -92,12 +93,18 @@ impl Steps {
 
     fn end(&mut self, step: &Step, timing: Timing) {
         let probes = self.meter.counts.probes;
+        let is_good_part =
+            |before: &mut u64, now| 4 * (now - std::mem::replace(before, now)) >= step.operations;
         let taken_over = TOTALS.launches.load(Relaxed) + TOTALS.offloaded.load(Relaxed);
-        let is_helped = 4 * (taken_over - std::mem::replace(&mut self.taken_over, taken_over))
-            >= step.operations;
         if settings::auto_graph() == AutoGraph::On {
-            let (&Step { operations, has_built, .. }, in_calls) = (step, call_time::end_step());
-            self.meter.end_step(EndedStep { operations, is_helped, has_built, timing, in_calls });
+            self.meter.end_step(EndedStep {
+                operations: step.operations,
+                is_helped: is_good_part(&mut self.taken_over, taken_over),
+                is_by_worker: is_good_part(&mut self.by_worker, TOTALS.by_worker.load(Relaxed)),
+                has_built: step.has_built,
+                timing,
+                in_calls: call_time::end_step(),
+            });
         }
         self.count = self.count.wrapping_add(1);
         if self.count.is_multiple_of(STEPS_BETWEEN_TOTALS) || self.meter.counts.probes != probes {

@@ -2,6 +2,7 @@
 //
 // It does one turn to start up and one for each line on stdin, and prints a JSON line for each.
 // Every kernel multiplies the same words and adds to them, so the digest depends on the order.
+// An argument is the number of steps of arithmetic that the host does before each launch.
 
 #include "driver.h"
 
@@ -54,7 +55,10 @@ static void set_up(void) {
 
 static void synchronize(void) { CALL(cuStreamSynchronize, (Handle), stream); }
 
+static int host_steps;
+
 static void launch_any(void) {
+    for (int step = 0; step < host_steps; ++step) random_number();
     uint32_t addend = random_number();
     void *arguments[] = {&words, &addend};
     CALL(cuLaunchKernel,
@@ -79,8 +83,9 @@ static void take_turn(void) {
     fflush(stdout);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     char line[16];
+    host_steps = argc > 1 ? atoi(argv[1]) : 0;
     set_up();
     do take_turn();
     while (fgets(line, sizeof line, stdin));
