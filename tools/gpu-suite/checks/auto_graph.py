@@ -189,12 +189,7 @@ CHECKS: list[Check] = [
     AutoGraph("auto-mlx", turn_programs.MLX),
     AutoGraph("auto-jax", turn_programs.JAX),
     AutoGraph("auto-random", turn_programs.RANDOM),
-    AutoGraph(
-        "auto-random-with-work",
-        turn_programs.RANDOM_WITH_WORK,
-        gain=Goal(BARE, 1.1),
-        start_up_turns=1,
-    ),
+    AutoGraph("auto-random-with-work", turn_programs.RANDOM_WITH_WORK, gain=Goal(BARE, 1.1)),
     AutoGraph("auto-resnet-128", turn_programs.RESNET_128),
     AutoGraph("auto-training", turn_programs.TRAINING),
     AutoGraph("auto-ddp", turn_programs.DDP),

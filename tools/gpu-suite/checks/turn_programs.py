@@ -134,5 +134,6 @@ RESNET_128 = Python("eager_or_graphed.py", ("torchvision",), ("resnet-128", "eag
 SERVER = Python("torch_server.py", ("torch",), ("64",), gib=1.5)
 CUPY = Python("cupy_loop.py", ("cupy",), gib=0.6, unit="operations/s")
 RANDOM = Compiled("random_launches.c", gib=0.6, unit="launches/s")
-RANDOM_WITH_WORK = replace(RANDOM, options=("2000",))
+# Its start is short: all arms share the GPU then, and `--auto-graph` would back off for seconds.
+RANDOM_WITH_WORK = replace(RANDOM, options=("2000", "512"))
 LAUNCH_COST = Compiled("launch_cost.c", ("turns",), gib=0.6)

@@ -2,7 +2,8 @@
 //
 // It does one turn to start up and one for each line on stdin, and prints a JSON line for each.
 // Every kernel multiplies the same words and adds to them, so the digest depends on the order.
-// An argument is the number of steps of arithmetic that the host does before each launch.
+// Its arguments are the steps of arithmetic that the host does before each launch, and the
+// launches of the first turn.
 
 #include "driver.h"
 
@@ -67,14 +68,14 @@ static void launch_any(void) {
          kernels[random_number() % KERNELS], 1, 1, 1, WORDS, 1, 1, 0, stream, arguments, NULL);
 }
 
-static void take_turn(void) {
+static void take_turn(int launches) {
     const int64_t start = now_ns();
-    for (int i = 0; i < LAUNCHES; ++i) {
+    for (int i = 0; i < launches; ++i) {
         launch_any();
         if (random_number() % MEAN_LAUNCHES_TO_A_WAIT == 0) synchronize();
     }
     synchronize();
-    const double rate = LAUNCHES * 1e9 / (now_ns() - start);
+    const double rate = launches * 1e9 / (now_ns() - start);
 
     uint32_t result[WORDS], digest = 0;
     CALL(cuMemcpyDtoH_v2, (void *, uint64_t, size_t), result, words, sizeof result);
@@ -87,7 +88,7 @@ int main(int argc, char **argv) {
     char line[16];
     host_steps = argc > 1 ? atoi(argv[1]) : 0;
     set_up();
-    do take_turn();
-    while (fgets(line, sizeof line, stdin));
+    take_turn(argc > 2 ? atoi(argv[2]) : LAUNCHES);
+    while (fgets(line, sizeof line, stdin)) take_turn(LAUNCHES);
     return 0;
 }
