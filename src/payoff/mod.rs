@@ -20,7 +20,7 @@ const PROBE: [bool; 12] =
 /// The steps between probes double from the least to the most, for as long as queueing pays.
 const SPACINGS: std::ops::RangeInclusive<u64> = 24..=1536;
 /// In nanoseconds. A longer step holds idle time, or so much work that nothing here can matter to it.
-const LONGEST_STEP: u64 = 500_000_000;
+pub const LONGEST_STEP: u64 = 500_000_000;
 /// How many probes in a row must find no gain, since a single one is mostly noise.
 const LOSSES_TO_BACK_OFF: u8 = 2;
 /// In operations. Back-offs grow fourfold from the first to the longest.
@@ -123,9 +123,10 @@ impl PayoffMeter {
         self.is_probing() || self.steps + SPACINGS.start() >= self.spacing()
     }
 
-    /// Whether the present step is in a probe, or the next will be.
+    /// Whether the present step is in a probe or among the last before one. A step's time counts only if
+    /// the one before was timed too.
     pub fn wants_timing(&self) -> bool {
-        self.is_probing() || self.steps + 1 >= self.spacing()
+        self.is_probing() || self.steps + 3 >= self.spacing()
     }
 
     /// In nanoseconds.

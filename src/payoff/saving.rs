@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use super::samples::{self, Estimate, Sample};
 
 const PROBES_REMEMBERED: usize = 8;
-/// How far the gain may lie from that of the whole steps.
+/// How far the gain may lie from that of the whole steps. It is never more than twice theirs.
 const STANDARD_ERRORS: f64 = 3.0;
 
 struct Probe {
@@ -55,7 +55,8 @@ impl Saving {
         };
         let (whole, in_calls) = (of(|it| &it.whole)?, of(|it| &it.in_calls)?);
         let margin = STANDARD_ERRORS * whole.standard_error;
-        Some(beyond_noise(in_calls).max(whole.mean - margin).min(whole.mean + margin))
+        let (least, shown) = (whole.mean - margin, beyond_noise(whole));
+        Some(beyond_noise(in_calls).max(least).min(shown + shown.max(0.0).min(margin)))
     }
 }
 

@@ -152,6 +152,14 @@ impl Names {
     }
 }
 
+/// As many of a program's own Python lines as a reader is shown. Launch samples have more.
+pub fn innermost(mut frames: Vec<String>) -> Vec<String> {
+    if frames.iter().all(|it| is_own_python(it)) {
+        frames.truncate(3);
+    }
+    frames
+}
+
 pub fn is_python(frame: &str) -> bool {
     frame.contains(".py:") || is_own_python(frame)
 }

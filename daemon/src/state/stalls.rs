@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 
 use graphwarden_core::event::Stalled;
 
-use super::names::Names;
+use super::names::{Names, innermost};
 use crate::report::loops::StallReport;
 
 const MAX_STALLS: usize = 8;
@@ -28,7 +28,7 @@ impl Stalls {
     /// `origin` is when the process initialised CUDA.
     pub fn report(&self, names: &Names, origin: u64) -> Vec<StallReport> {
         let report = |(length, stall): &(u64, Stalled)| StallReport {
-            frames: names.call_site(stall.stack),
+            frames: innermost(names.call_site(stall.stack)),
             kernel: names.kernel(stall.kernel),
             start_s: stall.since.saturating_sub(origin) as f64 / 1e9,
             took_ms: *length as f64 / 1e6,

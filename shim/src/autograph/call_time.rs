@@ -1,9 +1,11 @@
-//! The time that the launching thread spends in CUDA calls during a step in or before a probe.
+//! The time that the launching threads spend in CUDA calls, during a step in or before a probe.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::runs;
+use graphwarden_core::payoff::LONGEST_STEP;
+
 use crate::sys::os;
 
 const NOT_TIMED: u64 = u64::MAX;
@@ -11,34 +13,84 @@ const NOT_TIMED: u64 = u64::MAX;
 static STEP_BEGAN: AtomicU64 = AtomicU64::new(NOT_TIMED);
 static SUM: AtomicU64 = AtomicU64::new(0);
 
+thread_local! {
+    static CALL_BEGAN: Cell<u64> = const { Cell::new(0) };
+    /// When the thread's latest timed launch ended.
+    static LAUNCHED: Cell<u64> = const { Cell::new(0) };
+}
+
 #[inline(always)]
 pub fn is_timed() -> bool {
     STEP_BEGAN.load(Relaxed) != NOT_TIMED
 }
 
+/// Comes inside a launch, of which only the rest counts.
 pub(super) fn begin_step(now: u64) {
     SUM.store(0, Relaxed);
     STEP_BEGAN.store(now, Relaxed);
 }
 
-/// `None` for one that was not timed.
-pub(super) fn end_step() -> Option<u64> {
-    (STEP_BEGAN.swap(NOT_TIMED, Relaxed) != NOT_TIMED).then(|| SUM.load(Relaxed))
+/// `None` for one that was not timed. The thread's open call counts until the step `ended`, since it
+/// may have waited for the worker.
+pub(super) fn end_step(ended: u64) -> Option<u64> {
+    let began = Some(STEP_BEGAN.swap(NOT_TIMED, Relaxed)).filter(|&it| it != NOT_TIMED)?;
+    let open = Some(CALL_BEGAN.get()).filter(|&it| it >= began);
+    Some(SUM.load(Relaxed) + open.map_or(0, |call| ended.saturating_sub(call)))
 }
 
 /// Surrounds a whole hook.
 #[inline(always)]
-pub fn count<T>(call: impl FnOnce() -> T) -> T {
-    let began = (super::is_active() && is_timed()).then(os::now);
+pub fn count<T>(is_launch: bool, call: impl FnOnce() -> T) -> T {
+    let began = (super::is_active() && is_timed()).then(|| begin_call(os::now()));
     let result = call();
-    began.inspect(|&began| add(began));
+    began.inspect(|&began| end_call(is_launch, began, os::now()));
     result
 }
 
-/// The call that begins a step is left out, since it may have built graphs or waited for the last step.
 #[cold]
-fn add(began: u64) {
-    if began >= STEP_BEGAN.load(Relaxed) && runs::is_last_writer() {
-        SUM.fetch_add(os::now() - began, Relaxed);
+fn begin_call(now: u64) -> u64 {
+    CALL_BEGAN.set(now);
+    now
+}
+
+/// A thread that has launched nothing in the step, such as a watchdog, may wait for as long as it likes.
+#[cold]
+fn end_call(is_launch: bool, began: u64, now: u64) {
+    let step_began = STEP_BEGAN.load(Relaxed);
+    if is_launch {
+        LAUNCHED.set(now);
+    }
+    if now.saturating_sub(step_began) > LONGEST_STEP {
+        _ = STEP_BEGAN.compare_exchange(step_began, NOT_TIMED, Relaxed, Relaxed);
+    } else if LAUNCHED.get() >= step_began {
+        SUM.fetch_add(now - began.max(step_began), Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn call(is_launch: bool, [began, ended]: [u64; 2]) {
+        end_call(is_launch, begin_call(began), ended);
+    }
+
+    #[test]
+    fn a_step_has_the_calls_of_its_launching_threads_until_it_is_too_long() {
+        let on_another_thread = |is_launch, times| {
+            std::thread::spawn(move || call(is_launch, times)).join().unwrap();
+        };
+        begin_step(1000);
+        call(true, [900, 1001]);
+        on_another_thread(true, [1100, 1120]);
+        on_another_thread(false, [1000, 1900]);
+        call(false, [1200, 1500]);
+        begin_call(2000);
+        assert_eq!(end_step(6000), Some(1 + 20 + 300 + 4000));
+        assert_eq!(end_step(7000), None);
+
+        begin_step(8000);
+        call(false, [9000, 9000 + LONGEST_STEP]);
+        assert!(!is_timed());
     }
 }

@@ -263,7 +263,7 @@ pub fn release_queue(stream: &Stream) {
 /// Comes before a call that has no hook.
 pub fn before_other_call(effect: Effect) {
     if effect != Effect::None {
-        flush();
+        call_time::count(false, flush);
     }
     match effect {
         Effect::DropGraphs => drop_graphs(),
@@ -283,11 +283,12 @@ pub fn bypass(stream: &Stream, is_captured: bool) -> Option<WorkCall> {
     Some(WorkCall::begin()).filter(|_| queue::is_clear())
 }
 
-/// The same for a graph's launch, which ends the thread's run.
+/// The same for a graph's launch, which ends the thread's run. One that has to be timed gets `None` too.
 #[inline(always)]
 pub fn bypass_for_graph(why: RunEnd) -> Option<WorkCall> {
     runs::end_own(why);
-    Some(WorkCall::begin()).filter(|_| queue::is_clear() && !recapture::is_open())
+    Some(WorkCall::begin())
+        .filter(|_| queue::is_clear() && !recapture::is_open() && !call_time::is_timed())
 }
 
 /// Queues a launch in the thread's open run, or changes nothing.

@@ -93,6 +93,7 @@ impl Steps {
 
     fn end(&mut self, step: &Step, timing: Timing) {
         let probes = self.meter.counts.probes;
+        let took = if let Timing::Took(took) = timing { took } else { 0 };
         let is_good_part =
             |before: &mut u64, now| 4 * (now - std::mem::replace(before, now)) >= step.operations;
         let taken_over = TOTALS.launches.load(Relaxed) + TOTALS.offloaded.load(Relaxed);
@@ -103,7 +104,7 @@ impl Steps {
                 is_by_worker: is_good_part(&mut self.by_worker, TOTALS.by_worker.load(Relaxed)),
                 has_built: step.has_built,
                 timing,
-                in_calls: call_time::end_step(),
+                in_calls: call_time::end_step(step.began + took),
             });
         }
         self.count = self.count.wrapping_add(1);

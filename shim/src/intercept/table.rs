@@ -210,6 +210,7 @@ macro_rules! hooks {
             fn run(address: usize, $($argument: $type),*) -> Status {
                 let Some($real) = function(address) else { return Status::NOT_INITIALIZED };
                 $crate::autograph::call_time::count(
+                    const { matches!(stringify!($style).as_bytes(), b"launch") },
                     #[inline(always)]
                     || hooks!(@body $style, $call, $name, address, $real($($argument),*), $body),
                 )

@@ -72,6 +72,8 @@ static EVERY_CALL: Budget = Budget::new(SHALLOW + 16, 1 << 18).of(Quota::EveryCa
 /// The daemon names all of these, and has a queue of 1,024 stacks.
 static WAITS: [Budget; 2] = Budget::for_loops(Quota::Waits, 256);
 static LAUNCHES: [Budget; 2] = Budget::for_loops(Quota::Launches, 512);
+/// A program has far more call paths than lines, so later launches get only their innermost frames.
+const MOST_DEEP_STACKS: usize = 160;
 const MOST_PYTHON_SITES: usize = 1 << 14;
 
 enum Found {
@@ -200,15 +202,18 @@ impl Budget {
 
     /// A framework's native frames say little about a loop, and naming them takes the daemon seconds.
     fn identify_in_python(&self, site: u64) -> (StackId, Found) {
-        let most_own = match self.quota {
-            Quota::Launches => python::frames::OWN_FOR_LOOP,
-            _ => python::frames::OWN_FOR_LINE,
+        let site = mix(site, self.quota as u64);
+        let (known, count) = {
+            let stacks = lock(&STACKS);
+            (stacks.by_python_site.get(&site).copied(), stacks.counts[self.quota as usize])
         };
-        let site = mix(site, most_own as u64);
-        let known = lock(&STACKS).by_python_site.get(&site).copied();
         if let Some(id) = known {
             return (id, Found::ByFingerprint);
         }
+        let most_own = match self.quota {
+            Quota::Launches if count < MOST_DEEP_STACKS => python::frames::OWN_FOR_LOOP,
+            _ => python::frames::OWN_FOR_LINE,
+        };
         let stack = os::keeping_errno(|| stack::of_python(most_own));
         let stacks = &mut *lock(&STACKS);
         let (id, _) = stacks.intern(stack, self);

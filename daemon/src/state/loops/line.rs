@@ -2,57 +2,89 @@
 
 use std::collections::BTreeMap;
 
+use crate::state::names::is_python;
+
 /// A loop's own line has this share of its launches under it.
 const MOST_LAUNCHES: f64 = 0.8;
+/// The loop is further in if this share of the launches with frames goes on into one function.
+const NEARLY_ALL: f64 = 0.95;
+/// What frameworks call a model's method.
+const FORWARD: &str = "forward";
 const MOST_ADDED_CALLERS: usize = 8;
 
-/// The innermost frame that most operations are under, and its callers. The lines that launch graphs
-/// share the `graphed` ones. `waits` are the stacks of the loop's waits.
+/// Frames, innermost first, and the operations that they stand for.
+type Weighed<'a> = (&'a [&'a String], f64);
+
+/// The innermost line that most operations are under, or else the busiest, and its callers. The lines
+/// that launch graphs share the `graphed` ones. `waits` are the stacks of the loop's waits.
 pub fn shared_frames(
     sampled: &[(Vec<String>, u64)],
     waits: &[Vec<String>],
     graphed: f64,
 ) -> Vec<String> {
-    let of_a_graph =
-        graphed as u64 / sampled.iter().filter(|(_, eager)| *eager == 0).count().max(1) as u64;
+    let of_a_graph = graphed / sampled.iter().filter(|(_, eager)| *eager == 0).count() as f64;
+    let weights = sampled.iter().map(|&(_, it)| if it == 0 { of_a_graph } else { it as f64 });
     let read = Vec::from_iter(sampled.iter().map(|(frames, _)| frames).chain(waits));
     let stacks = with_callers(&read);
-    let (mut under, mut all) = (BTreeMap::<&[&String], u64>::new(), 0u64);
-    for (frames, (_, eager)) in stacks.iter().zip(sampled) {
-        let operations = if *eager == 0 { of_a_graph } else { *eager };
-        all = all.saturating_add(operations);
-        for depth in 0..frames.len() {
-            let sum = under.entry(&frames[depth..]).or_default();
-            *sum = sum.saturating_add(operations);
+    let (launches, waits) = stacks.split_at(sampled.len());
+    let mut launches = Vec::from_iter(launches.iter().map(Vec::as_slice).zip(weights));
+    let all = launches.iter().map(|(_, operations)| operations).sum::<f64>();
+    let outer = strip_outer_calls(&mut launches, waits);
+
+    let mut under = BTreeMap::<&[&String], (f64, &[&String])>::new();
+    for &(frames, operations) in &launches {
+        let inner = frames.len().saturating_sub(outer);
+        for depth in 0..inner {
+            under.entry(&frames[depth..inner]).or_insert((0.0, &frames[depth..])).0 += operations;
         }
     }
-    let shared =
-        under.iter().filter(|(_, launches)| **launches as f64 >= MOST_LAUNCHES * all as f64);
-    let found = match shared.max_by_key(|(frames, _)| frames.len()) {
-        Some((frames, _)) => frames,
-        None => busiest_in_loop(&under, &stacks),
-    };
+    let shared = under.values().filter(|(operations, _)| *operations >= MOST_LAUNCHES * all);
+    // The step may be several lines of the loop, or have a backward pass on a thread without frames.
+    // Of equals, Python's outermost is in the loop itself, while a native one is only where a stack was cut.
+    let depth = |it: &[&String]| if is_python(it[0]) { usize::MAX - it.len() } else { it.len() };
+    let busiest = || under.values().max_by_key(|(it, frames)| (*it as u64, depth(frames)));
+    let found = shared.max_by_key(|(_, frames)| frames.len()).or_else(busiest);
+    let found = outside_forward(found.map_or(&[], |(_, frames)| frames));
     let shown = read.iter().map(|frames| frames.len()).max().unwrap_or(0);
-    outside(found, |function| function == "forward").iter().copied().take(shown).cloned().collect()
+    found.iter().copied().take(shown).cloned().collect()
 }
 
-/// For a step of several lines, or with a backward pass, whose thread has no frames. A line that all
-/// stacks pass through may be the call of `main`, and is taken only if it calls a step by that name.
-fn busiest_in_loop<'a>(
-    under: &BTreeMap<&'a [&'a String], u64>,
-    stacks: &[Vec<&String>],
-) -> &'a [&'a String] {
-    let is_in_all =
-        |frames: &[&String]| stacks.iter().all(|it| it.is_empty() || it.ends_with(frames));
-    let busiest = under.iter().max_by_key(|(it, launches)| (!is_in_all(it), **launches, it.len()));
-    outside(busiest.map_or(&[], |(frames, _)| frames), |function| function.ends_with("step"))
+fn function(frame: &str) -> &str {
+    frame.split_once(" (").map_or(frame, |(function, _)| function)
 }
 
-/// From the caller of the outermost such function on, if it has one.
-fn outside<'a>(frames: &'a [&'a String], is_such: fn(&str) -> bool) -> &'a [&'a String] {
+fn is_inside_step(function: &str) -> bool {
+    function == FORWARD || function.ends_with("step")
+}
+
+/// Gives the number of outermost frames that only lead to the loop, such as the call of `main`, and drops
+/// the few launches that come another way.
+fn strip_outer_calls(launches: &mut Vec<Weighed>, waits: &[Vec<&String>]) -> usize {
+    fn callee<'a>(frames: &[&'a String], outer: usize) -> Option<&'a str> {
+        Some(function(frames.iter().rev().nth(outer + 1)?))
+    }
+    launches.retain(|(frames, _)| !frames.is_empty());
+    let mut outer = 0;
+    loop {
+        let mut into = BTreeMap::<_, f64>::new();
+        for &(frames, operations) in &*launches {
+            *into.entry(callee(frames, outer)).or_default() += operations;
+        }
+        let least = NEARLY_ALL * into.values().sum::<f64>();
+        let next = into.into_iter().find(|&(_, it)| it >= least).and_then(|(name, _)| name);
+        let goes_on = |frames: &Vec<&String>| frames.is_empty() || callee(frames, outer) == next;
+        if next.is_none_or(is_inside_step) || !waits.iter().all(goes_on) {
+            return outer;
+        }
+        launches.retain(|(frames, _)| callee(frames, outer) == next);
+        outer += 1;
+    }
+}
+
+/// From the caller of the outermost `forward` on, if it has one.
+fn outside_forward<'a>(frames: &'a [&'a String]) -> &'a [&'a String] {
     let called = &frames[..frames.len().saturating_sub(1)];
-    let is_inside = |frame: &&String| frame.split_once(" (").is_some_and(|it| is_such(it.0));
-    &frames[called.iter().rposition(is_inside).map_or(0, |it| it + 1)..]
+    &frames[called.iter().rposition(|it| function(it) == FORWARD).map_or(0, |it| it + 1)..]
 }
 
 /// A stack has only its innermost frames, so a deep one lacks the lines that it shares with the others.
@@ -100,6 +132,19 @@ mod tests {
     fn a_step_of_several_lines_is_named_by_the_busiest() {
         let step = [BACKWARD, ("forward:1 main:4 top:9", 35), ("main:6 top:9", 5)];
         assert_line(&step, &[], "main:4 top:9");
+        let models = [("forward:1 main:4 top:9", 60), ("forward:11 main:5 top:9", 40)];
+        assert_line(&models, &[], "main:4 top:9");
+        let warm_up = ("forward:1 main:4 top:8", 1);
+        assert_line(&[step[0], step[1], step[2], warm_up], &[], "main:4 top:9");
+    }
+
+    #[test]
+    fn a_loop_that_is_run_from_two_lines_is_named_by_its_own() {
+        let (first, second) = (
+            [("generate:4 top:8", 45), ("generate:5 top:8", 5)],
+            [("generate:4 top:9", 45), ("generate:5 top:9", 5)],
+        );
+        assert_line(&[first, second].concat(), &[], "generate:4 top:8");
     }
 
     #[test]
@@ -111,7 +156,7 @@ mod tests {
     #[test]
     fn a_stack_that_was_cut_gets_its_callers_from_the_others() {
         let halves = [("attend:1 layer:2 model:3", 50), ("layer:7 model:3 main:4", 50)];
-        assert_line(&halves, &[], "model:3 main:4");
+        assert_line(&halves, &["main:5"], "model:3 main:4");
     }
 
     #[test]

@@ -9,7 +9,7 @@ use super::Loops;
 use super::line::shared_frames;
 use super::sums::Loop;
 use crate::report::loops::{LaunchSite, LoopReport, RangeShare, WaitSite};
-use crate::state::names::{Names, is_python};
+use crate::state::names::{Names, innermost, is_python};
 
 const LOOPS_LISTED: usize = 8;
 /// Of the longest loop's. Shorter ones are mostly a model being loaded.
@@ -17,6 +17,8 @@ const LEAST_TIME: f64 = 0.002;
 const SITES_LISTED: usize = 12;
 /// A range with less of a loop's launches is not listed.
 const LEAST_SHARE: f64 = 0.02;
+/// A line with fewer may lie just before or after the loop.
+const LEAST_WAITS: f64 = 3.0;
 
 impl Loops {
     /// Those with at least `fewest` iterations.
@@ -34,8 +36,9 @@ impl Loops {
         let sampled = Vec::from_iter(
             own.launched_from.iter().map(|(&it, &launches)| (names.own_lines(it), launches)),
         );
+        let recurring = own.waits.iter().filter(|(_, waits)| waits.count >= LEAST_WAITS);
         let waited_at =
-            Vec::from_iter(own.waits.keys().map(|&site| names.own_lines(self.stack_of(site))));
+            Vec::from_iter(recurring.map(|(&site, _)| names.own_lines(self.stack_of(site))));
         let operations = [shape.eager, shape.graphed];
         let ranges = own.ranges.shares(operations).filter(|(.., share)| *share >= LEAST_SHARE);
         let ranges =
@@ -43,7 +46,7 @@ impl Loops {
         LoopReport {
             name: own.name.get().map(String::from).or_else(|| own.ranges.name(operations)),
             ranges: ranges.take(SITES_LISTED).collect(),
-            frames: shared_frames(&sampled, &waited_at, shape.graphed * own.iterations),
+            frames: innermost(shared_frames(&sampled, &waited_at, shape.graphed * own.iterations)),
             iterations: own.iterations.round() as u64,
             eager_launches: shape.eager_kernels,
             graph_launches: shape.graphs,
@@ -108,6 +111,7 @@ fn launch_sites(sampled: Vec<(Vec<String>, u64)>) -> Vec<LaunchSite> {
     let all = sampled.iter().map(|(_, launches)| launches).sum::<u64>();
     let mut by_line = BTreeMap::<_, LaunchSite>::new();
     for (frames, launches) in sampled.into_iter().filter(|(_, launches)| *launches > 0) {
+        let frames = innermost(frames);
         let site =
             by_line.entry(frames.first().cloned()).or_insert(LaunchSite { frames, share: 0.0 });
         site.share += launches as f64 / all as f64;
