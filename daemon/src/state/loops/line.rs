@@ -29,7 +29,12 @@ pub fn shared_frames(
     let (launches, waits) = stacks.split_at(sampled.len());
     let mut launches = Vec::from_iter(launches.iter().map(Vec::as_slice).zip(weights));
     let all = launches.iter().map(|(_, operations)| operations).sum::<f64>();
-    let outer = strip_outer_calls(&mut launches, waits);
+    let mut waits = Vec::from_iter(waits.iter().filter(|it| !it.is_empty()).map(Vec::as_slice));
+    launches.retain(|(frames, _)| !frames.is_empty());
+    if launches.iter().all(|(frames, _)| is_python(frames[0])) {
+        keep_one_thread(&mut launches, &mut waits);
+    }
+    let outer = strip_outer_calls(&mut launches, &waits);
 
     let mut under = BTreeMap::<&[&String], (f64, &[&String])>::new();
     for &(frames, operations) in &launches {
@@ -57,26 +62,41 @@ fn is_inside_step(function: &str) -> bool {
     function == FORWARD || function.ends_with("step")
 }
 
+/// The function of the frame that has so many `outer` ones.
+fn function_below<'a>(frames: &[&'a String], outer: usize) -> Option<&'a str> {
+    Some(function(frames.iter().rev().nth(outer)?))
+}
+
+fn by_function<'a>(launches: &[Weighed<'a>], outer: usize) -> BTreeMap<Option<&'a str>, f64> {
+    let mut sums = BTreeMap::new();
+    for &(frames, operations) in launches {
+        *sums.entry(function_below(frames, outer)).or_default() += operations;
+    }
+    sums
+}
+
+/// The one that waits, or else the busiest. A hook on autograd's thread has its own outermost function.
+fn keep_one_thread(launches: &mut Vec<Weighed>, waits: &mut Vec<&[&String]>) {
+    let has_wait = |root| waits.iter().any(|it| function_below(it, 0) == root);
+    let roots = by_function(launches, 0).into_iter();
+    let root = roots.max_by_key(|&(root, it)| (has_wait(root), it as u64)).and_then(|it| it.0);
+    launches.retain(|(frames, _)| function_below(frames, 0) == root);
+    waits.retain(|frames| function_below(frames, 0) == root);
+}
+
 /// Gives the number of outermost frames that only lead to the loop, such as the call of `main`, and drops
 /// the few launches that come another way.
-fn strip_outer_calls(launches: &mut Vec<Weighed>, waits: &[Vec<&String>]) -> usize {
-    fn callee<'a>(frames: &[&'a String], outer: usize) -> Option<&'a str> {
-        Some(function(frames.iter().rev().nth(outer + 1)?))
-    }
-    launches.retain(|(frames, _)| !frames.is_empty());
+fn strip_outer_calls(launches: &mut Vec<Weighed>, waits: &[&[&String]]) -> usize {
     let mut outer = 0;
     loop {
-        let mut into = BTreeMap::<_, f64>::new();
-        for &(frames, operations) in &*launches {
-            *into.entry(callee(frames, outer)).or_default() += operations;
-        }
+        let into = by_function(launches, outer + 1);
         let least = NEARLY_ALL * into.values().sum::<f64>();
         let next = into.into_iter().find(|&(_, it)| it >= least).and_then(|(name, _)| name);
-        let goes_on = |frames: &Vec<&String>| frames.is_empty() || callee(frames, outer) == next;
-        if next.is_none_or(is_inside_step) || !waits.iter().all(goes_on) {
+        let goes_on = |frames: &[&String]| function_below(frames, outer + 1) == next;
+        if next.is_none_or(is_inside_step) || !waits.iter().copied().all(goes_on) {
             return outer;
         }
-        launches.retain(|(frames, _)| callee(frames, outer) == next);
+        launches.retain(|(frames, _)| goes_on(frames));
         outer += 1;
     }
 }
@@ -145,6 +165,12 @@ mod tests {
             [("generate:4 top:9", 45), ("generate:5 top:9", 5)],
         );
         assert_line(&[first, second].concat(), &[], "generate:4 top:8");
+    }
+
+    #[test]
+    fn a_hook_on_autograds_thread_does_not_name_the_loop() {
+        let step = [("reduce:1 hook:2", 70), ("train:3 main:4 top:9", 30)];
+        assert_line(&step, &["main:5 top:9"], "main:4 top:9");
     }
 
     #[test]
