@@ -247,7 +247,11 @@ impl LoopChecks<'_> {
         match self.is_mostly_eager() {
             _ if gpu_time < BUSY * now => false,
             true => now - self.own.prediction().as_graph < self.state.thresholds().loss * now,
-            false => self.shape.has_graph() && gpu_time >= LONG_OPERATION * self.shape.operations(),
+            false => {
+                self.shape.has_graph()
+                    && gpu_time >= LONG_OPERATION * self.shape.operations()
+                    && self.inner_wait().is_none()
+            }
         }
     }
 }

@@ -249,6 +249,23 @@ fn equal_graphs_with_waits_are_one_iteration_only_where_another_call_comes_in_ea
 }
 
 #[test]
+fn samples_from_while_the_gpu_was_shared_do_not_hide_the_waits_between_graphs() {
+    let report = Program::repeat(900, |program, round| {
+        let on_gpu = if round < 300 { 550 } else { 200 };
+        program.copy_at(2, 64);
+        for piece in 1..=6 {
+            program.pause(140);
+            (round < 100).then(|| program.timed(TimedKind::GRAPH, 1, on_gpu));
+            program.launch(ExecId(piece), 1, 0).wait_at(1, on_gpu);
+        }
+    })
+    .report();
+    only(&report, FindingId::HostSync);
+    let found = &report.processes[0].loops[0];
+    assert!(found.gpu_us.unwrap() < found.iteration_us, "{found:#?}");
+}
+
+#[test]
 fn an_autotuners_threads_do_not_hide_the_loop_that_follows() {
     let mut program = Program::repeat(20, |program, number| {
         program.thread = number % 3;

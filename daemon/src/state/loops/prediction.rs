@@ -58,11 +58,15 @@ impl Loop {
             .then_some(count * each)
     }
 
+    /// It is at most the part of an iteration in which the GPU was not seen idle. Samples come early, and
+    /// can be from a time when other processes had turns on the GPU.
     pub fn gpu_time(&self) -> Option<f64> {
         self.gpu.iter().any(|it| !it.is_empty()).then_some(())?;
         let kernels =
             self.gpu_time_of(TimedKind::LAUNCHES)? + self.gpu_time_of(TimedKind::GRAPH)?;
-        Some(kernels + self.gpu_time_of(TimedKind::COPY).unwrap_or(0.0))
+        let sampled = kernels + self.gpu_time_of(TimedKind::COPY).unwrap_or(0.0);
+        let idle_share = self.of_waits(|it| it.idle) / self.each(self.took).max(1.0);
+        Some(sampled.min(self.iteration_time() * (1.0 - idle_share).max(0.0)))
     }
 
     pub fn prediction(&self) -> Prediction {
