@@ -4,6 +4,8 @@ use std::fmt;
 
 /// What a file's path has in it if the file was installed, and from where on the path is shown.
 const LIBRARIES: [&str; 3] = ["/site-packages/", "/dist-packages/", "/lib/python3"];
+/// How many of the program's own frames a reader is shown for one line.
+pub const OWN_FOR_LINE: usize = 3;
 
 pub struct Frame {
     pub function: String,

@@ -19,6 +19,8 @@ const PROBE: [bool; 12] =
     [true, false, false, true, true, true, false, true, false, false, true, false];
 /// The steps between probes double from the least to the most, for as long as queueing pays.
 const SPACINGS: std::ops::RangeInclusive<u64> = 24..=1536;
+/// A step's time counts only if the one before was timed too, so it takes several to find the thread's own work.
+const TIMED_BEFORE_PROBE: u64 = 3;
 /// In nanoseconds. A longer step holds idle time, or so much work that nothing here can matter to it.
 pub const LONGEST_STEP: u64 = 500_000_000;
 /// How many probes in a row must find no gain, since a single one is mostly noise.
@@ -59,7 +61,7 @@ pub struct EndedStep {
     pub is_by_worker: bool,
     pub has_built: bool,
     pub timing: Timing,
-    /// Where [`PayoffMeter::times_calls`], the nanoseconds that the launching thread spent in CUDA calls, waits included.
+    /// Where [`PayoffMeter::times_calls`], the nanoseconds that the launching threads spent in CUDA calls, waits included.
     pub in_calls: Option<u64>,
 }
 
@@ -83,7 +85,7 @@ pub struct PayoffMeter {
     /// Of the present phase, and whether any has been helped.
     steps: u64,
     has_helped: bool,
-    /// Of the latest queued step whose calls were timed.
+    /// The latest queued step whose calls were timed spent [`LEAST_OWN_WORK`] outside them.
     has_own_work: bool,
     /// Of the steps since the last one that was counted.
     uncounted_operations: u64,
@@ -123,10 +125,9 @@ impl PayoffMeter {
         self.is_probing() || self.steps + SPACINGS.start() >= self.spacing()
     }
 
-    /// Whether the present step is in a probe or among the last before one. A step's time counts only if
-    /// the one before was timed too.
+    /// Whether the present step is in a probe or among the last before one.
     pub fn wants_timing(&self) -> bool {
-        self.is_probing() || self.steps + 3 >= self.spacing()
+        self.is_probing() || self.steps + TIMED_BEFORE_PROBE >= self.spacing()
     }
 
     /// In nanoseconds.

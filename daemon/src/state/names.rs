@@ -7,6 +7,7 @@ use graphwarden_core::event::{
     ThreadId, ThreadNamed,
 };
 use graphwarden_core::hash::KernelId;
+use graphwarden_core::python_frame::OWN_FOR_LINE;
 
 use super::bounded::Bounded;
 use crate::demangle::demangled;
@@ -155,7 +156,7 @@ impl Names {
 /// As many of a program's own Python lines as a reader is shown. Launch samples have more.
 pub fn innermost(mut frames: Vec<String>) -> Vec<String> {
     if frames.iter().all(|it| is_own_python(it)) {
-        frames.truncate(3);
+        frames.truncate(OWN_FOR_LINE);
     }
     frames
 }

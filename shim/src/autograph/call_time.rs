@@ -53,7 +53,7 @@ fn begin_call(now: u64) -> u64 {
     now
 }
 
-/// A thread that has launched nothing in the step, such as a watchdog, may wait for as long as it likes.
+/// The calls of a thread that has launched nothing in the step, such as a watchdog, are not counted.
 #[cold]
 fn end_call(is_launch: bool, began: u64, now: u64) {
     let step_began = STEP_BEGAN.load(Relaxed);

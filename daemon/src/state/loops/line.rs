@@ -8,12 +8,12 @@ use crate::state::names::is_python;
 const MOST_LAUNCHES: f64 = 0.8;
 /// The loop is further in if this share of the launches with frames goes on into one function.
 const NEARLY_ALL: f64 = 0.95;
-/// What frameworks call a model's method.
+/// The method by which PyTorch runs a model.
 const FORWARD: &str = "forward";
 const MOST_ADDED_CALLERS: usize = 8;
 
 /// Frames, innermost first, and the operations that they stand for.
-type Weighed<'a> = (&'a [&'a String], f64);
+type WeightedStack<'a> = (&'a [&'a String], f64);
 
 /// The innermost line that most operations are under, or else the busiest, and its callers. The lines
 /// that launch graphs share the `graphed` ones. `waits` are the stacks of the loop's waits.
@@ -67,7 +67,7 @@ fn function_below<'a>(frames: &[&'a String], outer: usize) -> Option<&'a str> {
     Some(function(frames.iter().rev().nth(outer)?))
 }
 
-fn by_function<'a>(launches: &[Weighed<'a>], outer: usize) -> BTreeMap<Option<&'a str>, f64> {
+fn by_function<'a>(launches: &[WeightedStack<'a>], outer: usize) -> BTreeMap<Option<&'a str>, f64> {
     let mut sums = BTreeMap::new();
     for &(frames, operations) in launches {
         *sums.entry(function_below(frames, outer)).or_default() += operations;
@@ -76,7 +76,7 @@ fn by_function<'a>(launches: &[Weighed<'a>], outer: usize) -> BTreeMap<Option<&'
 }
 
 /// The one that waits, or else the busiest. A hook on autograd's thread has its own outermost function.
-fn keep_one_thread(launches: &mut Vec<Weighed>, waits: &mut Vec<&[&String]>) {
+fn keep_one_thread(launches: &mut Vec<WeightedStack>, waits: &mut Vec<&[&String]>) {
     let has_wait = |root| waits.iter().any(|it| function_below(it, 0) == root);
     let roots = by_function(launches, 0).into_iter();
     let root = roots.max_by_key(|&(root, it)| (has_wait(root), it as u64)).and_then(|it| it.0);
@@ -86,7 +86,7 @@ fn keep_one_thread(launches: &mut Vec<Weighed>, waits: &mut Vec<&[&String]>) {
 
 /// Gives the number of outermost frames that only lead to the loop, such as the call of `main`, and drops
 /// the few launches that come another way.
-fn strip_outer_calls(launches: &mut Vec<Weighed>, waits: &[&[&String]]) -> usize {
+fn strip_outer_calls(launches: &mut Vec<WeightedStack>, waits: &[&[&String]]) -> usize {
     let mut outer = 0;
     loop {
         let into = by_function(launches, outer + 1);

@@ -2,13 +2,12 @@
 
 use std::io::Write;
 
-pub use graphwarden_core::python_frame::Frame;
+pub use graphwarden_core::python_frame::{Frame, OWN_FOR_LINE};
 
 use crate::sys::settings;
 
 pub const MOST_READ: usize = 96;
-/// How many of the program's own frames name a line, and how many reach from a model's layer to its loop.
-pub const OWN_FOR_LINE: usize = 3;
+/// Enough of the program's own frames to reach from a model's layer to its loop.
 pub const OWN_FOR_LOOP: usize = 24;
 const MOST_SHOWN: usize = OWN_FOR_LINE + 1;
 /// The Python package's modules stand between a program and its framework under `--verify`.
