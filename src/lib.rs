@@ -14,6 +14,7 @@ pub mod hash;
 pub mod label;
 pub mod order;
 pub mod payoff;
+pub mod period;
 pub mod python_frame;
 pub mod recording;
 pub mod ring;

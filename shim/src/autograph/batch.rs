@@ -26,7 +26,7 @@ impl Batch {
         let shape = &functions[id.0 as usize].shape;
         self.words.extend_from_slice(words);
         self.launches.push(BatchEntry { id, end: self.words.len() as u32 });
-        self.structure = mix(self.structure, shape.kernel.0 ^ u64::from(shape.block[0]) << 32);
+        self.structure = mix(self.structure, shape.structure());
     }
 
     pub fn clear(&mut self) {

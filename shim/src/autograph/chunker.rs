@@ -161,7 +161,7 @@ impl Chunker {
         }
     }
 
-    fn close_chunk(&mut self, functions: &[Function]) {
+    pub fn close_chunk(&mut self, functions: &[Function]) {
         self.flush(functions);
         let count = self.batch.len();
         if self.trie.is_full() {

@@ -13,6 +13,7 @@ pub mod effects;
 pub mod idle;
 mod pace;
 mod pending_builds;
+mod period;
 mod queue;
 pub mod recapture;
 mod record;

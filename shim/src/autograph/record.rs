@@ -24,6 +24,13 @@ pub struct LaunchShape {
     pub words: u32,
 }
 
+impl LaunchShape {
+    /// A hash that is equal for equal shapes.
+    pub fn structure(&self) -> u64 {
+        self.kernel.0 ^ u64::from(self.block[0]) << 32
+    }
+}
+
 /// A launch that borrows from the program's call.
 pub struct LaunchCall<'a> {
     pub shape: LaunchShape,
@@ -48,19 +55,29 @@ impl<'a> LaunchCall<'a> {
     }
 }
 
+/// Where an operation stands in its run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    Within,
+    First,
+    /// The first, after a run that only grew too long.
+    AfterCut,
+}
+
 /// A record's first word.
 #[derive(Clone, Copy)]
 pub struct Header {
     pub stream_index: u8,
-    pub begins_run: bool,
+    pub place: Place,
     /// The program's thread has made this launch itself. It only keeps its place in its chunk.
     pub is_launched: bool,
 }
 
-const BEGINS_RUN: u64 = 1 << 8;
+const IS_FIRST: u64 = 1 << 8;
 const IS_LAUNCHED: u64 = 1 << 9;
 const IS_MEMSET: u64 = 1 << 10;
 const IS_COPY: u64 = 1 << 11;
+const IS_AFTER_CUT: u64 = 1 << 12;
 
 /// Of a launch's words, these come before its arguments.
 pub const LAUNCH_WORDS: usize = 3;
@@ -83,9 +100,12 @@ fn halves(word: u64) -> [u32; 2] {
 impl Header {
     #[inline(always)]
     fn word(self) -> u64 {
-        u64::from(self.stream_index)
-            | (BEGINS_RUN * u64::from(self.begins_run))
-            | (IS_LAUNCHED * u64::from(self.is_launched))
+        let place = match self.place {
+            Place::Within => 0,
+            Place::First => IS_FIRST,
+            Place::AfterCut => IS_AFTER_CUT,
+        };
+        u64::from(self.stream_index) | place | (IS_LAUNCHED * u64::from(self.is_launched))
     }
 
     /// The arguments follow.
@@ -107,7 +127,11 @@ impl Header {
 
 pub fn decode(words: &[u64]) -> (Header, Record<'_>) {
     let has = |flag| words[0] & flag != 0;
-    let (begins_run, is_launched) = (has(BEGINS_RUN), has(IS_LAUNCHED));
+    let place = match words[0] & (IS_FIRST | IS_AFTER_CUT) {
+        0 => Place::Within,
+        IS_FIRST => Place::First,
+        _ => Place::AfterCut,
+    };
     let record = match *words {
         [_, to, word, count] if has(IS_MEMSET) => {
             let [value, element_bytes] = halves(word);
@@ -118,7 +142,7 @@ pub fn decode(words: &[u64]) -> (Header, Record<'_>) {
         }
         _ => Record::Launch(ValidatedId(halves(words[0])[0]), &words[1..]),
     };
-    (Header { stream_index: words[0] as u8, begins_run, is_launched }, record)
+    (Header { stream_index: words[0] as u8, place, is_launched: has(IS_LAUNCHED) }, record)
 }
 
 #[inline(always)]

@@ -12,12 +12,12 @@ use graphwarden_core::payoff::LaunchMode;
 
 use super::chunker::CHUNK_ENDS;
 use super::queue::{self, PRODUCER, RING, RING_WORDS};
-use super::record::{Header, LaunchCall};
+use super::record::{Header, LaunchCall, Place};
 use super::ring::Writer;
 use super::steps::Steps;
 use super::submitter::Reader;
 use super::validated::{TransferCall, Validated};
-use super::{call_time, idle, streams, worker};
+use super::{call_time, idle, period, streams, worker};
 use crate::cuda::driver;
 use crate::state::captures;
 use crate::state::stream::Stream;
@@ -25,8 +25,9 @@ use crate::sys::{lock, os};
 use crate::telemetry::run_ends::{self, RunEnd};
 
 /// A program that makes no other call still gets runs, so that graphs are built and the payoff is
-/// measured. The next one goes on with the same chunks.
-const LONGEST_RUNS: [u32; 2] = [CHUNK_ENDS.0 + 15 * CHUNK_ENDS.1, 16 * CHUNK_ENDS.1];
+/// measured. Those after the first have only the longest chunks.
+const LONGEST_RUN: u32 = CHUNK_ENDS.0 + 15 * CHUNK_ENDS.1;
+const RUN_AFTER_CUT: u32 = 16 * CHUNK_ENDS.1;
 
 /// Values of `OPEN_RUN` that are no thread's number.
 const NONE: u32 = u32::MAX;
@@ -53,9 +54,9 @@ pub enum Operation<'a> {
 #[repr(C)]
 pub struct Producer {
     pub writer: Writer,
-    /// How many more operations the open run may queue, and whether the next is its first.
+    /// How many more operations the open run may queue, and the place of the next.
     left: u32,
-    begins_run: bool,
+    place: Place,
     pub validated: Validated,
     /// How many operations the open run could have at its start, queued or eager.
     longest: u32,
@@ -76,7 +77,7 @@ impl Producer {
         Self {
             writer: Writer::new(),
             left: 0,
-            begins_run: false,
+            place: Place::Within,
             validated: Validated::new(),
             longest: 0,
             steps: None,
@@ -90,10 +91,10 @@ impl Producer {
         head: impl FnOnce(Header) -> [u64; 4],
         rest: &[u64],
     ) -> Result<(), NotQueued> {
-        let header = Header { stream_index, begins_run: self.begins_run, is_launched: false };
+        let header = Header { stream_index, place: self.place, is_launched: false };
         streams::add_to_run(stream_index);
         RING.write(&mut self.writer, &head(header), rest).ok_or(NotQueued::NoRoom)?;
-        (self.left, self.begins_run) = (self.left - 1, false);
+        (self.left, self.place) = (self.left - 1, Place::Within);
         Ok(())
     }
 }
@@ -256,13 +257,17 @@ pub fn begin(stream: &Arc<Stream>, operation: &Operation) -> bool {
     };
     let steps = producer.steps.get_or_insert_default();
     let mode = steps.begin_run(stream, first, (length, is_cut), building);
-    let (own, longest) = (THREAD_NUMBER.get(), LONGEST_RUNS[usize::from(is_cut)]);
+    let (place, longest) = match is_cut {
+        true => (Place::AfterCut, period::whole_iterations(RUN_AFTER_CUT)),
+        false => (Place::First, LONGEST_RUN),
+    };
+    let own = THREAD_NUMBER.get();
     let (open, left, bypasses) = match mode {
         LaunchMode::Queue => (own, longest, 0),
         LaunchMode::Compare => (own, 0, longest - 1),
         LaunchMode::BackOff(launches) => (BACKING_OFF, 0, launches),
     };
-    (producer.left, producer.longest, producer.begins_run) = (left, longest, !is_cut);
+    (producer.left, producer.longest, producer.place) = (left, longest, place);
     streams::begin_run();
     BYPASSES.store(bypasses, Relaxed);
     LAST_WRITER.store(own, SeqCst);

@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::chunker::Chunker;
 use super::pace::Pace;
+use super::period::History;
 use super::queue::RING;
-use super::record::{self, Record};
+use super::record::{self, Place, Record};
 use super::streams::MOST_STREAMS;
 use super::validated::Function;
 use crate::cuda::Status;
@@ -24,6 +25,7 @@ pub struct Submitter {
     chunkers: [Option<Box<Chunker>>; MOST_STREAMS],
     latest: usize,
     pace: Pace,
+    history: History,
     /// The program is too slow for graphs to pay, with a worker to make its launches.
     is_eager: bool,
     pub refusal: Option<Status>,
@@ -50,6 +52,7 @@ impl Submitter {
             chunkers: [const { None }; MOST_STREAMS],
             latest: 0,
             pace: Pace::new(),
+            history: History::new(),
             is_eager: false,
             refusal: None,
             panic: None,
@@ -92,8 +95,16 @@ impl Submitter {
             self.with_latest(Chunker::flush);
         }
         self.latest = index;
+        let begins_run = header.place == Place::First;
+        if begins_run {
+            self.history.clear();
+        }
+        self.history.add(match record {
+            Record::Launch(id, _) => self.functions[id.0 as usize].shape.structure(),
+            Record::Transfer(_) => 0,
+        });
         if reader == (Reader::Worker { adapts: true }) {
-            self.pace.arrived(os::now(), header.begins_run);
+            self.pace.arrived(os::now(), begins_run);
             self.is_eager = !self.pace.needs_graphs();
         } else if reader == Reader::Program {
             self.is_eager = false;
@@ -101,8 +112,10 @@ impl Submitter {
         let (mut took, uses_graphs) = (None, !self.is_eager);
         self.with_latest(|chunker, functions| {
             chunker.uses_graphs = uses_graphs;
-            if header.begins_run || is_switch {
+            if begins_run || is_switch {
                 chunker.begin_run(functions);
+            } else if header.place == Place::AfterCut {
+                chunker.close_chunk(functions);
             }
             match record {
                 Record::Launch(id, words) if header.is_launched => {

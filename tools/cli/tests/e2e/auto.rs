@@ -50,6 +50,13 @@ fn it_is_off_unless_asked_for_and_then_replays_what_has_recurred() {
 }
 
 #[test]
+fn a_loop_that_never_waits_is_cut_into_the_same_chunks_in_every_run() {
+    let (totals, auto) = case(&compiled(), "never_waits");
+    assert_mostly_replayed(&totals);
+    assert!(auto.executables_built <= 25, "{totals:?} {auto:?}");
+}
+
+#[test]
 fn the_report_says_why_runs_ended() {
     let sandbox = compiled();
     let watched = sandbox.watch(ALWAYS, &["./auto", "steps"]);

@@ -229,6 +229,15 @@ static void forks(void) {
     REQUIRE(wait(&status) > 0 && status == 0 && word(LAST_LAUNCHES) == PATTERN);
 }
 
+// A loop with no wait, whose length has no factor in common with a chunk's.
+static void never_waits(void) {
+    for (int step = 0; step < 400; step++)
+        for (unsigned kind = 1; kind <= 157; kind++)
+            CHECK(cuLaunchKernel(takes_struct, 1, 1, 1, kind, 1, 1, 0, stream,
+                                 (void *[]){(uint64_t[3]){0}}, NULL));
+    steps();
+}
+
 // More distinct work than there is room for graphs of.
 static void flood(void) {
     for (unsigned kind = 1; kind <= 1000; kind++) {
@@ -387,6 +396,7 @@ int main(int argc, char **argv) {
     CASE(at_exit);
     CASE(forks);
     CASE(flood);
+    CASE(never_waits);
     CASE(by_unversioned_name);
     CASE(launched_by_resolver);
     CASE(polling_after_a_pause);
