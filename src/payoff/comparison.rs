@@ -22,8 +22,7 @@ fn rounded(operations: u64) -> u64 {
 
 impl Comparison {
     pub fn add(&mut self, is_eager: bool, operations: u64, nanoseconds: u64) {
-        let weight = operations as f64;
-        let sample = Sample { value: nanoseconds as f64 / weight, weight };
+        let sample = Sample::of_step(operations, nanoseconds);
         if is_eager {
             self.eager.push((rounded(operations), sample));
         } else {

@@ -11,7 +11,8 @@ mod saving;
 mod tests;
 
 use comparison::Comparison;
-use saving::Saving;
+use samples::Sample;
+use saving::{Probe, Saving};
 
 /// Which steps of a probe are eager. A host's speed drifts, so the two have to be mixed, and
 /// in this order every position in a cycle of up to four steps gets both.
@@ -52,6 +53,14 @@ pub enum Timing {
     GpuBehind,
 }
 
+/// The nanoseconds that the launching threads spent in CUDA calls, waits included.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CallTime {
+    pub all: u64,
+    /// The part that the program would not have spent without the shim.
+    pub in_shim: u64,
+}
+
 #[derive(Clone, Copy)]
 pub struct EndedStep {
     pub operations: u64,
@@ -61,8 +70,8 @@ pub struct EndedStep {
     pub is_by_worker: bool,
     pub has_built: bool,
     pub timing: Timing,
-    /// Where [`PayoffMeter::times_calls`], the nanoseconds that the launching threads spent in CUDA calls, waits included.
-    pub in_calls: Option<u64>,
+    /// Where [`PayoffMeter::times_calls`].
+    pub in_calls: Option<CallTime>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -91,6 +100,8 @@ pub struct PayoffMeter {
     uncounted_operations: u64,
     whole_steps: Comparison,
     in_calls: Comparison,
+    /// Of this probe's eager steps.
+    in_shim: Vec<Sample>,
     saving: Saving,
     /// The last step has ended with work still on the GPU, or with no look.
     is_gpu_behind: bool,
@@ -162,10 +173,12 @@ impl PayoffMeter {
             _ if has_built => {}
             Timing::Took(took @ ..LONGEST_STEP) if !was_gpu_behind => {
                 self.whole_steps.add(is_eager, operations, took);
-                if let Some(in_calls) = in_calls {
-                    self.in_calls.add(is_eager, operations, in_calls);
-                    if !is_eager && operations >= LEAST_OPERATIONS {
-                        self.has_own_work = 1.0 - in_calls as f64 / took as f64 >= LEAST_OWN_WORK;
+                if let Some(CallTime { all, in_shim }) = in_calls {
+                    self.in_calls.add(is_eager, operations, all);
+                    if is_eager {
+                        self.in_shim.push(Sample::of_step(operations, in_shim));
+                    } else if operations >= LEAST_OPERATIONS {
+                        self.has_own_work = 1.0 - all as f64 / took as f64 >= LEAST_OWN_WORK;
                     }
                 }
             }
@@ -201,7 +214,8 @@ impl PayoffMeter {
         let measured = samples::mean(gains.iter().copied()).zip(time);
         let share = measured.map(|(gain, time)| gain / time);
         let slower = measured.map_or(0.0, |(gain, time)| time.max(time - gain));
-        self.saving.probed(gains, self.in_calls.take_gains(), slower);
+        let (in_calls, in_shim) = (self.in_calls.take_gains(), std::mem::take(&mut self.in_shim));
+        self.saving.probed(Probe { whole: gains, in_calls, in_shim }, slower);
         self.counts.probes += 1;
         // The host was the limit, and no longer is.
         let has_outrun_gpu = time.is_some() && self.has_fallen_behind;

@@ -7,6 +7,13 @@ pub struct Sample {
     pub weight: f64,
 }
 
+impl Sample {
+    pub fn of_step(operations: u64, nanoseconds: u64) -> Self {
+        let weight = operations as f64;
+        Self { value: nanoseconds as f64 / weight, weight }
+    }
+}
+
 pub struct Estimate {
     /// The interquartile mean.
     pub mean: f64,

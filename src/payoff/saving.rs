@@ -2,27 +2,31 @@
 //!
 //! A few whole steps say little, since the program's own time varies by as much as the gain. The time in
 //! CUDA calls has little of that noise, but misses warmer caches and a host that waits without a call.
-//! So the gain is the one in calls, as far as the whole steps allow it.
+//! So the gain is the one in calls, as far as the whole steps allow it. What the shim adds to an eager
+//! step is then taken off, since the bare program does not spend that.
 
 use std::collections::VecDeque;
 
 use super::samples::{self, Estimate, Sample};
 
 const PROBES_REMEMBERED: usize = 8;
-/// How far the gain may lie from that of the whole steps. It is never more than twice theirs.
-const STANDARD_ERRORS: f64 = 3.0;
+/// In standard errors, how far the gain may lie below and above that of the whole steps. Warmer caches are
+/// the rule, and waits without a call the exception. It is never more than twice theirs.
+const MOST_BELOW: f64 = 1.5;
+const MOST_ABOVE: f64 = 3.0;
 
-struct Probe {
+pub struct Probe {
     /// What queueing would have saved each of its eager steps, in all and in calls.
-    whole: Vec<Sample>,
-    in_calls: Vec<Sample>,
-    /// Those that were queued since the probe before.
-    operations: u64,
+    pub whole: Vec<Sample>,
+    pub in_calls: Vec<Sample>,
+    /// What the shim added to each.
+    pub in_shim: Vec<Sample>,
 }
 
 #[derive(Default)]
 pub struct Saving {
-    probes: VecDeque<Probe>,
+    /// Each with the operations that were queued since the one before.
+    probes: VecDeque<(Probe, u64)>,
     /// By those probes, in nanoseconds for each operation.
     gain: f64,
     /// Queued since the last probe.
@@ -39,24 +43,26 @@ impl Saving {
 
     /// The probe's operations took `time` each. The gain is the driver's share of that and stays about the
     /// same, while the noise grows with the rest. So a probe among compilations counts for little.
-    pub fn probed(&mut self, mut whole: Vec<Sample>, mut in_calls: Vec<Sample>, time: f64) {
-        whole.iter_mut().chain(&mut in_calls).for_each(|it| it.weight /= time.max(1.0).powi(2));
+    pub fn probed(&mut self, mut probe: Probe, time: f64) {
+        let samples = probe.whole.iter_mut().chain(&mut probe.in_calls).chain(&mut probe.in_shim);
+        samples.for_each(|it| it.weight /= time.max(1.0).powi(2));
         self.probes.truncate(PROBES_REMEMBERED - 1);
-        let operations = std::mem::take(&mut self.operations);
-        self.probes.push_front(Probe { whole, in_calls, operations });
+        self.probes.push_front((probe, std::mem::take(&mut self.operations)));
         let gain = self.estimate().unwrap_or(0.0);
-        let operations = self.probes.iter().map(|probe| probe.operations).sum::<u64>();
+        let operations = self.probes.iter().map(|(_, operations)| operations).sum::<u64>();
         self.total += (gain - std::mem::replace(&mut self.gain, gain)) * operations as f64;
     }
 
     fn estimate(&self) -> Option<f64> {
         let of = |gains: fn(&Probe) -> &Vec<Sample>| {
-            samples::estimate(self.probes.iter().flat_map(gains).copied())
+            samples::estimate(self.probes.iter().flat_map(|(probe, _)| gains(probe)).copied())
         };
         let (whole, in_calls) = (of(|it| &it.whole)?, of(|it| &it.in_calls)?);
-        let margin = STANDARD_ERRORS * whole.standard_error;
-        let (least, shown) = (whole.mean - margin, beyond_noise(whole));
-        Some(beyond_noise(in_calls).max(least).min(shown + shown.max(0.0).min(margin)))
+        let least = whole.mean - MOST_BELOW * whole.standard_error;
+        let (margin, shown) = (MOST_ABOVE * whole.standard_error, beyond_noise(whole));
+        let gain = beyond_noise(in_calls).max(least).min(shown + shown.max(0.0).min(margin));
+        // Where the GPU is the limit the shim costs nothing, so it cannot make a loss.
+        Some(gain - of(|it| &it.in_shim)?.mean.min(gain.max(0.0)))
     }
 }
 

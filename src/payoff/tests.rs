@@ -9,9 +9,13 @@ struct Outcome {
     saved: f64,
 }
 
+fn calls(all: u64) -> Option<CallTime> {
+    Some(CallTime { all, in_shim: 0 })
+}
+
 /// One that is spent in calls from start to end.
 fn helped(operations: u64, timing: Timing) -> EndedStep {
-    let in_calls = if let Timing::Took(took) = timing { Some(took) } else { None };
+    let in_calls = if let Timing::Took(took) = timing { calls(took) } else { None };
     EndedStep {
         operations,
         is_helped: true,
@@ -165,7 +169,7 @@ fn a_worker_that_lags_is_kept_only_beside_work_of_the_programs_own() {
         drive_steps(10_000, |_, is_queued| {
             let took = if is_queued { 2000 } else { 2000 + own };
             let step = helped(500, Timing::Took(took * US));
-            EndedStep { is_helped: false, in_calls: Some((took - own) * US), ..step }
+            EndedStep { is_helped: false, in_calls: calls((took - own) * US), ..step }
         })
     };
     let (busy, idle) = (launches(1000), launches(20));
@@ -198,7 +202,7 @@ fn on_a_busy_host(steps: u64, seed: u64, times: impl Fn(bool) -> [u64; 2]) -> Ou
     drive_steps(steps, |step, is_queued| {
         let permille = 800 + crate::hash::mix(crate::hash::mix(step, seed), 1) % 400;
         let [in_calls, outside] = times(is_queued).map(|it| it * permille);
-        EndedStep { in_calls: Some(in_calls), ..helped(500, Timing::Took(in_calls + outside)) }
+        EndedStep { in_calls: calls(in_calls), ..helped(500, Timing::Took(in_calls + outside)) }
     })
 }
 
@@ -217,4 +221,27 @@ fn time_that_moves_from_calls_to_polling_memory_is_mostly_not_saved() {
     let times = |is_queued| if is_queued { [500, 9500] } else { [2500, 7500] };
     let is_claimed = |seed: &u64| on_a_busy_host(40, *seed, times).saved > 0.0;
     assert!((0..100).filter(is_claimed).count() <= 30);
+}
+
+#[test]
+fn what_the_shim_adds_to_an_eager_step_is_not_saved_and_makes_no_loss() {
+    for (eager, expected) in [(3000, 700.0), (2200, 0.0)] {
+        let it = drive_steps(1000, |_, is_queued| {
+            let all = if is_queued { 2000 } else { eager } * US;
+            let in_calls = Some(CallTime { all, in_shim: 300 * US });
+            EndedStep { in_calls, ..helped(500, Timing::Took(all)) }
+        });
+        assert_eq!((it.saved / (it.queued * 1000.0)).round(), expected);
+    }
+}
+
+#[test]
+fn work_that_goes_faster_between_queued_launches_mostly_counts() {
+    let is_near = |seed: &u64| {
+        let times = |is_queued| if is_queued { [500, 6000] } else { [2500, 7500] };
+        let it = on_a_busy_host(400, *seed, times);
+        (it.saved / (it.queued * 400.0 * 3500.0) - 1.0).abs() < 0.25
+    };
+    let near = (0..100).filter(is_near).count();
+    assert!(near > 50, "{near}");
 }

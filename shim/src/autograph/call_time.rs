@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use graphwarden_core::payoff::LONGEST_STEP;
+use graphwarden_core::payoff::{CallTime, LONGEST_STEP};
 
 use crate::sys::os;
 
@@ -12,9 +12,12 @@ const NOT_TIMED: u64 = u64::MAX;
 
 static STEP_BEGAN: AtomicU64 = AtomicU64::new(NOT_TIMED);
 static SUM: AtomicU64 = AtomicU64::new(0);
+static IN_SHIM: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     static CALL_BEGAN: Cell<u64> = const { Cell::new(0) };
+    /// What the open call has spent in the driver, once it has been passed on.
+    static IN_DRIVER: Cell<Option<u64>> = const { Cell::new(None) };
     /// When the thread's latest timed launch ended.
     static LAUNCHED: Cell<u64> = const { Cell::new(0) };
 }
@@ -27,15 +30,17 @@ pub fn is_timed() -> bool {
 /// Comes inside a launch, of which only the rest counts.
 pub(super) fn begin_step(now: u64) {
     SUM.store(0, Relaxed);
+    IN_SHIM.store(0, Relaxed);
     STEP_BEGAN.store(now, Relaxed);
 }
 
 /// `None` for one that was not timed. The thread's open call counts until the step `ended`, since it
 /// may have waited for the worker.
-pub(super) fn end_step(ended: u64) -> Option<u64> {
+pub(super) fn end_step(ended: u64) -> Option<CallTime> {
     let began = Some(STEP_BEGAN.swap(NOT_TIMED, Relaxed)).filter(|&it| it != NOT_TIMED)?;
     let open = Some(CALL_BEGAN.get()).filter(|&it| it >= began);
-    Some(SUM.load(Relaxed) + open.map_or(0, |call| ended.saturating_sub(call)))
+    let all = SUM.load(Relaxed) + open.map_or(0, |call| ended.saturating_sub(call));
+    Some(CallTime { all, in_shim: IN_SHIM.load(Relaxed) })
 }
 
 /// Surrounds a whole hook.
@@ -47,8 +52,23 @@ pub fn count<T>(is_launch: bool, call: impl FnOnce() -> T) -> T {
     result
 }
 
+/// Surrounds the program's own call of the driver, inside a hook.
+#[inline(always)]
+pub fn in_driver<T>(call: impl FnOnce() -> T) -> T {
+    let began = (super::is_active() && is_timed()).then(os::now);
+    let result = call();
+    began.inspect(|&began| add_driver_time(os::now() - began));
+    result
+}
+
+#[cold]
+fn add_driver_time(took: u64) {
+    IN_DRIVER.set(Some(IN_DRIVER.get().unwrap_or(0) + took));
+}
+
 #[cold]
 fn begin_call(now: u64) -> u64 {
+    IN_DRIVER.set(None);
     CALL_BEGAN.set(now);
     now
 }
@@ -63,7 +83,9 @@ fn end_call(is_launch: bool, began: u64, now: u64) {
     if now.saturating_sub(step_began) > LONGEST_STEP {
         _ = STEP_BEGAN.compare_exchange(step_began, NOT_TIMED, Relaxed, Relaxed);
     } else if LAUNCHED.get() >= step_began {
-        SUM.fetch_add(now - began.max(step_began), Relaxed);
+        let took = now - began.max(step_began);
+        SUM.fetch_add(took, Relaxed);
+        IN_SHIM.fetch_add(IN_DRIVER.get().map_or(0, |it| took.saturating_sub(it)), Relaxed);
     }
 }
 
@@ -84,9 +106,11 @@ mod tests {
         call(true, [900, 1001]);
         on_another_thread(true, [1100, 1120]);
         on_another_thread(false, [1000, 1900]);
-        call(false, [1200, 1500]);
+        begin_call(1200);
+        add_driver_time(270);
+        end_call(false, 1200, 1500);
         begin_call(2000);
-        assert_eq!(end_step(6000), Some(1 + 20 + 300 + 4000));
+        assert_eq!(end_step(6000), Some(CallTime { all: 1 + 20 + 300 + 4000, in_shim: 30 }));
         assert_eq!(end_step(7000), None);
 
         begin_step(8000);

@@ -229,7 +229,10 @@ macro_rules! hooks {
                 #[inline(always)]
                 || hooks!(@info Work, $name, $address, $($argument),*),
                 #[inline(always)]
-                || hooks!(@forward real($($argument),*)),
+                || match $plain {
+                    true => hooks!(@forward real($($argument),*)),
+                    false => hooks!(@timed real($($argument),*)),
+                },
                 #[inline(always)]
                 || $body,
             ),
@@ -252,9 +255,12 @@ macro_rules! hooks {
         $crate::intercept::entry::follow(
             #[inline(always)]
             || hooks!(@info $class, $name, $address, $($argument),*),
-            &mut || hooks!(@forward $real($($argument),*)),
+            &mut || hooks!(@timed $real($($argument),*)),
             |$call| $body,
         )
+    };
+    (@timed $real:ident $arguments:tt) => {
+        $crate::autograph::call_time::in_driver(#[inline(always)] || hooks!(@forward $real $arguments))
     };
     (@forward $real:ident($($argument:ident),*)) => {{
         let _exec = &mut None::<$crate::cuda::ExecHandle>;
