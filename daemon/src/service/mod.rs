@@ -2,6 +2,7 @@
 
 mod acceptor;
 pub mod api;
+mod binary;
 pub mod client;
 mod client_limit;
 mod collector;

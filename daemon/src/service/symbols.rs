@@ -6,19 +6,15 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::rc::Rc;
 use std::time::Duration;
 
-use addr2line::Context;
 use crossbeam_channel::{Receiver, Sender};
-use gimli::{Dwarf, EndianRcSlice, LittleEndian};
 use graphwarden_core::event::{Body, Event, StackId, StackNamed, ThreadId, ThreadStack};
 use graphwarden_core::flight::{Remains, WaitCopy};
 use graphwarden_core::recording::ProcessKey;
-use object::{Object, ObjectSection, ObjectSymbol, ReadCache, SymbolKind};
 
+use super::binary::Binary;
 use super::driver_call::{self, Location, Lookup};
 use super::files::Files;
 use super::frames::{self, Frame, file_name};
@@ -28,8 +24,6 @@ use super::unwind::{Place, Unwinder};
 /// Of one process, and of all.
 const MAX_WAITING: [usize; 2] = [1024, 8192];
 const MAX_BINARIES: usize = 64;
-/// A file with more debug information gets function names without lines.
-const MAX_DEBUG_BYTES: u64 = 512 << 20;
 const FRAMES_READ: usize = 128;
 /// Files are let go after this long without a job.
 const KEEP_FILES: Duration = Duration::from_secs(2);
@@ -133,65 +127,14 @@ impl Symbols {
 #[derive(Default)]
 struct Binaries(HashMap<(u64, u64), Option<Binary>>);
 
-struct Binary {
-    debug: Option<Context<EndianRcSlice<LittleEndian>>>,
-    /// By address. In a stripped file the nearest symbol is mostly another function's, so each
-    /// comes with its extent.
-    functions: Vec<(Range<u64>, String)>,
-}
-
-impl Binary {
-    fn read(source: &File) -> Option<Self> {
-        let data = ReadCache::new(source);
-        let file = object::File::parse(&data).ok()?;
-        let symbols = file
-            .symbols()
-            .chain(file.dynamic_symbols())
-            .filter(|symbol| symbol.kind() == SymbolKind::Text);
-        let mut functions: Vec<_> = symbols
-            .filter_map(|s| {
-                Some((s.address()..s.address().checked_add(s.size())?, s.name().ok()?.to_owned()))
-            })
-            .filter(|(extent, _)| !extent.is_empty())
-            .collect();
-        functions.sort_by_key(|(extent, _)| extent.start);
-        let mut room = MAX_DEBUG_BYTES;
-        // Copied, since reading a mapped file that is being replaced raises SIGBUS.
-        let dwarf = Dwarf::load(|id| {
-            let is_needed =
-                !matches!(id, gimli::SectionId::DebugLoc | gimli::SectionId::DebugLocLists);
-            let mut bytes = Rc::default();
-            if let Some(section) = file.section_by_name(id.name()).filter(|_| is_needed) {
-                let range = section.compressed_file_range().map_err(drop)?;
-                room = room
-                    .checked_sub(range.uncompressed_size.max(range.compressed_size))
-                    .ok_or(())?;
-                let cache = ReadCache::new(source);
-                bytes = range.data(&cache).and_then(|data| data.decompress()).map_err(drop)?.into();
-            }
-            Ok::<_, ()>(EndianRcSlice::new(bytes, LittleEndian))
-        });
-        Some(Self {
-            debug: dwarf.ok().and_then(|dwarf| Context::from_dwarf(dwarf).ok()),
-            functions,
-        })
-    }
-
-    fn symbol_at(&self, address: u64) -> Option<&str> {
-        let before = self.functions.partition_point(|(extent, _)| extent.start <= address);
-        let (extent, name) = self.functions[..before].last()?;
-        extent.contains(&address).then_some(name)
-    }
-}
-
 impl Binaries {
-    fn get(&mut self, files: &Files, path: &str) -> Option<&Binary> {
+    fn get(&mut self, files: &Files, path: &str) -> Option<(&Binary, File)> {
         let file = files.open(path)?;
         let identity = file.metadata().map(|found| (found.dev(), found.ino())).ok()?;
         if self.0.len() >= MAX_BINARIES && !self.0.contains_key(&identity) {
             self.0.clear();
         }
-        self.0.entry(identity).or_insert_with(|| Binary::read(&file)).as_ref()
+        Some((self.0.entry(identity).or_insert_with(|| Binary::read(&file)).as_ref()?, file))
     }
 
     fn answer(&mut self, files: &Files, job: Job) -> Vec<Event> {
@@ -275,9 +218,9 @@ impl Binaries {
         }
         let binary = self.get(files, path);
         let mut frames = Vec::new();
-        if let Some(mut inlined) = binary
-            .and_then(|binary| binary.debug.as_ref()?.find_frames(address).skip_all_loads().ok())
-        {
+        if let Some(mut inlined) = binary.as_ref().and_then(|(binary, _)| {
+            binary.debug.as_ref()?.find_frames(address).skip_all_loads().ok()
+        }) {
             while let Ok(Some(frame)) = inlined.next() {
                 let source = frame.location.and_then(|at| Some((at.file?.into(), at.line?)));
                 let symbol =
@@ -287,9 +230,9 @@ impl Binaries {
         }
         // Line tables alone give a function's last name only, and the symbol has its whole path.
         let outermost = frames.pop().unwrap_or_else(bare);
-        let symbol = binary.and_then(|binary| binary.symbol_at(address));
-        let is_better = |symbol: &&str| outermost.symbol.is_none() || frames::is_rust(symbol);
-        let symbol = symbol.filter(is_better).map(String::from).or(outermost.symbol);
+        let symbol = binary.and_then(|(binary, file)| binary.symbol_at(&file, address));
+        let is_better = |symbol: &String| outermost.symbol.is_none() || frames::is_rust(symbol);
+        let symbol = symbol.filter(is_better).or(outermost.symbol);
         frames.push(Frame { symbol, ..outermost });
         frames
     }
@@ -297,7 +240,8 @@ impl Binaries {
 
 impl Lookup for (&mut Binaries, &Files) {
     fn symbol(&mut self, (address, path): &Place) -> Option<String> {
-        self.0.get(self.1, path)?.symbol_at(*address).map(String::from)
+        let (binary, file) = self.0.get(self.1, path)?;
+        binary.symbol_at(&file, *address)
     }
 
     fn import(&mut self, (address, path): &Place) -> Option<String> {
