@@ -10,6 +10,8 @@
 
 // After so many rounds a run has been seen often enough to be replayed.
 enum { WARM_ROUNDS = 4 };
+// Enough for a loop's period to be found, and for the runs that are cut by it to be replayed.
+enum { UNBROKEN_LAUNCHES = 8000 };
 enum { POLL_SECONDS = 20, POLL_MICROSECONDS = 50 };
 
 static unsigned any_rounds(void) { return WARM_ROUNDS + between(2, 7); }
@@ -39,6 +41,17 @@ static void repeat(Run *run, Disturbance *disturb) {
             disturb(run);
         }
         end_round(run);
+    }
+}
+
+static void without_waits(Run *run, Disturbance *disturb) {
+    unsigned rounds = UNBROKEN_LAUNCHES / run->pattern->length, disturbed = below(2 * rounds);
+    for (unsigned round = 0; round < rounds; round++, run->round++, run->next = 0) {
+        if (round == disturbed) {
+            run_to(run, any_cut(run));
+            disturb(run);
+        }
+        run_to_end(run);
     }
 }
 
@@ -234,6 +247,7 @@ static const struct {
     {"steady", 4, ANY_LANE, repeat, NULL},
     {"interludes", 6, ANY_LANE, repeat, interlude},
     {"pattern breaks", 6, ANY_LANE, repeat, break_pattern},
+    {"no waits", 1, ANY_LANE, without_waits, break_pattern},
     {"bad launches", 6, ANY_LANE, repeat, launch_badly},
     {"shared limits", 4, ANY_LANE, with_shared_limits, change_shared_limit},
     {"borrowed streams", 6, ANY_LANE, repeat, borrow_stream},
