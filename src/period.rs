@@ -1,6 +1,6 @@
 //! The period of a loop, from its operations alone.
 
-const FEWEST_REPEATS: usize = 3;
+pub const FEWEST_REPEATS: usize = 3;
 const FEWEST_OPERATIONS: usize = 1024;
 
 #[derive(Default)]
@@ -8,36 +8,25 @@ pub struct Sequence {
     operations: Vec<u64>,
     /// For each prefix, the length of the longest other prefix that it ends with.
     borders: Vec<u32>,
-    period: Option<u32>,
 }
 
 impl Sequence {
     pub const fn new() -> Self {
-        Self { operations: Vec::new(), borders: Vec::new(), period: None }
+        Self { operations: Vec::new(), borders: Vec::new() }
     }
 
     pub fn operation_count(&self) -> usize {
         self.operations.len()
     }
 
-    /// In operations.
-    pub fn period(&self) -> Option<u32> {
-        self.period
-    }
-
-    /// Forgets the operations. The period stays until another is found.
-    pub fn restart(&mut self) {
+    pub fn clear(&mut self) {
         self.operations.clear();
         self.borders.clear();
     }
 
-    pub fn clear(&mut self) {
-        self.restart();
-        self.period = None;
-    }
-
-    /// Knuth, Morris and Pratt's prefix function.
-    pub fn push(&mut self, operation: u64) {
+    /// Gives the period of all operations so far, if they repeat. A loop's first layers do too, and give way
+    /// to the longer period. This is Knuth, Morris and Pratt's prefix function.
+    pub fn push(&mut self, operation: u64) -> Option<u32> {
         let mut border = self.borders.last().map_or(0, |&it| it as usize);
         while border > 0 && self.operations[border] != operation {
             border = self.borders[border - 1] as usize;
@@ -46,11 +35,7 @@ impl Sequence {
         self.operations.push(operation);
         self.borders.push(border as u32);
         let (length, period) = (self.operations.len(), self.operations.len() - border);
-        // What follows the loop's end does not take its period away. Its first layers repeat too,
-        // and give way to the longer period.
-        if length >= FEWEST_OPERATIONS.max(FEWEST_REPEATS * period) {
-            self.period = Some(period as u32);
-        }
+        (length >= FEWEST_OPERATIONS.max(FEWEST_REPEATS * period)).then_some(period as u32)
     }
 }
 
@@ -60,8 +45,7 @@ mod tests {
 
     fn period(operations: impl Iterator<Item = u64>) -> Option<u32> {
         let mut sequence = Sequence::default();
-        operations.for_each(|it| sequence.push(it));
-        sequence.period
+        operations.fold(None, |known, it| sequence.push(it).or(known))
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use graphwarden_core::payoff::{CallTime, LONGEST_STEP};
 
+use crate::cuda::Status;
 use crate::sys::os;
 
 const NOT_TIMED: u64 = u64::MAX;
@@ -52,13 +53,16 @@ pub fn count<T>(is_launch: bool, call: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Surrounds the program's own call of the driver, inside a hook.
+/// Surrounds the program's own call of the driver, inside a hook. In a poll that finds nothing, the
+/// shim's time only takes the place of waiting.
 #[inline(always)]
-pub fn in_driver<T>(call: impl FnOnce() -> T) -> T {
+pub fn in_driver(call: impl FnOnce() -> Status) -> Status {
     let began = (super::is_active() && is_timed()).then(os::now);
-    let result = call();
-    began.inspect(|&began| add_driver_time(os::now() - began));
-    result
+    let status = call();
+    if let Some(began) = began.filter(|_| status != Status::NOT_READY) {
+        add_driver_time(os::now() - began);
+    }
+    status
 }
 
 #[cold]

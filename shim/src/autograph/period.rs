@@ -4,40 +4,34 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use graphwarden_core::period::Sequence;
+use graphwarden_core::period::{FEWEST_REPEATS, Sequence};
 
 const MOST_OPERATIONS: usize = 1 << 13;
 
-/// One where none is known.
+/// It stays until another is found, so that neither a wait nor a probe's eager runs move the cuts.
 static PERIOD: AtomicU32 = AtomicU32::new(1);
 
-/// The operations that have been read since the latest run that did not follow a cut.
-pub struct History(Sequence);
+/// The latest queued operations with no other call between them.
+pub struct History {
+    sequence: Sequence,
+    period: u32,
+}
 
 impl History {
     pub const fn new() -> Self {
-        Self(Sequence::new())
+        Self { sequence: Sequence::new(), period: 1 }
     }
 
-    pub fn clear(&mut self) {
-        self.0.clear();
-        self.publish();
-    }
-
-    pub fn add(&mut self, operation: u64) {
-        if self.0.operation_count() < MOST_OPERATIONS {
-            self.0.push(operation);
-            self.publish();
-        } else if self.0.period().is_none() {
-            // The loop may have begun later.
-            self.0.restart();
+    pub fn add(&mut self, operation: u64, begins_run: bool) {
+        if begins_run || self.sequence.operation_count() == MOST_OPERATIONS {
+            self.sequence.clear();
         }
-    }
-
-    fn publish(&self) {
-        let period = self.0.period().unwrap_or(1);
-        if PERIOD.load(Relaxed) != period {
-            PERIOD.store(period, Relaxed);
+        // Before that, it may be the period of the known loop's layers.
+        if let Some(found) = self.sequence.push(operation).filter(|&it| it != self.period)
+            && self.sequence.operation_count() >= FEWEST_REPEATS * self.period as usize
+        {
+            self.period = found;
+            PERIOD.store(found, Relaxed);
         }
     }
 }
@@ -45,4 +39,26 @@ impl History {
 /// Rounds a number of operations up. The queue must be drained.
 pub fn whole_iterations(operations: u32) -> u32 {
     operations.next_multiple_of(PERIOD.load(Relaxed))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_period_outlasts_waits_and_gaps_and_gives_way_to_another_loops() {
+        let mut history = History::new();
+        let mut periods = |operations: &mut dyn Iterator<Item = u64>, after_wait: bool| {
+            let mut seen = Vec::from_iter(operations.enumerate().map(|(index, operation)| {
+                history.add(operation, after_wait && index == 0);
+                history.period
+            }));
+            seen.dedup();
+            seen
+        };
+        let layered = |at: u64| if at % 2001 == 2000 { 99 } else { at % 2001 % 80 };
+        assert_eq!(periods(&mut (0..30_000).map(layered), true), [1, 80, 2001]);
+        assert_eq!(periods(&mut (0..1500).chain(2600..30_000).map(layered), true), [2001]);
+        assert_eq!(periods(&mut (0..30_000).map(|at| at % 64), false), [2001, 64]);
+    }
 }

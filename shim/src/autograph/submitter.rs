@@ -96,13 +96,11 @@ impl Submitter {
         }
         self.latest = index;
         let begins_run = header.place == Place::First;
-        if begins_run {
-            self.history.clear();
-        }
-        self.history.add(match record {
+        let operation = match record {
             Record::Launch(id, _) => self.functions[id.0 as usize].shape.structure(),
             Record::Transfer(_) => 0,
-        });
+        };
+        self.history.add(operation, begins_run);
         if reader == (Reader::Worker { adapts: true }) {
             self.pace.arrived(os::now(), begins_run);
             self.is_eager = !self.pace.needs_graphs();
