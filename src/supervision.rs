@@ -121,6 +121,12 @@ pub fn takes_preload(program: &Path) -> bool {
     loader == Some(Loader::Glibc)
 }
 
+/// By its file's name, whether a program cannot be a gap. Python's `ctypes` runs `ldconfig` with an empty
+/// environment to find a library, and so does every import of CuPy.
+pub fn never_uses_cuda(name: &OsStr) -> bool {
+    name == "ldconfig" || name == "ldconfig.real"
+}
+
 /// What starts a program, and so decides whether `LD_PRELOAD` counts.
 #[derive(Debug, PartialEq, Eq)]
 enum Loader<'a> {

@@ -5,10 +5,11 @@ use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::io::Write;
 use std::mem::{ManuallyDrop, zeroed};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::OnceLock;
 
 use graphwarden_core::flight::ExitCall;
-use graphwarden_core::supervision::{Notice, takes_preload};
+use graphwarden_core::supervision::{Notice, never_uses_cuda, takes_preload};
 
 use super::{NextFunction, absent};
 use crate::sys::daemon_socket::runs;
@@ -169,13 +170,15 @@ unsafe fn runs_without_shim(program: Program, envp: Strings) -> bool {
             Program::Path(path) | Program::Name(path) => Some(CStr::from_ptr(path)),
         };
         let Some(path) = path.filter(|path| has_access(libc::X_OK, path)) else { return false };
+        let path = Path::new(OsStr::from_bytes(path.to_bytes()));
+        if path.file_name().is_some_and(never_uses_cuda) {
+            return false;
+        }
         let preloads = value(envp, b"LD_PRELOAD=").unwrap_or_default();
         let is_preloaded =
             preloads.split(|byte| b": ".contains(byte)).any(|one| one == shim.to_bytes());
         // After a change of user or of root folder, the loader may not be able to read it.
-        !(is_preloaded
-            && has_access(libc::R_OK, shim)
-            && takes_preload(OsStr::from_bytes(path.to_bytes()).as_ref()))
+        !(is_preloaded && has_access(libc::R_OK, shim) && takes_preload(path))
     }
 }
 

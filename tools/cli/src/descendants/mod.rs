@@ -23,7 +23,7 @@ use std::process::Command;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use graphwarden_core::supervision::{Notice, Stat, takes_preload};
+use graphwarden_core::supervision::{Notice, Stat, never_uses_cuda, takes_preload};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::unistd::geteuid;
@@ -248,7 +248,9 @@ impl Watch {
                 Libraries::Unreadable => true,
                 Libraries::InTransit => is_any_suspect,
             };
-            seen.without_shim.extend(lacks_shim.then_some((pid, child_faults)));
+            if lacks_shim && !never_uses_cuda(tree::name(pid).as_ref()) {
+                seen.without_shim.push((pid, child_faults));
+            }
         }
         seen.without_shim.sort();
         seen

@@ -168,6 +168,27 @@ fn the_drivers_use_by_another_command_is_no_gap() {
     running.finish().ok();
 }
 
+/// `run` is stopped while another command uses the driver, so that it cannot tell who has.
+#[test]
+fn nor_is_it_while_the_linkers_cache_is_read() {
+    let sandbox = sandbox(&[]);
+    let lasting = "#!/bin/sh\necho ready; read line; kill -CONT $1; read line";
+    fs::write(sandbox.path("ldconfig"), lasting).unwrap();
+    fs::set_permissions(sandbox.path("ldconfig"), fs::Permissions::from_mode(0o755)).unwrap();
+    let brief =
+        "env -i /sbin/ldconfig -p > cache; echo ready; read line; kill -CONT $PPID; read line";
+    for line in [brief, "env -i ./ldconfig $PPID"] {
+        let script = format!("./modes; kill -STOP $PPID; {line}");
+        let mut running = sandbox.run(&GATE, &["sh", "-c", &script]).start();
+        running.await_output("ready");
+        sandbox.bare(&["./modes"]).ran().ok();
+        running.feed("\n");
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        running.feed("\n");
+        running.finish().ok();
+    }
+}
+
 #[test]
 fn a_nested_run_or_another_socket_is_a_gap() {
     let sandbox = sandbox(&[]);
