@@ -6,13 +6,16 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use addr2line::Context;
-use gimli::{Dwarf, EndianRcSlice, LittleEndian};
-use object::read::elf::{ElfFile64, SectionHeader, Sym};
-use object::{Endianness, Object, ObjectSection, ReadCache, ReadRef, elf};
+use gimli::{Dwarf, EndianRcSlice};
+use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
+use object::read::elf::{FileHeader, SectionHeader, Sym};
+use object::{LittleEndian, Object, ObjectSection, ReadCache, pod};
 
 /// A file with more debug information gets function names without lines.
 const MAX_DEBUG_BYTES: u64 = 512 << 20;
 const LONGEST_NAME: u64 = 1 << 16;
+
+type Section = EndianRcSlice<gimli::LittleEndian>;
 
 /// In a stripped file the nearest symbol is mostly another function's, so each has its extent.
 struct Function {
@@ -22,7 +25,7 @@ struct Function {
 }
 
 pub struct Binary {
-    pub debug: Option<Context<EndianRcSlice<LittleEndian>>>,
+    pub debug: Option<Context<Section>>,
     /// By address.
     functions: Vec<Function>,
 }
@@ -30,8 +33,12 @@ pub struct Binary {
 impl Binary {
     pub fn read(source: &File) -> Option<Self> {
         let data = ReadCache::new(source);
-        let file = ElfFile64::parse(&data).ok()?;
-        Some(Self { functions: functions(&file), debug: debug_information(&file, source) })
+        let sections = FileHeader64::parse(&data).ok()?.sections(LittleEndian, &data).ok()?;
+        let has_lines = [".debug_line", ".zdebug_line"]
+            .iter()
+            .any(|name| sections.section_by_name(LittleEndian, name.as_bytes()).is_some());
+        let debug = if has_lines { debug_information(source) } else { None };
+        Some(Self { debug, functions: functions(source, sections.iter().as_slice())? })
     }
 
     /// `source` is the file that it was read from.
@@ -46,28 +53,38 @@ impl Binary {
     }
 }
 
-fn functions<'a>(file: &ElfFile64<'a, Endianness, impl ReadRef<'a>>) -> Vec<Function> {
-    let (endian, mut functions) = (file.endian(), Vec::new());
-    for table in [file.elf_symbol_table(), file.elf_dynamic_symbol_table()] {
-        let Ok(names) = file.elf_section_table().section(table.string_section()) else { continue };
-        let code =
-            table.iter().filter(|it| matches!(it.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC));
-        functions.extend(code.filter_map(|symbol| {
-            let start = symbol.st_value(endian);
-            let extent = start..start.checked_add(symbol.st_size(endian))?;
-            let name = names.sh_offset(endian).checked_add(symbol.st_name(endian).into())?;
-            (!extent.is_empty()).then_some(Function { extent, name })
-        }));
+/// Reads the symbol tables a little at a time, since most of their entries are not kept.
+fn functions(
+    mut source: &File,
+    sections: &[SectionHeader64<LittleEndian>],
+) -> Option<Vec<Function>> {
+    let mut functions = Vec::new();
+    let of_type = |wanted| sections.iter().find(|it| it.sh_type(LittleEndian) == wanted);
+    for table in [elf::SHT_SYMTAB, elf::SHT_DYNSYM].into_iter().filter_map(of_type) {
+        let names = sections.get(table.sh_link(LittleEndian) as usize)?.sh_offset(LittleEndian);
+        source.seek(SeekFrom::Start(table.sh_offset(LittleEndian))).ok()?;
+        let mut entries = BufReader::new(source.take(table.sh_size(LittleEndian)));
+        let mut symbol = Sym64::<LittleEndian>::default();
+        while entries.read_exact(pod::bytes_of_mut(&mut symbol)).is_ok() {
+            let start = symbol.st_value(LittleEndian);
+            let extent = start..start.saturating_add(symbol.st_size(LittleEndian));
+            if matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC) && !extent.is_empty()
+            {
+                let name = names.saturating_add(symbol.st_name(LittleEndian).into());
+                functions.push(Function { extent, name });
+            }
+        }
     }
-    functions.sort_by_key(|it| it.extent.start);
-    functions
+    // Of a function's names, the exported ones come first in the file.
+    functions.sort_unstable_by_key(|it| (it.extent.start, it.name));
+    functions.dedup_by_key(|it| it.extent.start);
+    Some(functions)
 }
 
 /// Copied, since reading a mapped file that is being replaced raises SIGBUS.
-fn debug_information<'a>(
-    file: &impl Object<'a>,
-    source: &File,
-) -> Option<Context<EndianRcSlice<LittleEndian>>> {
+fn debug_information(source: &File) -> Option<Context<Section>> {
+    let data = ReadCache::new(source);
+    let file = object::File::parse(&data).ok()?;
     let mut room = MAX_DEBUG_BYTES;
     let dwarf = Dwarf::load(|id| {
         let is_needed = !matches!(id, gimli::SectionId::DebugLoc | gimli::SectionId::DebugLocLists);
@@ -78,7 +95,7 @@ fn debug_information<'a>(
             let cache = ReadCache::new(source);
             bytes = range.data(&cache).and_then(|data| data.decompress()).map_err(drop)?.into();
         }
-        Ok::<_, ()>(EndianRcSlice::new(bytes, LittleEndian))
+        Ok::<_, ()>(Section::new(bytes, gimli::LittleEndian))
     });
     Context::from_dwarf(dwarf.ok()?).ok()
 }

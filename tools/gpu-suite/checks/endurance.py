@@ -49,7 +49,8 @@ class Endurance:
         settled = [sample for sample in samples if sample[0] >= SETTLED_SECONDS]
         for index, who in ((1, "the server with the shim"), (2, "the daemon")):
             first, most = settled[0][index], max(sample[index] for sample in settled)
-            verdict.note(f"{who}: {first:.1f} MiB at {SETTLED_SECONDS} s, at most {most:.1f} after")
+            later = f"at most {most:.1f} after, and {settled[-1][index]:.1f} at the end"
+            verdict.note(f"{who}: {first:.1f} MiB at {SETTLED_SECONDS} s, {later}")
             verdict.expect(0 < most < first + MOST_GROWTH_MIB, f"{who} grew")
 
 
