@@ -11,7 +11,7 @@ use super::samples::{self, Estimate, Sample};
 
 const PROBES_REMEMBERED: usize = 8;
 /// In standard errors, how far the gain may lie below and above that of the whole steps. Warmer caches are
-/// the rule, and waits without a call the exception. It is never more than twice theirs.
+/// the rule, and waits without a call the exception.
 const MOST_BELOW: f64 = 1.5;
 const MOST_ABOVE: f64 = 3.0;
 
@@ -54,12 +54,13 @@ impl Saving {
     }
 
     fn estimate(&self) -> Option<f64> {
-        let of = |gains: fn(&Probe) -> &Vec<Sample>| {
-            samples::estimate(self.probes.iter().flat_map(|(probe, _)| gains(probe)).copied())
+        let of = |part: fn(&Probe) -> &Vec<Sample>| {
+            samples::estimate(self.probes.iter().flat_map(|(probe, _)| part(probe)).copied())
         };
         let (whole, in_calls) = (of(|it| &it.whole)?, of(|it| &it.in_calls)?);
         let least = whole.mean - MOST_BELOW * whole.standard_error;
         let (margin, shown) = (MOST_ABOVE * whole.standard_error, beyond_noise(whole));
+        // It is never more than twice that of the whole steps.
         let gain = beyond_noise(in_calls).max(least).min(shown + shown.max(0.0).min(margin));
         // Where the GPU is the limit the shim costs nothing, so it cannot make a loss.
         Some(gain - of(|it| &it.in_shim)?.mean.min(gain.max(0.0)))

@@ -20,8 +20,8 @@ type Section = EndianRcSlice<gimli::LittleEndian>;
 /// In a stripped file the nearest symbol is mostly another function's, so each has its extent.
 struct Function {
     extent: Range<u64>,
-    /// Its offset in the file. C++ libraries have megabytes of names, of which a few are needed.
-    name: u64,
+    /// In the file. C++ libraries have megabytes of names, of which a few are needed.
+    name_offset: u64,
 }
 
 pub struct Binary {
@@ -45,7 +45,7 @@ impl Binary {
     pub fn symbol_at(&self, mut source: &File, address: u64) -> Option<String> {
         let before = self.functions.partition_point(|it| it.extent.start <= address);
         let function = self.functions[..before].last().filter(|it| it.extent.contains(&address))?;
-        source.seek(SeekFrom::Start(function.name)).ok()?;
+        source.seek(SeekFrom::Start(function.name_offset)).ok()?;
         let mut name = Vec::new();
         BufReader::new(source.take(LONGEST_NAME)).read_until(0, &mut name).ok()?;
         name.pop_if(|last| *last == 0)?;
@@ -70,13 +70,13 @@ fn functions(
             let extent = start..start.saturating_add(symbol.st_size(LittleEndian));
             if matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC) && !extent.is_empty()
             {
-                let name = names.saturating_add(symbol.st_name(LittleEndian).into());
-                functions.push(Function { extent, name });
+                let name_offset = names.saturating_add(symbol.st_name(LittleEndian).into());
+                functions.push(Function { extent, name_offset });
             }
         }
     }
     // Of a function's names, the exported ones come first in the file.
-    functions.sort_unstable_by_key(|it| (it.extent.start, it.name));
+    functions.sort_unstable_by_key(|it| (it.extent.start, it.name_offset));
     functions.dedup_by_key(|it| it.extent.start);
     Some(functions)
 }

@@ -12,7 +12,7 @@ use crate::sys::os;
 const NOT_TIMED: u64 = u64::MAX;
 
 static STEP_BEGAN: AtomicU64 = AtomicU64::new(NOT_TIMED);
-static SUM: AtomicU64 = AtomicU64::new(0);
+static IN_CALLS: AtomicU64 = AtomicU64::new(0);
 static IN_SHIM: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
@@ -30,7 +30,7 @@ pub fn is_timed() -> bool {
 
 /// Comes inside a launch, of which only the rest counts.
 pub(super) fn begin_step(now: u64) {
-    SUM.store(0, Relaxed);
+    IN_CALLS.store(0, Relaxed);
     IN_SHIM.store(0, Relaxed);
     STEP_BEGAN.store(now, Relaxed);
 }
@@ -40,7 +40,7 @@ pub(super) fn begin_step(now: u64) {
 pub(super) fn end_step(ended: u64) -> Option<CallTime> {
     let began = Some(STEP_BEGAN.swap(NOT_TIMED, Relaxed)).filter(|&it| it != NOT_TIMED)?;
     let open = Some(CALL_BEGAN.get()).filter(|&it| it >= began);
-    let all = SUM.load(Relaxed) + open.map_or(0, |call| ended.saturating_sub(call));
+    let all = IN_CALLS.load(Relaxed) + open.map_or(0, |call| ended.saturating_sub(call));
     Some(CallTime { all, in_shim: IN_SHIM.load(Relaxed) })
 }
 
@@ -88,7 +88,7 @@ fn end_call(is_launch: bool, began: u64, now: u64) {
         _ = STEP_BEGAN.compare_exchange(step_began, NOT_TIMED, Relaxed, Relaxed);
     } else if LAUNCHED.get() >= step_began {
         let took = now - began.max(step_began);
-        SUM.fetch_add(took, Relaxed);
+        IN_CALLS.fetch_add(took, Relaxed);
         IN_SHIM.fetch_add(IN_DRIVER.get().map_or(0, |it| took.saturating_sub(it)), Relaxed);
     }
 }

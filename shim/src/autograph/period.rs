@@ -1,5 +1,5 @@
-//! The period of a loop that makes no other call. Its runs are cut after whole iterations. Otherwise
-//! each would begin elsewhere in the loop, and every launch would come to begin a chunk of its own.
+//! The period of a loop that only launches. Its runs are cut after whole iterations. Otherwise each run
+//! would begin elsewhere in the loop, and a loop of N launches would need up to N graphs.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,25 +12,22 @@ const MOST_OPERATIONS: usize = 1 << 13;
 static PERIOD: AtomicU32 = AtomicU32::new(1);
 
 /// The latest queued operations with no other call between them.
-pub struct History {
-    sequence: Sequence,
-    period: u32,
-}
+pub struct History(Sequence);
 
 impl History {
     pub const fn new() -> Self {
-        Self { sequence: Sequence::new(), period: 1 }
+        Self(Sequence::new())
     }
 
     pub fn add(&mut self, operation: u64, begins_run: bool) {
-        if begins_run || self.sequence.operation_count() == MOST_OPERATIONS {
-            self.sequence.clear();
+        if begins_run || self.0.operation_count() == MOST_OPERATIONS {
+            self.0.clear();
         }
-        // Before that, it may be the period of the known loop's layers.
-        if let Some(found) = self.sequence.push(operation).filter(|&it| it != self.period)
-            && self.sequence.operation_count() >= FEWEST_REPEATS * self.period as usize
+        // In less than a few of the known loop's iterations, what repeats may be only its layers.
+        let known = PERIOD.load(Relaxed);
+        if let Some(found) = self.0.push(operation).filter(|&it| it != known)
+            && self.0.operation_count() >= FEWEST_REPEATS * known as usize
         {
-            self.period = found;
             PERIOD.store(found, Relaxed);
         }
     }
@@ -51,7 +48,7 @@ mod tests {
         let mut periods = |operations: &mut dyn Iterator<Item = u64>, after_wait: bool| {
             let mut seen = Vec::from_iter(operations.enumerate().map(|(index, operation)| {
                 history.add(operation, after_wait && index == 0);
-                history.period
+                PERIOD.load(Relaxed)
             }));
             seen.dedup();
             seen

@@ -26,7 +26,7 @@ use crate::telemetry::run_ends::{self, RunEnd};
 
 /// A program that makes no other call still gets runs, so that graphs are built and the payoff is
 /// measured. Those after the first have only the longest chunks.
-const LONGEST_RUN: u32 = CHUNK_ENDS.0 + 15 * CHUNK_ENDS.1;
+const RUN_BEFORE_CUT: u32 = CHUNK_ENDS.0 + 15 * CHUNK_ENDS.1;
 const RUN_AFTER_CUT: u32 = 16 * CHUNK_ENDS.1;
 
 /// Values of `OPEN_RUN` that are no thread's number.
@@ -259,7 +259,7 @@ pub fn begin(stream: &Arc<Stream>, operation: &Operation) -> bool {
     let mode = steps.begin_run(stream, first, (length, is_cut), building);
     let (place, longest) = match is_cut {
         true => (Place::AfterCut, period::whole_iterations(RUN_AFTER_CUT)),
-        false => (Place::First, LONGEST_RUN),
+        false => (Place::First, RUN_BEFORE_CUT),
     };
     let own = THREAD_NUMBER.get();
     let (open, left, bypasses) = match mode {

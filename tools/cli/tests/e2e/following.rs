@@ -170,7 +170,7 @@ fn the_drivers_use_by_another_command_is_no_gap() {
 
 /// `run` is stopped while another command uses the driver, so that it cannot tell who has.
 #[test]
-fn nor_is_it_while_the_linkers_cache_is_read() {
+fn ldconfig_is_not_blamed_for_another_commands_use_of_the_driver() {
     let sandbox = sandbox(&[]);
     let lasting = "#!/bin/sh\necho ready; read line; kill -CONT $1; read line";
     fs::write(sandbox.path("ldconfig"), lasting).unwrap();
