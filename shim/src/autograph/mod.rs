@@ -262,8 +262,11 @@ pub fn release_queue(stream: &Stream) {
 }
 
 /// Comes before a call that has no hook.
-pub fn before_other_call(effect: Effect) {
+pub fn before_other_call(name: &'static [u8], effect: Effect) {
     if effect != Effect::None {
+        if is_active() && has_open_run() {
+            runs::end_own(RunEnd::unhooked(name));
+        }
         call_time::count(false, flush);
     }
     match effect {

@@ -69,14 +69,17 @@ impl Trampoline {
 }
 
 /// `arguments` is where those on the stack begin.
-extern "C" fn route(trampoline: &Trampoline, arguments: usize) -> usize {
+extern "C" fn route(trampoline: &'static Trampoline, arguments: usize) -> usize {
     extern "C" fn missing() -> Status {
         Status::NOT_INITIALIZED
     }
     let target = trampoline.next();
     catching_panics(|| {
         sabotage::point("trampoline");
-        autograph::before_other_call(trampoline.call.get().map_or(Effect::Flush, |it| it.effect));
+        match trampoline.call.get() {
+            Some(call) => autograph::before_other_call(&call.name, call.effect),
+            None => autograph::flush(),
+        }
     });
     trampoline.call.get().inspect(|call| delay(&call.name));
     match trampoline.call.get().and_then(|call| call.number) {

@@ -67,8 +67,9 @@ fn the_report_says_why_runs_ended() {
         "{}",
         watched.ran.stderr
     );
-    let unknown = case(&sandbox, "by_dlsym").1.runs_ended_by;
-    assert!(unknown.contains_key("a call that is not followed"), "{unknown:?}");
+    let unhooked = case(&sandbox, "by_dlsym").1.runs_ended_by;
+    assert!(unhooked.contains_key("cuSimulatedPeek"), "{unhooked:?}");
+    assert!(!unhooked.contains_key("another call"), "{unhooked:?}");
 }
 
 #[test]
