@@ -53,7 +53,7 @@ pub fn set(
         // In a run the call is left out: it would wait for the driver's lock during the worker's launch.
         return if runs::has_open_run() && !super::is_stopped() { Status::SUCCESS } else { real() };
     }
-    super::flush();
+    super::flush(if device.is_some() { b"cuKernelSetAttribute" } else { b"cuFuncSetAttribute" });
     // The last value to be stored must be the last that the driver got.
     let _setting = lock(&SETTING);
     let status = real();

@@ -187,9 +187,10 @@ pub enum Scope {
 }
 
 /// Comes before a call that could see queued launches, be ordered against them, or change what they do.
-pub fn flush() {
-    flush_for(Scope::Everything, RunEnd::OtherCall);
+fn flush(call: &'static [u8]) {
     if is_active() {
+        let why = if has_open_run() { RunEnd::by_name(call) } else { RunEnd::OtherCall };
+        flush_for(Scope::Everything, why);
         os::keeping_errno(|| catching_panics(recapture::forget_all));
     }
 }
@@ -232,9 +233,9 @@ pub fn before_capture() {
 /// Its imports are checked when the next run begins.
 pub fn before_loading_library() {
     if is_active() {
-        runs::end_own(RunEnd::OtherCall);
+        runs::end_own(RunEnd::by_name(b"dlopen"));
         runs::end_any();
-        flush();
+        flush(b"dlopen");
     }
 }
 
@@ -264,10 +265,7 @@ pub fn release_queue(stream: &Stream) {
 /// Comes before a call that has no hook.
 pub fn before_other_call(name: &'static [u8], effect: Effect) {
     if effect != Effect::None {
-        if is_active() && has_open_run() {
-            runs::end_own(RunEnd::unhooked(name));
-        }
-        call_time::count(false, flush);
+        call_time::count(false, || flush(name));
     }
     match effect {
         Effect::DropGraphs => drop_graphs(),

@@ -12,8 +12,8 @@ use crate::cuda::call_info::CallNumber;
 #[derive(Clone, Copy)]
 pub enum RunEnd {
     Call(CallNumber),
-    /// By its place in `UNHOOKED`.
-    Unhooked(u8),
+    /// A call that has no number, by its place in `NAMES`.
+    Named(u8),
     OtherCall,
     EagerLaunch,
     OtherThread,
@@ -21,21 +21,21 @@ pub enum RunEnd {
 }
 
 impl RunEnd {
-    pub fn unhooked(name: &'static [u8]) -> Self {
-        let place = UNHOOKED.iter().position(|it| *it.get_or_init(|| name) == name);
-        place.map_or(Self::OtherCall, |place| Self::Unhooked(place as u8))
+    pub fn by_name(name: &'static [u8]) -> Self {
+        let place = NAMES.iter().position(|it| *it.get_or_init(|| name) == name);
+        place.map_or(Self::OtherCall, |place| Self::Named(place as u8))
     }
 }
 
 /// In the order of the variants that have no field.
 const REASONS: [&str; 4] =
     ["another call", "a launch that has to be eager", "a launch by another thread", "their length"];
-const FIRST_UNHOOKED: usize = REASONS.len();
-const FIRST_HOOKED: usize = FIRST_UNHOOKED + UNHOOKED.len();
+const FIRST_NAMED: usize = REASONS.len();
+const FIRST_NUMBERED: usize = FIRST_NAMED + NAMES.len();
 
-/// The names of the first entry points without a hook that have ended a run.
-static UNHOOKED: [OnceLock<&[u8]>; 32] = [const { OnceLock::new() }; _];
-static COUNTS: [AtomicU64; FIRST_HOOKED + CallNumber::LIMIT] = [const { AtomicU64::new(0) }; _];
+/// Those that come once it is full count as another call.
+static NAMES: [OnceLock<&[u8]>; 32] = [const { OnceLock::new() }; _];
+static COUNTS: [AtomicU64; FIRST_NUMBERED + CallNumber::LIMIT] = [const { AtomicU64::new(0) }; _];
 /// The sum of the counts, now and when they were last sent.
 static ALL: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
@@ -45,8 +45,8 @@ pub fn count(end: RunEnd) {
         RunEnd::EagerLaunch => 1,
         RunEnd::OtherThread => 2,
         RunEnd::Length => 3,
-        RunEnd::Unhooked(place) => FIRST_UNHOOKED + usize::from(place),
-        RunEnd::Call(call) => FIRST_HOOKED + usize::from(call.0),
+        RunEnd::Named(place) => FIRST_NAMED + usize::from(place),
+        RunEnd::Call(call) => FIRST_NUMBERED + usize::from(call.0),
     };
     COUNTS.get(index).unwrap_or(&COUNTS[0]).fetch_add(1, Relaxed);
     ALL[0].fetch_add(1, Relaxed);
@@ -64,11 +64,11 @@ pub fn send(out: &mut EventWriter) {
         COUNTS.iter().map(|it| it.load(Relaxed)).enumerate().filter(|(_, count)| *count > 0)
     {
         let reason = match index {
-            ..FIRST_UNHOOKED => REASONS[index].as_bytes(),
-            FIRST_UNHOOKED..FIRST_HOOKED => {
-                UNHOOKED[index - FIRST_UNHOOKED].get().copied().unwrap_or_default()
+            ..FIRST_NAMED => REASONS[index].as_bytes(),
+            FIRST_NAMED..FIRST_NUMBERED => {
+                NAMES[index - FIRST_NAMED].get().copied().unwrap_or_default()
             }
-            _ => CallNumber((index - FIRST_HOOKED) as u16).name(),
+            _ => CallNumber((index - FIRST_NUMBERED) as u16).name(),
         };
         out.emit_named(&RunsEnded { count }, reason);
     }

@@ -76,10 +76,9 @@ extern "C" fn route(trampoline: &'static Trampoline, arguments: usize) -> usize 
     let target = trampoline.next();
     catching_panics(|| {
         sabotage::point("trampoline");
-        match trampoline.call.get() {
-            Some(call) => autograph::before_other_call(&call.name, call.effect),
-            None => autograph::flush(),
-        }
+        let call = trampoline.call.get().map(|it| (&*it.name, it.effect));
+        let (name, effect) = call.unwrap_or((b"an unknown call", Effect::Flush));
+        autograph::before_other_call(name, effect);
     });
     trampoline.call.get().inspect(|call| delay(&call.name));
     match trampoline.call.get().and_then(|call| call.number) {

@@ -69,7 +69,8 @@ fn only_unordered_work_of_another_thread_overtakes_a_blocked_queue() {
 
 #[test]
 fn an_attribute_that_another_context_has_changed_is_set_again() {
-    queueing(["attribute_of_two_contexts"]);
+    let [auto] = queueing(["attribute_of_two_contexts"]);
+    assert!(auto.runs_ended_by.contains_key("cuFuncSetAttribute"), "{auto:?}");
 }
 
 #[test]
