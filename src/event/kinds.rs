@@ -292,6 +292,8 @@ events! {
         worker_launches: u64,
         /// The program's captures that were answered with an earlier graph.
         reused_captures: u64,
+        /// How far `saved` may be off, either way.
+        saved_margin: u64,
     }
     /// The text is the command without its arguments, or the process title. Ranks are given plus one.
     36 Labelled {

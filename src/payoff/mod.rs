@@ -146,6 +146,11 @@ impl PayoffMeter {
         self.saving.total
     }
 
+    /// Its margin of error.
+    pub fn saved_margin(&self) -> f64 {
+        self.saving.margin()
+    }
+
     fn spacing(&self) -> u64 {
         (SPACINGS.start() << self.gains.min(16)).min(*SPACINGS.end())
     }

@@ -14,6 +14,9 @@ const PROBES_REMEMBERED: usize = 8;
 /// the rule, and waits without a call the exception.
 const MOST_BELOW: f64 = 1.5;
 const MOST_ABOVE: f64 = 3.0;
+/// The same for the margin of error. It is wide, since a probe's eager steps are all compared with the same
+/// queued ones, whose noise the standard error leaves out.
+const MARGIN: f64 = 3.0;
 
 pub struct Probe {
     /// What queueing would have saved each of its eager steps, in all and in calls.
@@ -29,8 +32,10 @@ pub struct Saving {
     probes: VecDeque<(Probe, u64)>,
     /// By those probes, in nanoseconds for each operation.
     gain: f64,
-    /// Queued since the last probe.
+    gain_margin: f64,
+    /// Queued since the last probe, and in all.
     operations: u64,
+    all_operations: u64,
     /// In nanoseconds. A probe can correct it downwards.
     pub total: f64,
 }
@@ -38,7 +43,13 @@ pub struct Saving {
 impl Saving {
     pub fn queued(&mut self, operations: u64) {
         self.operations += operations;
+        self.all_operations += operations;
         self.total += self.gain * operations as f64;
+    }
+
+    /// How far the total may be off, either way.
+    pub fn margin(&self) -> f64 {
+        self.gain_margin * self.all_operations as f64
     }
 
     /// The probe's operations took `time` each. The gain is the driver's share of that and stays about the
@@ -49,21 +60,23 @@ impl Saving {
         self.probes.truncate(PROBES_REMEMBERED - 1);
         self.probes.push_front((probe, std::mem::take(&mut self.operations)));
         let gain = self.estimate().unwrap_or(0.0);
+        self.gain_margin = self.pooled(|it| &it.whole).map_or(0.0, |it| MARGIN * it.standard_error);
         let operations = self.probes.iter().map(|(_, operations)| operations).sum::<u64>();
         self.total += (gain - std::mem::replace(&mut self.gain, gain)) * operations as f64;
     }
 
+    fn pooled(&self, part: fn(&Probe) -> &Vec<Sample>) -> Option<Estimate> {
+        samples::estimate(self.probes.iter().flat_map(|(probe, _)| part(probe)).copied())
+    }
+
     fn estimate(&self) -> Option<f64> {
-        let of = |part: fn(&Probe) -> &Vec<Sample>| {
-            samples::estimate(self.probes.iter().flat_map(|(probe, _)| part(probe)).copied())
-        };
-        let (whole, in_calls) = (of(|it| &it.whole)?, of(|it| &it.in_calls)?);
+        let (whole, in_calls) = (self.pooled(|it| &it.whole)?, self.pooled(|it| &it.in_calls)?);
         let least = whole.mean - MOST_BELOW * whole.standard_error;
         let (margin, shown) = (MOST_ABOVE * whole.standard_error, beyond_noise(whole));
         // It is never more than twice that of the whole steps.
         let gain = beyond_noise(in_calls).max(least).min(shown + shown.max(0.0).min(margin));
         // Where the GPU is the limit the shim costs nothing, so it cannot make a loss.
-        Some(gain - of(|it| &it.in_shim)?.mean.min(gain.max(0.0)))
+        Some(gain - self.pooled(|it| &it.in_shim)?.mean.min(gain.max(0.0)))
     }
 }
 

@@ -7,6 +7,7 @@ struct Outcome {
     backed_off: f64,
     /// In microseconds.
     saved: f64,
+    margin: f64,
 }
 
 fn calls(all: u64) -> Option<CallTime> {
@@ -53,7 +54,8 @@ fn drive_steps(steps: u64, step: impl Fn(u64, bool) -> EndedStep) -> Outcome {
         }
     }
     let [queued, backed_off] = [queued, backed_off].map(|it| it as f64 / steps as f64);
-    Outcome { queued, backed_off, saved: meter.saved() / US as f64 }
+    let [saved, margin] = [meter.saved(), meter.saved_margin()].map(|it| it / US as f64);
+    Outcome { queued, backed_off, saved, margin }
 }
 
 fn timed(steps: u64, took: impl Fn(u64, bool) -> u64) -> Outcome {
@@ -214,6 +216,20 @@ fn one_probe_on_a_busy_host_mostly_gives_the_time_saved() {
     };
     let near = (0..100).filter(is_near).count();
     assert!(near >= 80, "{near}");
+}
+
+#[test]
+fn a_gain_as_small_as_the_noise_mostly_lies_within_the_margin() {
+    for (steps, widest) in [(40, 4.0), (10_000, 1.0)] {
+        let is_within = |seed: &u64| {
+            let times = |is_queued| [if is_queued { 1500 } else { 2500 }, 7500];
+            let it = on_a_busy_host(steps, *seed, times);
+            let truth = it.queued * steps as f64 * 1000.0;
+            (it.saved - truth).abs() <= it.margin && it.margin < widest * truth
+        };
+        let within = (0..100).filter(is_within).count();
+        assert!(within >= 90, "{steps}: {within}");
+    }
 }
 
 #[test]

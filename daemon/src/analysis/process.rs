@@ -298,6 +298,7 @@ impl Process {
                 spilled_launches: totals.spilled,
                 deadline_flushes: totals.deadlines,
                 probes: totals.probes,
+                saved_margin_ms: totals.saved_margin.div_ceil(1_000_000),
                 rests: totals.rests,
                 runs_ended_by: self.state.run_ends.clone(),
                 off_because: reason.clone(),

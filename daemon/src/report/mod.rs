@@ -251,6 +251,9 @@ pub struct AutoGraphReport {
     pub spilled_launches: u64,
     pub deadline_flushes: u64,
     pub probes: u64,
+    /// How far the process's `auto_saved_ms` may be off, either way. Zero if that is not known.
+    #[serde(default)]
+    pub saved_margin_ms: u64,
     pub rests: u64,
     /// How many runs of launches were ended by each driver call, or for another reason.
     #[serde(default)]

@@ -114,5 +114,6 @@ impl Steps {
         TOTALS.probes.store(self.meter.counts.probes, Relaxed);
         TOTALS.back_offs.store(self.meter.counts.back_offs, Relaxed);
         TOTALS.saved.store(self.meter.saved() as i64 - self.build_time as i64, Relaxed);
+        TOTALS.saved_margin.store(self.meter.saved_margin() as u64, Relaxed);
     }
 }

@@ -23,6 +23,7 @@ pub struct Totals {
     pub back_offs: AtomicU64,
     pub probes: AtomicU64,
     pub saved: AtomicI64,
+    pub saved_margin: AtomicU64,
 }
 
 pub static TOTALS: Totals = Totals {
@@ -38,6 +39,7 @@ pub static TOTALS: Totals = Totals {
     back_offs: AtomicU64::new(0),
     probes: AtomicU64::new(0),
     saved: AtomicI64::new(0),
+    saved_margin: AtomicU64::new(0),
 };
 
 static IS_DUE: AtomicBool = AtomicBool::new(false);
@@ -64,6 +66,7 @@ pub fn send(out: &mut EventWriter, reason: &str) {
         saved: TOTALS.saved.load(Relaxed),
         worker_launches: TOTALS.by_worker.load(Relaxed),
         reused_captures: TOTALS.reused_captures.load(Relaxed),
+        saved_margin: TOTALS.saved_margin.load(Relaxed),
     };
     IS_DUE.store(false, Relaxed);
     out.emit_named(&event, reason.as_bytes());

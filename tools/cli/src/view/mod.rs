@@ -1,6 +1,7 @@
 //! A file per view. Text is written for a terminal, and its styles are stripped where they are not wanted.
 
 mod actions;
+mod auto_graph;
 mod churn;
 mod cpp;
 pub mod dot;

@@ -1,23 +1,18 @@
 //! The report as text: the verdict and the actions, the findings, and the counts last, where they
 //! stay on the screen.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
-
 use anstyle::{AnsiColor, Style};
 use graphwarden_daemon::Report;
 use graphwarden_daemon::finding::{Evidence, Finding, Severity};
-use graphwarden_daemon::report::ProcessReport;
-use graphwarden_daemon::units::{count, duration};
+use graphwarden_daemon::units::count;
 
 use super::actions::{self, Action};
 use super::names::{self, ShortNames};
 use super::{
-    BOLD, churn, gate, graphs, keys, loops, paragraph, percent, printable, shortened, summary,
+    BOLD, auto_graph, churn, gate, graphs, keys, loops, paragraph, printable, shortened, summary,
 };
 
 const NOTES_SHOWN: usize = 4;
-const RUN_ENDS_SHOWN: usize = 3;
 
 /// How much is said of a finding.
 #[derive(Clone, Copy, PartialEq)]
@@ -104,7 +99,7 @@ pub fn next_run_of_any_command(report: &Report) -> Option<String> {
 pub fn ending(report: &Report) -> String {
     let mut text = gate::comparison(report);
     if report.coverage.calls > 0 || !report.processes.is_empty() {
-        text.extend(report.processes.iter().filter_map(auto_graph));
+        text.extend(report.processes.iter().filter_map(auto_graph::text));
         text += &counts(report);
     }
     text.extend(remarks(report).iter().map(|line| format!("graphwarden: {}\n", printable(line))));
@@ -200,52 +195,6 @@ pub fn fields(
     }
     field("fix", &names.sentence(&finding.fix));
     finding.advice.iter().for_each(|advice| field("advice", advice));
-}
-
-pub fn auto_graph(ProcessReport { status, auto_graph, .. }: &ProcessReport) -> Option<String> {
-    let (auto, totals) = (auto_graph.as_ref()?, &status.totals);
-    let time = duration(1e6 * totals.auto_saved_ms.unsigned_abs() as f64);
-    let saved = match totals.auto_saved_ms {
-        _ if auto.probes == 0 => String::new(),
-        0 => " Its probes found no time saved.".into(),
-        ..0 => format!(" That cost {time}, measured against eager steps."),
-        _ => format!(" That saved {time}, measured against eager steps."),
-    };
-    let by_worker = match auto.worker_launches {
-        0 => String::new(),
-        launches => format!(" Its worker thread made {launches} one by one."),
-    };
-    let reused = match auto.reused_captures {
-        0 => String::new(),
-        captures => format!(" It spared the driver {}.", count(captures, "repeated capture")),
-    };
-    let rests = (auto.rests > 0).then(|| format!(" It backed off {}.", count(auto.rests, "time")));
-    let off = auto.off_because.as_ref().map(|why| format!(" It is off: {}.", printable(why)));
-    Some(format!(
-        "graphwarden: --auto-graph replayed {} of {} of process {}, in {} with {}.{by_worker}{saved}{reused}{}{}\n{}",
-        totals.auto_launches,
-        count(totals.kernel_launches, "kernel launch"),
-        status.pid,
-        count(totals.auto_graph_launches, "graph launch"),
-        count(totals.auto_patches, "patch"),
-        rests.unwrap_or_default(),
-        off.unwrap_or_default(),
-        run_ends(&auto.runs_ended_by),
-    ))
-}
-
-/// The commonest reasons. A graph cannot reach past the end of a run.
-fn run_ends(counts: &BTreeMap<String, u64>) -> String {
-    let (all, mut reasons) =
-        (counts.values().map(|&it| it as f64).sum::<f64>(), Vec::from_iter(counts));
-    reasons.sort_by_key(|(_, count)| Reverse(**count));
-    let share = |(reason, count): &(&String, &u64)| {
-        format!("{} ({})", printable(reason), percent(**count as f64 / all))
-    };
-    match Vec::from_iter(reasons.iter().take(RUN_ENDS_SHOWN).map(share)).join(", ") {
-        list if list.is_empty() => list,
-        list => format!("graphwarden: Its runs of launches were ended by {list}.\n"),
-    }
 }
 
 fn counts(report: &Report) -> String {

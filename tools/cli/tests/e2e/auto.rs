@@ -50,6 +50,14 @@ fn it_is_off_unless_asked_for_and_then_replays_what_has_recurred() {
 }
 
 #[test]
+fn the_time_saved_has_a_margin_once_there_has_been_a_probe() {
+    let watched = compiled().watch(&["--auto-graph"], &["./auto", "many_steps"]);
+    let (_, auto) = tally(&watched);
+    assert!(auto.probes > 0 && auto.saved_margin_ms > 0, "{auto:?}");
+    assert!(watched.ran.stderr.contains(", give or take "), "{}", watched.ran.stderr);
+}
+
+#[test]
 fn a_loop_that_never_waits_is_cut_into_the_same_chunks_in_every_run() {
     let (totals, auto) = case(&compiled(), "never_waits");
     assert_mostly_replayed(&totals);

@@ -51,6 +51,10 @@ static void steps(void) {
     }
 }
 
+static void many_steps(void) {
+    for (int round = 0; round < 30; round++) steps();
+}
+
 static void leave_queued(void) {
     steps();
     submit(PATTERN, LAST_LAUNCHES);
@@ -376,6 +380,7 @@ int main(int argc, char **argv) {
     stream = new_stream(CU_STREAM_NON_BLOCKING);
     words = filled(0);
     CASE(steps);
+    CASE(many_steps);
     CASE(by_dlsym);
     CASE(by_default_lookup);
     CASE(by_next_lookup);

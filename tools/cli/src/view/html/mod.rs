@@ -17,7 +17,9 @@ use super::churn::{self, short};
 use super::names::{self, ShortNames};
 use super::report::{self as text_report, Length};
 use super::section::Section;
-use super::{gate, graphs, keys, loops, percent, printable, shortened, summary, unstyled};
+use super::{
+    auto_graph, gate, graphs, keys, loops, percent, printable, shortened, summary, unstyled,
+};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 const KEYS_SHOWN: usize = 12;
@@ -180,7 +182,7 @@ fn verdict(report: &Report) -> Markup {
             @if !actions.is_empty() { ol { @for it in &actions { (action(report, it)) } } }
             @if let Some(line) = text_report::next_run_of_any_command(report) { p { (line) } }
             div.figures { @for (figure, name) in iterations.into_iter().chain(figures) { div { b { (figure) } span.soft { (name) } } } }
-            @for line in report.processes.iter().filter_map(text_report::auto_graph) {
+            @for line in report.processes.iter().filter_map(auto_graph::text) {
                 p.soft { (line.trim_start_matches("graphwarden: ")) }
             }
             @for remark in text_report::remarks(report) { p.soft { (printable(&remark)) } }
