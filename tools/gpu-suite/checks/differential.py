@@ -36,6 +36,12 @@ def seed_lines(process: Process) -> list[str]:
     return [line for line in process.stdout.splitlines() if line.startswith("seed ")]
 
 
+def accepted_launches(process: Process) -> int:
+    """Each process of the run ends by printing its count."""
+    lines = process.stdout.splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith("launches "))
+
+
 def differences(first: Process, second: Process) -> list[tuple[str, str]]:
     """The lines that differ, as far as both runs got. Each names its seed and episode."""
     pairs = zip(seed_lines(first), seed_lines(second), strict=False)
@@ -108,10 +114,13 @@ class Differential:
         if verdict.problems:
             return
         verdict.expect(seed_lines(bare) == seed_lines(auto), "one run printed more than the other")
+        launches = accepted_launches(bare)
+        verdict.expect(
+            accepted_launches(auto) == launches, "the runs made different numbers of launches"
+        )
 
         report = Report(self.name, json.loads(path.read_text()))
-        launches, replayed = int(bare.stdout.split()[-1]), report.total("auto_launches")
-        patches = report.total("auto_patches")
+        replayed, patches = report.total("auto_launches"), report.total("auto_patches")
         by_worker, spared, back_offs = (
             sum(process["auto_graph"][field] for process in report.data["processes"])
             for field in ("worker_launches", "reused_captures", "rests")
