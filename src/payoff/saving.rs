@@ -14,7 +14,7 @@ const PROBES_REMEMBERED: usize = 8;
 /// the rule, and waits without a call the exception.
 const MOST_BELOW: f64 = 1.5;
 const MOST_ABOVE: f64 = 3.0;
-/// The same for the margin of error. It is wide, since a probe's eager steps are all compared with the same
+/// The margin of error, in standard errors. It is wide, since a probe's eager steps are all compared with the same
 /// queued ones, whose noise the standard error leaves out.
 const MARGIN: f64 = 3.0;
 
@@ -59,8 +59,9 @@ impl Saving {
         samples.for_each(|it| it.weight /= time.max(1.0).powi(2));
         self.probes.truncate(PROBES_REMEMBERED - 1);
         self.probes.push_front((probe, std::mem::take(&mut self.operations)));
-        let gain = self.estimate().unwrap_or(0.0);
-        self.gain_margin = self.pooled(|it| &it.whole).map_or(0.0, |it| MARGIN * it.standard_error);
+        let whole = self.pooled(|it| &it.whole);
+        self.gain_margin = whole.as_ref().map_or(0.0, |it| MARGIN * it.standard_error);
+        let gain = whole.and_then(|whole| self.estimate(whole)).unwrap_or(0.0);
         let operations = self.probes.iter().map(|(_, operations)| operations).sum::<u64>();
         self.total += (gain - std::mem::replace(&mut self.gain, gain)) * operations as f64;
     }
@@ -69,12 +70,12 @@ impl Saving {
         samples::estimate(self.probes.iter().flat_map(|(probe, _)| part(probe)).copied())
     }
 
-    fn estimate(&self) -> Option<f64> {
-        let (whole, in_calls) = (self.pooled(|it| &it.whole)?, self.pooled(|it| &it.in_calls)?);
+    fn estimate(&self, whole: Estimate) -> Option<f64> {
+        let in_calls = self.pooled(|it| &it.in_calls)?;
         let least = whole.mean - MOST_BELOW * whole.standard_error;
-        let (margin, shown) = (MOST_ABOVE * whole.standard_error, beyond_noise(whole));
+        let (most_above, shown) = (MOST_ABOVE * whole.standard_error, beyond_noise(whole));
         // It is never more than twice that of the whole steps.
-        let gain = beyond_noise(in_calls).max(least).min(shown + shown.max(0.0).min(margin));
+        let gain = beyond_noise(in_calls).max(least).min(shown + shown.max(0.0).min(most_above));
         // Where the GPU is the limit the shim costs nothing, so it cannot make a loss.
         Some(gain - self.pooled(|it| &it.in_shim)?.mean.min(gain.max(0.0)))
     }

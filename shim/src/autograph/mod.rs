@@ -189,8 +189,7 @@ pub enum Scope {
 /// Comes before a call that could see queued launches, be ordered against them, or change what they do.
 fn flush(call: &'static [u8]) {
     if is_active() {
-        let why = if has_open_run() { RunEnd::by_name(call) } else { RunEnd::OtherCall };
-        flush_for(Scope::Everything, why);
+        flush_for(Scope::Everything, RunEnd::Named(call));
         os::keeping_errno(|| catching_panics(recapture::forget_all));
     }
 }
@@ -233,7 +232,7 @@ pub fn before_capture() {
 /// Its imports are checked when the next run begins.
 pub fn before_loading_library() {
     if is_active() {
-        runs::end_own(RunEnd::by_name(b"dlopen"));
+        runs::end_own(RunEnd::Named(b"dlopen"));
         runs::end_any();
         flush(b"dlopen");
     }

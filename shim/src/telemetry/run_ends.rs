@@ -12,28 +12,20 @@ use crate::cuda::call_info::CallNumber;
 #[derive(Clone, Copy)]
 pub enum RunEnd {
     Call(CallNumber),
-    /// A call that has no number, by its place in `NAMES`.
-    Named(u8),
-    OtherCall,
+    /// A call that has no `CallNumber`, such as one without a hook.
+    Named(&'static [u8]),
     EagerLaunch,
     OtherThread,
     Length,
 }
 
-impl RunEnd {
-    pub fn by_name(name: &'static [u8]) -> Self {
-        let place = NAMES.iter().position(|it| *it.get_or_init(|| name) == name);
-        place.map_or(Self::OtherCall, |place| Self::Named(place as u8))
-    }
-}
-
-/// In the order of the variants that have no field.
+/// The first is for the named calls that `NAMES` has no room for. The rest follow the variants without a field.
 const REASONS: [&str; 4] =
     ["another call", "a launch that has to be eager", "a launch by another thread", "their length"];
 const FIRST_NAMED: usize = REASONS.len();
 const FIRST_NUMBERED: usize = FIRST_NAMED + NAMES.len();
 
-/// Those that come once it is full count as another call.
+/// In the order in which they first ended a run.
 static NAMES: [OnceLock<&[u8]>; 32] = [const { OnceLock::new() }; _];
 static COUNTS: [AtomicU64; FIRST_NUMBERED + CallNumber::LIMIT] = [const { AtomicU64::new(0) }; _];
 /// The sum of the counts, now and when they were last sent.
@@ -41,11 +33,13 @@ static ALL: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 pub fn count(end: RunEnd) {
     let index = match end {
-        RunEnd::OtherCall => 0,
         RunEnd::EagerLaunch => 1,
         RunEnd::OtherThread => 2,
         RunEnd::Length => 3,
-        RunEnd::Named(place) => FIRST_NAMED + usize::from(place),
+        RunEnd::Named(name) => {
+            let place = NAMES.iter().position(|it| *it.get_or_init(|| name) == name);
+            place.map_or(0, |place| FIRST_NAMED + place)
+        }
         RunEnd::Call(call) => FIRST_NUMBERED + usize::from(call.0),
     };
     COUNTS.get(index).unwrap_or(&COUNTS[0]).fetch_add(1, Relaxed);
