@@ -3,6 +3,7 @@
 //! They can be called from signal handlers and after `vfork`, so they are async-signal-safe.
 
 mod exec;
+mod exec_list;
 
 use std::arch::naked_asm;
 use std::ffi::{CStr, c_char, c_int};
@@ -104,9 +105,6 @@ macro_rules! pre_hooks {
 
 pre_hooks! {
     [_exit, _Exit] |_| shared_memory::record_exit(ExitCall::Exit);
-    [execl] |path| exec::before_variadic(path as *const c_char, exec::Variadic::Execl);
-    [execlp] |name| exec::before_variadic(name as *const c_char, exec::Variadic::Execlp);
-    [execle] |path| exec::before_variadic(path as *const c_char, exec::Variadic::Execle);
     [abort] |_| fault::before_raising(libc::SIGABRT);
     [raise] |signal| fault::before_raising(signal as c_int);
 }

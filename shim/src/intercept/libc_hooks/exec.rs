@@ -19,7 +19,7 @@ use crate::sys::{loaded_files, os};
 use crate::telemetry::shared_memory;
 
 /// `argv` or `envp`.
-type Strings = *const *const c_char;
+pub(super) type Strings = *const *const c_char;
 /// The connections to the nearest `run`s. They close at the `exec`, or when the call has returned.
 type Connections = [Option<RunConnection>; 4];
 
@@ -35,7 +35,7 @@ enum Program {
     Path(*const c_char),
     /// It is searched for in `PATH`, unless it has a slash.
     Name(*const c_char),
-    /// It or its environment cannot be read here.
+    /// It is given by a descriptor.
     Unknown,
 }
 
@@ -63,15 +63,20 @@ pub fn on_load() {
 macro_rules! wrapped {
     ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty:
         $exit_call:expr, $program:expr, $argv:expr, $envp:expr;)*) => {
-        $(mod $name {
+        $(pub(super) mod $name {
             use super::*;
 
             pub static NEXT: NextFunction = NextFunction::new(concat!(stringify!($name), "\0"));
 
-            // A thread that is cancelled in the real function unwinds through this frame, which
-            // therefore has no destructor.
             #[unsafe(no_mangle)]
             unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
+                // SAFETY: the arguments are the program's.
+                unsafe { call($($argument),*) }
+            }
+
+            /// Unlike the export, it cannot be interposed. A thread that is cancelled in the real function
+            /// unwinds through this frame, which therefore has no destructor.
+            pub unsafe extern "C-unwind" fn call($($argument: $type),*) -> $result {
                 type Real = unsafe extern "C-unwind" fn($($type),*) -> $result;
                 let real = Some(NEXT.address()).filter(|&next| next != 0);
                 // SAFETY: the arguments are the program's, for a function of this signature.
@@ -108,23 +113,6 @@ wrapped! {
         argv: Strings, envp: Strings) -> c_int: None, Program::Name(name), argv, envp;
     system(command: *const c_char) -> c_int: None, SHELL, NO_STRINGS, environ;
     popen(command: *const c_char, mode: *const c_char) -> *mut c_void: None, SHELL, NO_STRINGS, environ;
-}
-
-pub enum Variadic {
-    Execl,
-    Execlp,
-    Execle,
-}
-
-/// These cannot be wrapped, so their connections close a moment before the `exec`.
-pub fn before_variadic(first: *const c_char, function: Variadic) {
-    let program = match function {
-        Variadic::Execl => Program::Path(first),
-        Variadic::Execlp => Program::Name(first),
-        Variadic::Execle => Program::Unknown,
-    };
-    // SAFETY: `first` is the program's own argument.
-    os::uncancelled(|| drop(unsafe { before_start(EXEC, program, NO_STRINGS, environ) }));
 }
 
 /// # Safety

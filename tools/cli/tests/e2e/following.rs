@@ -99,7 +99,7 @@ fn a_process_that_lost_its_preload_is_a_gap_however_it_was_started() {
     assert_gap(&sandbox, "env -u LD_PRELOAD ./race", WITHOUT_SHIM);
     assert_gap(&sandbox, &format!("{CLEAN} sh -c 'sleep 0.3; ./race; sleep 0.3'"), WITHOUT_SHIM);
     assert_gap(&sandbox, &format!("./modes & {CLEAN} ./race; wait"), WITHOUT_SHIM);
-    for way in ["execv", "execl", "execle", "fork", "posix_spawn", "system", "popen"] {
+    for way in ["execv", "execl", "execle", "execlp", "fork", "posix_spawn", "system", "popen"] {
         assert_gap(&sandbox, &format!("./launcher {way} ./race"), WITHOUT_SHIM);
     }
 }
@@ -121,6 +121,17 @@ fn one_that_has_ended_before_anybody_looks_is_a_gap_too() {
     gate(&sandbox, &unseen("env -i true; ./modes; env -i true; ./modes"), 0).assert_healthy();
     if has_static_launcher(&sandbox) {
         assert_gap(&sandbox, &unseen("./static fork ./race"), "ended before it could be named");
+    }
+}
+
+#[test]
+fn so_is_one_whose_exec_was_held_up() {
+    let sandbox = sandbox(&[]);
+    sandbox.cc("libslow.so", &["slow_exec"], &["-shared", "-fPIC"]);
+    sandbox.cc("slow", &["launcher"], &["-Wl,--no-as-needed", "./libslow.so"]);
+    for way in ["execv", "execl", "execle", "execlp"] {
+        let script = format!("RUN_PID=$PPID ./slow {way} ./race; kill -CONT $PPID");
+        assert_gap(&sandbox, &script, WITHOUT_SHIM);
     }
 }
 

@@ -167,3 +167,13 @@ fn a_fork_waits_for_a_stack_walk() {
     let operations = &watched.report.only("alloc-not-ordered").operations;
     assert!(operations.iter().all(|it| !it.frames.is_empty()), "{operations:?}");
 }
+
+#[test]
+fn an_exec_with_a_list_gets_its_arguments_and_variables_and_may_fail() {
+    let sandbox = Sandbox::new();
+    sandbox.cc("exec_lists", &["exec_lists"], &[]);
+    let lines = ["0", "0", "1 a", "2 a b", "3 a b c", "8 a b c d e f g h"];
+    let expected = lines.map(|line| format!("own {line}\nown {line}\ngiven {line}\n")).concat();
+    assert_eq!(sandbox.bare(&["./exec_lists"]).ran().ok().stdout, expected);
+    assert_eq!(sandbox.run(&[], &["./exec_lists"]).ran().ok().stdout, expected);
+}

@@ -177,10 +177,11 @@ static void hang(void) {
     _exit(0);
 }
 
-// A child that shares this process's memory must not be taken for it.
+// A child that shares this process's memory must not be taken for it, nor a failed `exec` for its end.
 static void killed(void) {
     get_stuck();
     if (vfork() == 0) _exit(execlp("true", "true", NULL));
+    execl("/nowhere", "nowhere", NULL);
     raise(SIGKILL);
 }
 

@@ -1,7 +1,7 @@
 // Starts a program with no variable but LD_LIBRARY_PATH, in the way that it is told. Built as a
 // static program, it is one that the shim cannot see into.
 //
-//     launcher execv|execl|execle|fork|posix_spawn|system|popen|keep PROGRAM      `keep` clears nothing
+//     launcher execv|execl|execle|execlp|fork|posix_spawn|system|popen|keep PROGRAM      `keep` clears nothing
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +23,7 @@ int main(int argc, char **argv) {
     if (!strcmp(way, "system")) return system(program) != 0;
     if (!strcmp(way, "popen")) return pclose(popen(program, "w")) != 0;
     if (!strcmp(way, "execl")) return execl(program, program, NULL);
+    if (!strcmp(way, "execlp")) return execlp(program, program, NULL);
     if (!strcmp(way, "fork") && fork()) return wait(&status) < 0 || status;
     return execv(program, line);
 }
