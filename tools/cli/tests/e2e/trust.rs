@@ -18,7 +18,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 use crate::service::{client, tell, with_client};
-use crate::support::{Launch, ReportExt, Sandbox, eventually};
+use crate::support::{Launch, PATIENCE, ReportExt, Sandbox, eventually};
 
 /// Where the first ring's head and tail are, in bytes, and where the rings' words begin if there is one.
 const HEAD: u64 = 8 * 32;
@@ -58,6 +58,7 @@ fn attach(sandbox: &Sandbox, file: &File) -> UnixStream {
 
 fn last_words(mut daemon: UnixStream) -> String {
     let mut text = String::new();
+    daemon.set_read_timeout(Some(PATIENCE)).unwrap();
     daemon.read_to_string(&mut text).unwrap();
     text
 }
@@ -160,8 +161,12 @@ fn processes_past_the_limit_are_refused() {
     allow_descriptors();
     let sandbox = Sandbox::new();
     let _daemon = sandbox.daemon(&[]);
-    let _connections = Vec::from_iter((0..1024).map(|_| attach(&sandbox, &rings(8, true))));
-    eventually("all to show", || (sandbox.status().processes.len() == 1024).then_some(()));
+    let mut connections = Vec::new();
+    // A busy daemon hangs up on those past its limit on connections. Unlike a shim, these would not come back.
+    for attached in (128..=1024).step_by(128) {
+        connections.resize_with(attached, || attach(&sandbox, &rings(8, true)));
+        eventually("all to show", || (sandbox.status().processes.len() == attached).then_some(()));
+    }
     assert!(last_words(attach(&sandbox, &rings(8, true))).contains("1024 processes"));
 }
 

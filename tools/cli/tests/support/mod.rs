@@ -8,7 +8,7 @@ mod report;
 mod sandbox;
 mod twins;
 
-pub use process::{Launch, Ran, Running, eventually};
+pub use process::{Launch, PATIENCE, Ran, Running, eventually};
 pub use report::{ReportExt, Watched};
 pub use sandbox::{KERNELS, Sandbox, TESTS, recording};
 pub use twins::Twins;
