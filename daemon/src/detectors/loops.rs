@@ -118,7 +118,7 @@ impl LoopChecks<'_> {
         };
         Some(Found {
             loss: Some(Loss::predicted(saved * own.iterations, own.total_time())),
-            speedup: Some(now / (now - saved)),
+            speedup: Some(self.speedup(saved)),
             episodes: vec![episode],
             ..self.remark(id)
         })
@@ -131,7 +131,13 @@ impl LoopChecks<'_> {
             return self.saving(id, now - as_graph);
         }
         let found = self.saving(id, (now - as_graph) / 2.0)?;
-        Some(Found { speedup: None, speedup_at_most: Some(now / as_graph), ..found })
+        Some(Found { speedup: None, speedup_at_most: Some(self.speedup(now - as_graph)), ..found })
+    }
+
+    /// The process's, whose other work between the iterations stays.
+    fn speedup(&self, saved: f64) -> f64 {
+        let all = self.own.iteration_time() + self.own.other_work / self.own.iterations;
+        all / (all - saved)
     }
 
     fn remark(&self, id: FindingId) -> Found {

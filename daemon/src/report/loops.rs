@@ -14,6 +14,9 @@ pub struct LoopReport {
     pub graph_launches: f64,
     pub graphed_operations: f64,
     pub iteration_us: f64,
+    /// What the process spends between two iterations, such as on validation or on its other loops.
+    #[serde(default)]
+    pub other_work_us: f64,
     /// Under `--profile`: the GPU's time for it as one graph, and how many times as fast that would be.
     pub gpu_us: Option<f64>,
     pub speedup: Option<f64>,
@@ -26,6 +29,13 @@ pub struct LoopReport {
     /// Each before those inside it.
     #[serde(default)]
     pub ranges: Vec<RangeShare>,
+}
+
+impl LoopReport {
+    /// Whether there is enough of it to mention.
+    pub fn has_other_work(&self) -> bool {
+        self.other_work_us >= 0.01 * self.iteration_us
+    }
 }
 
 /// A range of NVTX or of `record_function`.

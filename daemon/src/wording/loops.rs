@@ -56,7 +56,14 @@ pub fn wait(site: &WaitSite) -> Operation {
 
 /// What an iteration would take after a change that gives `found`'s speed-up.
 pub fn cost(found: &Found, report: &LoopReport, change: &str) -> String {
-    let after = |speedup: f64| duration(1e3 * report.iteration_us / speedup);
+    let LoopReport { iteration_us, other_work_us, .. } = report;
+    let after = |speedup: f64| {
+        let own = duration(1e3 * ((iteration_us + other_work_us) / speedup - other_work_us));
+        match report.has_other_work() {
+            true => format!("{own}, beside {} of other work", duration(1e3 * other_work_us)),
+            false => own,
+        }
+    };
     match found.speedup_at_most {
         Some(most) => format!(
             "At best, {change}, an iteration would take {}: at most {most:.1} times as fast. That is only a \

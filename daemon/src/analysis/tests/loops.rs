@@ -80,6 +80,86 @@ fn a_slow_warm_up_adds_nothing_to_the_gain() {
     assert_speedup(only(&report, FindingId::GraphStarvation), 4.0);
 }
 
+/// Iterations of 4 ms that would take 1 ms as a graph, each after `before`.
+fn loop_with(iterations: u32, before: impl Fn(&mut Program, u32)) -> Report {
+    Program::repeat(iterations, |program, number| {
+        before(program, number);
+        program.pause(500).timed(TimedKind::LAUNCHES, 10, 500).eager(1, 3500).wait_at(1, 0);
+    })
+    .report()
+}
+
+#[test]
+fn checkpoints_stay_and_lower_the_gain_of_the_process() {
+    // In the longer loop most iterations are not timed.
+    for iterations in [300, 20_000] {
+        let report = loop_with(iterations, |program, number| {
+            let tensors = if number % 100 == 50 { 100 } else { 0 };
+            (0..tensors).for_each(|_| _ = program.pause(4000).copy_at(2, 64).wait_at(2, 0));
+        });
+        let found = only(&report, FindingId::GraphStarvation);
+        assert_speedup(found, 1.6);
+        assert!(found.cost.contains("would take 1.0") && found.cost.contains("of other work"));
+        assert!((report.processes[0].loops[0].speedup.unwrap() - 4.0).abs() < 0.1);
+    }
+}
+
+#[test]
+fn so_does_a_validation_that_launches_more_and_takes_less_than_three_iterations() {
+    let report = Program::repeat(400, |program, number| {
+        program.pause(500).timed(TimedKind::LAUNCHES, 20, 500).eager(1, 1750).eager(2, 1750);
+        (number % 10 == 5).then(|| program.eager(3, 7000));
+        program.wait_at(1, 0);
+    })
+    .report();
+    assert_speedup(only(&report, FindingId::GraphStarvation), 4.7 / 1.7);
+}
+
+#[test]
+fn so_do_the_batches_that_a_server_replays_already() {
+    let report = Program::repeat(400, |program, number| {
+        match 1 + number * 37 % 100 {
+            ..=50 => program.pause(500).graph(1, 0).copy_at(1, 8).wait_at(1, 500),
+            _ => program
+                .pause(500)
+                .timed(TimedKind::LAUNCHES, 10, 500)
+                .eager(2, 3500)
+                .copy_at(1, 16)
+                .wait_at(1, 0),
+        };
+    })
+    .report();
+    assert_speedup(&report.findings[0], 2.5);
+}
+
+#[test]
+fn a_compilation_in_the_warm_up_is_no_other_work() {
+    let report = loop_with(300, |program, number| {
+        [1, 4].contains(&number).then(|| program.wait_at(2, 2_000_000));
+    });
+    assert_speedup(only(&report, FindingId::GraphStarvation), 4.0);
+}
+
+#[test]
+fn a_wait_for_requests_is_no_other_work() {
+    let report = loop_with(300, |program, number| {
+        (number % 30 == 0).then(|| program.pause(10_000_000));
+    });
+    assert_speedup(only(&report, FindingId::GraphStarvation), 4.0);
+    assert_eq!(report.processes[0].loops[0].other_work_us, 0.0);
+}
+
+#[test]
+fn a_wait_for_the_gpu_to_catch_up_is_no_other_work() {
+    let report = Program::repeat(300, |program, number| {
+        program.copy_at(1, 64).eager(1, 1000);
+        (number % 20 == 19).then(|| program.wait_at(2, 30_000));
+    })
+    .report();
+    let own = &report.processes[0].loops[0];
+    assert_eq!((own.iterations, own.other_work_us), (300, 0.0));
+}
+
 #[test]
 fn an_occasional_wait_and_a_growing_shape_leave_one_loop() {
     let report = Program::repeat(200, |program, number| {

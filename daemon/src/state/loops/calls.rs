@@ -7,6 +7,9 @@ const MAX_STREAMS: usize = 4096;
 /// A wait that begins within this many nanoseconds of a copy is for that copy.
 const NEXT_CALL: u64 = 10_000;
 
+/// After this many nanoseconds with no call, the process is taken to have been idle, as a server is between requests.
+const IDLE: u64 = 20_000_000;
+
 /// The hash of a [`CallSite`](graphwarden_core::event::CallSite).
 pub type Site = u32;
 
@@ -15,6 +18,8 @@ pub type Site = u32;
 pub struct Call {
     pub began: u64,
     pub ended: u64,
+    /// When it ended, by a clock that stops while the process is idle.
+    pub busy_until: u64,
     pub kind: Kind,
 }
 
@@ -89,6 +94,9 @@ pub struct Calls {
     waited: u64,
     drained: Option<(u64, Site)>,
     idle_waits: u32,
+    /// When the latest call ended, and how long the process had been idle in all.
+    ended: u64,
+    idle: u64,
 }
 
 fn short(number: u64) -> u32 {
@@ -108,7 +116,7 @@ impl Calls {
             Body::HostCopy(copy) => {
                 let kind = Kind::Copy { site: copy.site.hash, bytes: short(copy.bytes) };
                 let began = event.time.saturating_sub(copy.waited);
-                return self.latest.push(Call { began, ended: event.time, kind });
+                return self.push(began, event.time, kind);
             }
             Body::Finished(Finished { stream: StreamId::NONE, site, .. }) => {
                 return self.idle_waits = self.idle_waits.wrapping_add(site.hash);
@@ -137,7 +145,14 @@ impl Calls {
             pause,
             has_ended: false,
         };
-        self.latest.push(Call { began, ended, kind });
+        self.push(began, ended, kind);
+    }
+
+    fn push(&mut self, began: u64, ended: u64, kind: Kind) {
+        let pause = began.saturating_sub(self.ended);
+        self.idle += if pause >= IDLE { pause } else { 0 };
+        self.ended = self.ended.max(ended);
+        self.latest.push(Call { began, ended, busy_until: self.ended - self.idle, kind });
     }
 
     fn wait(&mut self, wait: &Finished, ended: u64, thread: ThreadId) {
@@ -175,10 +190,6 @@ impl Calls {
         if drains {
             self.drained = Some((ended, site));
         }
-        self.latest.push(Call {
-            began,
-            ended,
-            kind: Kind::Wait { site, bytes, call, drains, thread },
-        });
+        self.push(began, ended, Kind::Wait { site, bytes, call, drains, thread });
     }
 }

@@ -13,6 +13,17 @@ const MAX_LOOPS: usize = 16;
 /// A loop's iterations are all timed up to this many, and from then on one in `TIMING_STRIDE`.
 const ALL_TIMED: f64 = 4096.0;
 const TIMING_STRIDE: usize = 7;
+/// So many of a loop's first iterations may compile and load.
+const WARM_UP: f64 = 10.0;
+
+/// The loop that a stretch is counted with.
+#[derive(Clone, Copy)]
+struct Owner {
+    number: usize,
+    /// It launches what that loop's other iterations do.
+    is_usual: bool,
+    is_warm_up: bool,
+}
 
 impl Loops {
     pub(super) fn add(&self, stretches: &[Stretch], loops: &mut Vec<Loop>) {
@@ -33,20 +44,27 @@ impl Loops {
                 known.push(shape);
                 Some(loops.len() - 1)
             })?;
+            let is_warm_up = loops[owner].iterations < WARM_UP;
             loops[owner].count(shape, stretch.iterations, stretch.span);
-            own.is_like(&shape).then_some(owner)
+            Some(Owner { number: owner, is_usual: own.is_like(&shape), is_warm_up })
         }));
         for (number, own) in loops.iter_mut().enumerate() {
-            let owned = stretches.iter().zip(&owners).filter(|(_, owner)| **owner == Some(number));
+            let owned = stretches.iter().zip(&owners).filter_map(|(stretch, owner)| {
+                owner.filter(|it| it.number == number).map(|owner| (stretch, owner))
+            });
+            let usual = owned.clone().filter(|(_, owner)| owner.is_usual).map(|(it, _)| it);
             let stride = if own.timed < ALL_TIMED { 1 } else { TIMING_STRIDE };
-            time(own, &Vec::from_iter(owned.step_by(stride).map(|(stretch, _)| stretch)), calls);
+            let median = time(own, &Vec::from_iter(usual.step_by(stride)), calls);
+            let median = median.unwrap_or_else(|| own.iteration_time());
+            owned.for_each(|(stretch, owner)| add_other_work(own, stretch, owner, median, calls));
         }
         let mut timed = BTreeMap::<_, Timed>::new();
         for (time, sample) in &self.samples {
             let index = stretches.partition_point(|it| it.span[1] < *time);
             // A run's first launch follows the beginning of its sample.
             let is_inside = |it: &&Stretch| it.span[0] <= time.saturating_add(100_000);
-            let Some(owner) = stretches.get(index).filter(is_inside).and_then(|_| owners[index])
+            let Some(Owner { number: owner, is_usual: true, .. }) =
+                stretches.get(index).filter(is_inside).and_then(|_| owners[index])
             else {
                 continue;
             };
@@ -86,10 +104,29 @@ fn usual_shape(shapes: &[Shape], index: usize) -> Shape {
     pairs.into_iter().flatten().find(is_usual).filter(|_| is_lone).map_or(own, |pair| pair[0])
 }
 
-fn time(own: &mut Loop, stretches: &[&Stretch], calls: &[Call]) {
+/// That is all the time since the loop's previous iteration, less this one's. Of one that is larger or drawn
+/// out, only the `median` is its own, and any wait for the GPU to catch up with the earlier ones.
+fn add_other_work(own: &mut Loop, stretch: &Stretch, owner: Owner, median: f64, calls: &[Call]) {
+    let (calls, took) = (&calls[stretch.calls.clone()], stretch.took() as f64);
+    let until = calls.last().map_or(own.busy_until, |last| last.busy_until);
+    let busy = until.saturating_sub(std::mem::replace(&mut own.busy_until, until)) as f64;
+    let usual = median * stretch.iterations;
+    let own_time = if owner.is_usual && took <= DRAWN_OUT * usual {
+        took
+    } else {
+        let backlog = calls.iter().filter(|it| own.has_backlog && it.drains());
+        usual + backlog.map(|it| (it.ended - it.began) as f64).sum::<f64>()
+    };
+    if !owner.is_warm_up {
+        own.other_work += (busy - own_time).max(0.0);
+    }
+}
+
+/// Gives their median time for an iteration.
+fn time(own: &mut Loop, stretches: &[&Stretch], calls: &[Call]) -> Option<f64> {
     let each = |stretch: &Stretch| stretch.took() as f64 / stretch.iterations;
     let mut times = Vec::from_iter(stretches.iter().map(|it| each(it)));
-    let Some(middle) = times.len().checked_sub(1).map(|last| last / 2) else { return };
+    let middle = times.len().checked_sub(1)? / 2;
     let median = *times.select_nth_unstable_by(middle, f64::total_cmp).1;
     let mut waits = 0.0;
     for stretch in stretches {
@@ -106,4 +143,5 @@ fn time(own: &mut Loop, stretches: &[&Stretch], calls: &[Call]) {
     let mut all_waits = calls[first..last].iter().filter(|it| it.drains()).chain(next_wait);
     own.has_backlog |=
         2.0 * waits < iterations && all_waits.any(|it| (it.ended - it.began) as f64 > median);
+    Some(median)
 }

@@ -129,6 +129,10 @@ pub struct Loop {
     pub took: f64,
     /// What those two were at earlier times, each a tenth further on than the one before.
     earlier: Vec<(f64, f64)>,
+    /// What the process spent on other work between its iterations, after their warm-up.
+    pub other_work: f64,
+    /// That of its latest iteration's last call.
+    pub busy_until: u64,
     pub copies: f64,
     /// The sum of each iteration's longest pause in launching, which is the host's work between
     /// iterations.
