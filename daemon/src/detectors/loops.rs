@@ -134,9 +134,9 @@ impl LoopChecks<'_> {
         Some(Found { speedup: None, speedup_at_most: Some(self.speedup(now - as_graph)), ..found })
     }
 
-    /// The process's, whose other work between the iterations stays.
+    /// How many times as fast the process gets if each iteration saves that many nanoseconds. Its other work stays.
     fn speedup(&self, saved: f64) -> f64 {
-        let all = self.own.iteration_time() + self.own.other_work / self.own.iterations;
+        let all = self.own.iteration_time() + self.own.other_work_time();
         all / (all - saved)
     }
 

@@ -57,6 +57,7 @@ pub fn wait(site: &WaitSite) -> Operation {
 /// What an iteration would take after a change that gives `found`'s speed-up.
 pub fn cost(found: &Found, report: &LoopReport, change: &str) -> String {
     let LoopReport { iteration_us, other_work_us, .. } = report;
+    // The speed-up is the process's, so the other work is in it.
     let after = |speedup: f64| {
         let own = duration(1e3 * ((iteration_us + other_work_us) / speedup - other_work_us));
         match report.has_other_work() {

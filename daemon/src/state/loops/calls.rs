@@ -96,7 +96,7 @@ pub struct Calls {
     idle_waits: u32,
     /// When the latest call ended, and how long the process had been idle in all.
     ended: u64,
-    idle: u64,
+    process_idle: u64,
 }
 
 fn short(number: u64) -> u32 {
@@ -150,9 +150,9 @@ impl Calls {
 
     fn push(&mut self, began: u64, ended: u64, kind: Kind) {
         let pause = began.saturating_sub(self.ended);
-        self.idle += if pause >= IDLE { pause } else { 0 };
+        self.process_idle += if pause >= IDLE { pause } else { 0 };
         self.ended = self.ended.max(ended);
-        self.latest.push(Call { began, ended, busy_until: self.ended - self.idle, kind });
+        self.latest.push(Call { began, ended, busy_until: self.ended - self.process_idle, kind });
     }
 
     fn wait(&mut self, wait: &Finished, ended: u64, thread: ThreadId) {

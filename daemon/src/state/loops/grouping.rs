@@ -104,8 +104,9 @@ fn usual_shape(shapes: &[Shape], index: usize) -> Shape {
     pairs.into_iter().flatten().find(is_usual).filter(|_| is_lone).map_or(own, |pair| pair[0])
 }
 
-/// That is all the time since the loop's previous iteration, less this one's. Of one that is larger or drawn
-/// out, only the `median` is its own, and any wait for the GPU to catch up with the earlier ones.
+/// Other work is the process's busy time since the loop's previous stretch ended, less this stretch's own time.
+/// If the stretch launches more than usual or is drawn out, its own time is only the `median` for each
+/// iteration, and any wait for the GPU to catch up with earlier iterations.
 fn add_other_work(own: &mut Loop, stretch: &Stretch, owner: Owner, median: f64, calls: &[Call]) {
     let (calls, took) = (&calls[stretch.calls.clone()], stretch.took() as f64);
     let until = calls.last().map_or(own.busy_until, |last| last.busy_until);

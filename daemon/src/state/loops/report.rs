@@ -52,7 +52,7 @@ impl Loops {
             graph_launches: shape.graphs,
             graphed_operations: shape.graphed,
             iteration_us: now / 1e3,
-            other_work_us: own.other_work / own.iterations / 1e3,
+            other_work_us: own.other_work_time() / 1e3,
             gpu_us: prediction.gpu_time.map(|it| it / 1e3),
             speedup: speedup.filter(|_| prediction.gpu_time.is_some()),
             speedup_at_most: speedup.filter(|_| prediction.gpu_time.is_none()),

@@ -131,7 +131,7 @@ pub struct Loop {
     earlier: Vec<(f64, f64)>,
     /// What the process spent on other work between its iterations, after their warm-up.
     pub other_work: f64,
-    /// That of its latest iteration's last call.
+    /// When its latest iteration ended, by the clock of [`Call::busy_until`].
     pub busy_until: u64,
     pub copies: f64,
     /// The sum of each iteration's longest pause in launching, which is the host's work between
@@ -244,6 +244,11 @@ impl Loop {
         let half = self.earlier.iter().rfind(|(timed, _)| 2.0 * timed <= self.timed);
         let (timed, took) = half.copied().unwrap_or_default();
         (self.took - took) / (self.timed - timed).max(1.0)
+    }
+
+    /// The process's other work between two iterations, on average.
+    pub fn other_work_time(&self) -> f64 {
+        self.other_work / self.iterations
     }
 
     /// Zero with too few iterations to tell their usual time from a pause.

@@ -35,8 +35,8 @@ enum Program {
     Path(*const c_char),
     /// It is searched for in `PATH`, unless it has a slash.
     Name(*const c_char),
-    /// It is given by a descriptor.
-    Unknown,
+    /// It is given by a descriptor, and is taken not to load the shim.
+    Descriptor,
 }
 
 /// Learns the shim's own path, and notifies `run` if the program is linked to the driver.
@@ -104,9 +104,9 @@ wrapped! {
     execvp(name: *const c_char, argv: Strings) -> c_int: EXEC, Program::Name(name), argv, environ;
     execve(path: *const c_char, argv: Strings, envp: Strings) -> c_int: EXEC, Program::Path(path), argv, envp;
     execvpe(name: *const c_char, argv: Strings, envp: Strings) -> c_int: EXEC, Program::Name(name), argv, envp;
-    fexecve(file: c_int, argv: Strings, envp: Strings) -> c_int: EXEC, Program::Unknown, argv, envp;
+    fexecve(file: c_int, argv: Strings, envp: Strings) -> c_int: EXEC, Program::Descriptor, argv, envp;
     execveat(folder: c_int, path: *const c_char, argv: Strings, envp: Strings, flags: c_int) -> c_int:
-        EXEC, Program::Unknown, argv, envp;
+        EXEC, Program::Descriptor, argv, envp;
     posix_spawn(pid: *mut c_int, path: *const c_char, actions: *const c_void, attributes: *const c_void,
         argv: Strings, envp: Strings) -> c_int: None, Program::Path(path), argv, envp;
     posix_spawnp(pid: *mut c_int, name: *const c_char, actions: *const c_void, attributes: *const c_void,
@@ -150,7 +150,7 @@ unsafe fn runs_without_shim(program: Program, envp: Strings) -> bool {
     // SAFETY: as the caller promises.
     unsafe {
         let path = match program {
-            Program::Unknown => return true,
+            Program::Descriptor => return true,
             Program::Path(path) | Program::Name(path) if path.is_null() => return false,
             Program::Name(name) if !CStr::from_ptr(name).to_bytes().contains(&b'/') => {
                 search(CStr::from_ptr(name).to_bytes(), &mut buffer)

@@ -47,7 +47,7 @@ fn one(own: &LoopReport, of_process: &str) -> Section {
         own.speedup.map(|times| format!("as one graph, {times:.2} times as fast")),
         own.speedup_at_most.map(|times| format!("as one graph, at most {times:.1} times as fast")),
         own.has_other_work()
-            .then(|| format!("{} of other work between two", time(own.other_work_us))),
+            .then(|| format!("{} of other work between iterations", time(own.other_work_us))),
     ];
     let iterations = count(own.iterations, "iteration");
     let mut section = Section {
