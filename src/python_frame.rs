@@ -24,11 +24,23 @@ impl Frame {
     }
 }
 
+/// Whether a frame as it is shown is the program's own. Its path then begins at the root or with dots, or is
+/// a name such as `<stdin>`.
+pub fn is_own(shown: &str) -> bool {
+    [" (/", " (./", " (../", " (<"].iter().any(|it| shown.contains(it))
+        && !shown.contains(" (<frozen ")
+}
+
 /// `step (/srv/train.py:38)`, on one line.
 impl fmt::Display for Frame {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { function, file, line } = self;
-        let shown = format!("{function} ({}:{line})", &file[self.in_library().unwrap_or(0)..]);
+        let start = self.in_library();
+        let mut shown = format!("{function} ({}:{line})", &file[start.unwrap_or(0)..]);
+        // A relative path, as `runpy` and `cProfile` keep it, would read as a library's short form.
+        if start.is_none() && !is_own(&shown) {
+            shown = format!("{function} (./{file}:{line})");
+        }
         formatter.write_str(&shown.replace('\n', " "))
     }
 }

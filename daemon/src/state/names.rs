@@ -7,7 +7,7 @@ use graphwarden_core::event::{
     ThreadId, ThreadNamed,
 };
 use graphwarden_core::hash::KernelId;
-use graphwarden_core::python_frame::OWN_FOR_LINE;
+use graphwarden_core::python_frame::{OWN_FOR_LINE, is_own as is_own_python};
 
 use super::bounded::Bounded;
 use crate::demangle::demangled;
@@ -163,9 +163,4 @@ pub fn innermost(mut frames: Vec<String>) -> Vec<String> {
 
 pub fn is_python(frame: &str) -> bool {
     frame.contains(".py:") || is_own_python(frame)
-}
-
-/// Only those have a whole path, or a name such as `<stdin>` in its place.
-fn is_own_python(frame: &str) -> bool {
-    frame.contains(" (/") || (frame.contains(" (<") && !frame.contains(" (<frozen "))
 }

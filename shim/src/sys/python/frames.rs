@@ -64,7 +64,7 @@ mod tests {
         });
         assert_eq!(
             String::from_utf8(pick(frames, OWN_FOR_LINE, false)).unwrap(),
-            "py f (runpy.py:0)\npy f (torch/a.py:1)\npy f (own .py:21)\npy f (/srv/main.py:23)\n"
+            "py f (runpy.py:0)\npy f (torch/a.py:1)\npy f (./own .py:21)\npy f (/srv/main.py:23)\n"
         );
     }
 
@@ -81,11 +81,11 @@ mod tests {
             ["torch/f.py"; 5].into_iter().chain(["models/qwen.py", "torch/m.py", "models/b.py"]);
         let files = installed
             .map(|it| format!("/v/site-packages/{it}"))
-            .chain(["a.py"; 3].map(String::from));
+            .chain(["/a.py"; 3].map(String::from));
         let frames = files.zip(0..).map(|(file, line)| Frame { function: "f".into(), file, line });
         assert_eq!(
             String::from_utf8(pick(frames, OWN_FOR_LINE, true)).unwrap(),
-            "py f (torch/f.py:0)\npy f (models/qwen.py:5)\npy f (a.py:8)\npy f (a.py:9)\npy f (a.py:10)\n"
+            "py f (torch/f.py:0)\npy f (models/qwen.py:5)\npy f (/a.py:8)\npy f (/a.py:9)\npy f (/a.py:10)\n"
         );
     }
 }

@@ -62,6 +62,18 @@ fn a_loop_is_named_by_its_own_line_however_deep_its_model_is() {
 }
 
 #[test]
+fn a_script_that_a_launcher_runs_by_a_relative_path_keeps_its_lines() {
+    let sandbox = with_files(&[("train.py", "deep_model")]);
+    sandbox.write("launch.py", "import runpy\nrunpy.run_path('train.py', run_name='__main__')\n");
+    let marked = program("deep_model").lines().position(|it| it.ends_with("the loop's line"));
+    let line = format!("<module> (./train.py:{})", marked.unwrap() + 1);
+    let report = sandbox.watch(&["--profile"], &["python3", "launch.py"]).report;
+    assert_eq!(only_loop(&report).frames[0], line);
+    let profiled = ["python3", "-m", "cProfile", "-o", "times", "train.py"];
+    assert_eq!(only_loop(&sandbox.watch(&["--profile"], &profiled).report).frames, [line]);
+}
+
+#[test]
 fn a_loop_that_never_waits_has_its_period_found() {
     let report = watch(&[], "never_waits", "faulty");
     assert_eq!(
