@@ -133,6 +133,21 @@ fn so_do_the_batches_that_a_server_replays_already() {
 }
 
 #[test]
+fn a_short_loop_has_as_much_other_work_for_each_iteration_as_a_long_one() {
+    for iterations in [60, 2000] {
+        let report = Program::repeat(iterations, |program, number| {
+            match number % 2 {
+                0 => program.pause(500).graph(1, 0).copy_at(1, 8).wait_at(1, 500),
+                _ => program.pause(500).eager(2, 3500).copy_at(1, 16).wait_at(1, 0),
+            };
+        })
+        .report();
+        let own = &report.processes[0].loops[0];
+        assert!((own.other_work_us - 1000.0).abs() < 50.0, "{own:#?}");
+    }
+}
+
+#[test]
 fn a_compilation_in_the_warm_up_is_no_other_work() {
     let report = loop_with(300, |program, number| {
         [1, 4].contains(&number).then(|| program.wait_at(2, 2_000_000));
