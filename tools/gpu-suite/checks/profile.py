@@ -6,10 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from checks.frameworks import require
-from checks.turn_programs import JAX, PLAIN_DECODING, Program, Python
+from checks.turn_programs import (
+    AMP_TRAINING,
+    AMP_TRAINING_CAPTURED,
+    JAX,
+    PLAIN_DECODING,
+    Program,
+    Python,
+)
 from harness import nvcc
 from harness.lab import PROGRAMS, Check, Lab
-from harness.process import Command, Env, Json, Process
+from harness.process import Command, Env, Process
 from harness.report import Report, live_report, read_report, wrapper
 from harness.turns import (
     Runner,
@@ -29,9 +36,22 @@ MOST_INVENTORY_ERROR = 0.1
 LEAST_SPEED = 0.9
 
 
-def longest_eager_loop(report: Report) -> Json:
+def iteration_speedup(report: Report) -> float:
+    """That of the longest eager loop."""
     loops = [loop for process in report.data["processes"] for loop in process["loops"]]
-    return next((dict(loop) for loop in loops if loop["speedup"]), {})
+    return next((float(loop["speedup"]) for loop in loops if loop["speedup"]), 0)
+
+
+def overall_speedup(report: Report) -> float:
+    """What the reader is told to expect of the program. A report without the finding promises 1."""
+    return max((float(it["speedup"] or 0) for it in report.named("graph-starvation")), default=1)
+
+
+def compare_gain(verdict: Verdict, of_what: str, predictions: list[float], gain: float) -> None:
+    predicted = statistics.median(predictions)
+    spread = f"{min(predictions):.2f} to {max(predictions):.2f}"
+    verdict.note(f"{of_what}: predicted {predicted:.2f} ({spread}), measured {gain:.2f}")
+    verdict.expect(abs(predicted / gain - 1) <= MOST_ERROR, f"{of_what} is too far off")
 
 
 @dataclass(frozen=True)
@@ -41,6 +61,8 @@ class Prediction:
     graph: Program
     # What turns its graphs off.
     eager_env: Env = field(default_factory=dict)
+    # The field with the rate of all its work, if its usual rate is that of the eager loop alone.
+    overall_field: str | None = None
 
     @property
     def name(self) -> str:
@@ -78,11 +100,11 @@ class Prediction:
         verdict.expect(speed >= LEAST_SPEED, f"--profile ran at {speed:.2f} of bare")
         reports = [live_report(lab, it.process.name) for it in runners if it.arm == "profiled"]
         read_report(lab, verdict, reports[0].name)
-        each = [longest_eager_loop(report).get("speedup", 0) for report in reports]
-        predicted = statistics.median(each)
-        verdict.note(f"predicted {predicted:.2f} ({min(each):.2f} to {max(each):.2f})")
-        verdict.note(f"measured {gain:.2f}; --profile at {speed:.2f}")
-        verdict.expect(abs(predicted / gain - 1) <= MOST_ERROR, "the prediction is too far off")
+        compare_gain(verdict, "an iteration's gain", [*map(iteration_speedup, reports)], gain)
+        overall = timings(runners, self.overall_field or self.eager.rate_field)
+        gain = overall["graph"].median / overall["eager"].median
+        compare_gain(verdict, "the program's gain", [*map(overall_speedup, reports)], gain)
+        verdict.note(f"--profile at {speed:.2f}")
 
 
 def captured_by_hand(loop: str) -> Prediction:
@@ -207,7 +229,8 @@ class Advice:
 
 CHECKS: list[Check] = [
     *map(captured_by_hand, ("resnet-1", "resnet-128", "training", "decoding", "cupy")),
-    Prediction("server", server(64), server(112)),
+    Prediction("amp-training", AMP_TRAINING, AMP_TRAINING_CAPTURED),
+    Prediction("server", server(64), server(112), overall_field="overall_rate"),
     Prediction("jax", JAX, JAX, {"XLA_FLAGS": "--xla_gpu_enable_command_buffer="}),
     Prediction("llama", PLAIN_DECODING, PLAIN_DECODING, {"GGML_CUDA_DISABLE_GRAPHS": "1"}),
     Inventory(),

@@ -3,7 +3,7 @@
 
 Like vLLM it captures at start-up, the largest size first and all in one pool. It pads a batch to
 the next size that has a graph, and runs any larger one eagerly. A turn's rate is that of its
-batches above 64. Each turn's line also has what a report should say of the graphs.
+batches above 64. Its line also has the rate of all, and what a report should say of the graphs.
 """
 
 import hashlib
@@ -101,7 +101,7 @@ def main() -> None:
 
     chance, steps = random.Random(0), FIRST_STEPS
     while True:
-        text, large = [], []
+        text, large, turn_start = [], [], time.perf_counter()
         for step in range(steps):
             batch, start = chance.choice(BATCHES), time.perf_counter()
             text += server.decode(requests[:batch], step % CONTEXT)
@@ -109,6 +109,7 @@ def main() -> None:
                 large.append(time.perf_counter() - start)
         result = {
             "rate": len(large) / sum(large),
+            "overall_rate": steps / (time.perf_counter() - turn_start),
             "digest": hashlib.sha1(repr(text).encode()).hexdigest()[:12],
             "setup_ms": setup_ms,
             "pool_bytes": pool_bytes,
