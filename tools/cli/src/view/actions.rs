@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
+use graphwarden_core::python_frame;
 use graphwarden_daemon::Report;
 use graphwarden_daemon::finding::churn::Episode;
 use graphwarden_daemon::finding::{Finding, FindingId, Operation, Severity};
@@ -133,11 +134,10 @@ fn source_line(frame: &str) -> Option<&str> {
     place.rsplit_once(':')?.1.parse::<u32>().is_ok().then_some(place)
 }
 
-/// The innermost of the frames that are most likely the program's own. Only a Python program's own
-/// files are given by their whole path, or by a name such as `<stdin>`.
+/// The innermost of the frames that are most likely the program's own.
 pub fn own_frame<'a>(frames: impl IntoIterator<Item = &'a String>) -> Option<&'a str> {
     let remoteness = |frame: &&str| match source_line(frame) {
-        Some(place) if place.starts_with(['/', '<']) && !place.starts_with("<frozen ") => 0,
+        Some(_) if python_frame::is_own(frame) => 0,
         Some(_) => 1,
         None if frame.contains(".so") => 3,
         None => 2,

@@ -124,8 +124,9 @@ fn line(frames: &[String]) -> String {
     let Some(frame) = frames.first().map(|it| names::frame(it)) else {
         return "unknown line".into();
     };
-    let parts = frame
-        .split_once(" (/")
+    let parts = [" (/", " (."]
+        .iter()
+        .find_map(|path| frame.split_once(path))
         .and_then(|(function, path)| Some((function, path.rsplit_once('/')?.1)));
     shortened(&parts.map_or(frame.clone(), |(function, file)| format!("{function} ({file}")))
 }

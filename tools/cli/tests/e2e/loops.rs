@@ -67,8 +67,11 @@ fn a_script_that_a_launcher_runs_by_a_relative_path_keeps_its_lines() {
     sandbox.write("launch.py", "import runpy\nrunpy.run_path('train.py', run_name='__main__')\n");
     let marked = program("deep_model").lines().position(|it| it.ends_with("the loop's line"));
     let line = format!("<module> (./train.py:{})", marked.unwrap() + 1);
-    let report = sandbox.watch(&["--profile"], &["python3", "launch.py"]).report;
-    assert_eq!(only_loop(&report).frames[0], line);
+    let options = ["--profile", "--threshold", "loss=0,least-loss=0"];
+    let launched = sandbox.watch(&options, &["python3", "launch.py"]);
+    assert_eq!(only_loop(&launched.report).frames[0], line);
+    let text = launched.ran.stderr;
+    assert!(text.contains(&format!("1. graph-starvation at {line}")), "{text}");
     let profiled = ["python3", "-m", "cProfile", "-o", "times", "train.py"];
     assert_eq!(only_loop(&sandbox.watch(&["--profile"], &profiled).report).frames, [line]);
 }
