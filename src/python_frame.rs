@@ -24,11 +24,14 @@ impl Frame {
     }
 }
 
-/// Whether a frame as it is shown is the program's own. Its path then begins at the root or with dots, or is
-/// a name such as `<stdin>`.
-pub fn is_own(shown: &str) -> bool {
-    [" (/", " (./", " (../", " (<"].iter().any(|it| shown.contains(it))
-        && !shown.contains(" (<frozen ")
+/// Whether a frame as it is shown, native or not, is a line of the program's own Python.
+pub fn is_own_python(shown: &str) -> bool {
+    shown.split(" (").skip(1).any(is_own_path)
+}
+
+/// A library's path is shown from its package on, so it begins with none of these.
+fn is_own_path(path: &str) -> bool {
+    ["/", "./", "../", "<"].iter().any(|it| path.starts_with(it)) && !path.starts_with("<frozen ")
 }
 
 /// `step (/srv/train.py:38)`, on one line.
@@ -36,11 +39,9 @@ impl fmt::Display for Frame {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let Self { function, file, line } = self;
         let start = self.in_library();
-        let mut shown = format!("{function} ({}:{line})", &file[start.unwrap_or(0)..]);
         // A relative path, as `runpy` and `cProfile` keep it, would read as a library's short form.
-        if start.is_none() && !is_own(&shown) {
-            shown = format!("{function} (./{file}:{line})");
-        }
+        let prefix = if start.is_none() && !is_own_path(file) { "./" } else { "" };
+        let shown = format!("{function} ({prefix}{}:{line})", &file[start.unwrap_or(0)..]);
         formatter.write_str(&shown.replace('\n', " "))
     }
 }

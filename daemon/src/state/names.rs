@@ -7,7 +7,7 @@ use graphwarden_core::event::{
     ThreadId, ThreadNamed,
 };
 use graphwarden_core::hash::KernelId;
-use graphwarden_core::python_frame::{OWN_FOR_LINE, is_own as is_own_python};
+use graphwarden_core::python_frame::{OWN_FOR_LINE, is_own_python};
 
 use super::bounded::Bounded;
 use crate::demangle::demangled;

@@ -119,7 +119,7 @@ fn add_other_work(own: &mut Loop, stretch: &Stretch, owner: Owner, median: f64, 
         usual + backlog.map(|it| (it.ended - it.began) as f64).sum::<f64>()
     };
     if !owner.is_warm_up {
-        own.after_warm_up += stretch.iterations;
+        own.iterations_after_warm_up += stretch.iterations;
         own.other_work += (busy - own_time).max(0.0);
     }
 }

@@ -129,8 +129,8 @@ pub struct Loop {
     pub took: f64,
     /// What those two were at earlier times, each a tenth further on than the one before.
     earlier: Vec<(f64, f64)>,
-    /// The iterations after its warm-up, and what the process spent on other work between them.
-    pub after_warm_up: f64,
+    pub iterations_after_warm_up: f64,
+    /// What the process spent on other work between those.
     pub other_work: f64,
     /// When its latest iteration ended, by the clock of [`Call::busy_until`].
     pub busy_until: u64,
@@ -249,7 +249,7 @@ impl Loop {
 
     /// The process's other work between two iterations, on average.
     pub fn other_work_time(&self) -> f64 {
-        self.other_work / self.after_warm_up.max(1.0)
+        self.other_work / self.iterations_after_warm_up.max(1.0)
     }
 
     /// Zero with too few iterations to tell their usual time from a pause.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use graphwarden_core::python_frame;
+use graphwarden_core::python_frame::is_own_python;
 use graphwarden_daemon::Report;
 use graphwarden_daemon::finding::churn::Episode;
 use graphwarden_daemon::finding::{Finding, FindingId, Operation, Severity};
@@ -137,7 +137,7 @@ fn source_line(frame: &str) -> Option<&str> {
 /// The innermost of the frames that are most likely the program's own.
 pub fn own_frame<'a>(frames: impl IntoIterator<Item = &'a String>) -> Option<&'a str> {
     let remoteness = |frame: &&str| match source_line(frame) {
-        Some(_) if python_frame::is_own(frame) => 0,
+        Some(_) if is_own_python(frame) => 0,
         Some(_) => 1,
         None if frame.contains(".so") => 3,
         None => 2,
